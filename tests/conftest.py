@@ -1,0 +1,39 @@
+"""Makes the checkout importable as ansible_collections.apiwire.k8s, and forbids skips in CI."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from lab.collection import link_checkout
+
+
+def pytest_configure(config):
+    directory = tempfile.TemporaryDirectory(prefix="apiwire-collections-")
+    config.add_cleanup(directory.cleanup)
+    path = str(link_checkout(Path(directory.name)))
+    os.environ["ANSIBLE_COLLECTIONS_PATH"] = path
+    sys.path.insert(0, path)
+
+    # Ansible reads its settings on import. Its finder must come before any import of the collection.
+    from ansible.plugins.loader import init_plugin_loader
+
+    init_plugin_loader([path])
+
+
+def _fail_if_skipped(report):
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may be skipped in CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))

@@ -1,0 +1,1 @@
+"""Real Kubernetes test beds; docs/lab.md is the manual."""
