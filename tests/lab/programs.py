@@ -1,0 +1,66 @@
+"""Finds the Kubernetes and etcd programs, fetching them from conda-forge on first use."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+from pathlib import Path
+
+from .system import LabError, run
+
+DEFAULT_VERSION = "1.34.3"
+COMPONENTS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
+NODE_TOOLS = ("kubeadm", "kubelet", "kubectl")
+
+
+def cache_directory() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "apiwire-lab")
+    path = Path(os.environ.get("APIWIRE_LAB_CACHE") or default).resolve()
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def find_programs(version: str | None = None) -> Path:
+    """Return a directory that holds kubeadm, kubectl, the components and etcd."""
+    own = os.environ.get("APIWIRE_LAB_BIN")
+    if not own:
+        return _fetch((version or os.environ.get("APIWIRE_LAB_KUBERNETES") or DEFAULT_VERSION).lstrip("v"))
+    directory = Path(own).resolve()
+    missing = [name for name in (*COMPONENTS, *NODE_TOOLS, "etcd") if not (directory / name).is_file()]
+    if missing:
+        raise LabError(f"APIWIRE_LAB_BIN={own} lacks {', '.join(missing)}")
+    if version and (found := kubernetes_version(directory)) != "v" + version.lstrip("v"):
+        raise LabError(f"APIWIRE_LAB_BIN={own} holds Kubernetes {found}, not {version}")
+    return directory
+
+
+def kubernetes_version(programs: Path) -> str:
+    return run(programs / "kubeadm", "version", "-o", "short").strip()
+
+
+def etcd_image_tag(programs: Path) -> str:
+    """kubeadm chooses etcd's flags by this tag."""
+    return run(programs / "etcd", "--version").split()[2] + "-0"
+
+
+def _fetch(version: str) -> Path:
+    cache = cache_directory()
+    prefix = cache / f"kubernetes-{version}"
+    with open(cache / "fetch.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            asyncio.run(_install(version, prefix))
+            (prefix / "complete").touch()
+    return prefix / "bin"
+
+
+async def _install(version: str, prefix: Path) -> None:
+    import rattler  # not needed by those who bring their own programs
+
+    specs = [f"kubernetes-server=={version}", f"kubernetes-client=={version}", "etcd==3.4.16"]
+    try:
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, target_prefix=prefix, show_progress=False)
+    except Exception as error:  # rattler's errors share no base class
+        raise LabError(f"cannot fetch Kubernetes {version} (or set APIWIRE_LAB_BIN): {error}") from error
