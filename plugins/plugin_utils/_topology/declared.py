@@ -1,0 +1,44 @@
+"""What the variables say about a running cluster, with no facts and no list of nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .groups import cluster_hosts
+from .sources import read_cluster, read_context
+
+__all__ = ["Declared", "cluster_hosts", "read_declared"]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """Plain JSON values, so that it passes between tasks."""
+
+    installer: str | None = None
+    # "host:port", or "host" where no port was written.
+    endpoint: str | None = None
+    source: str | None = None
+    local_proxy_port: int | None = None
+    sans: list[str] = field(default_factory=list)
+    external_endpoints: list[str] = field(default_factory=list)
+    problems: list[dict[str, str]] = field(default_factory=list)
+
+
+def read_declared(
+    variables: Mapping[str, Any], installer: str | None = None, installer_version: str | None = None
+) -> Declared:
+    """Read one control-plane host's variables. A malformed `apiwire_` variable raises InputError."""
+    context = read_context(variables, installer, installer_version, None, planning=False)
+    cluster, _ = read_cluster(variables, context)
+    endpoint = cluster.endpoint
+    return Declared(
+        installer=context.installer,
+        endpoint=str(endpoint) if endpoint and not endpoint.is_loopback else None,
+        source=endpoint.source if endpoint else None,
+        local_proxy_port=cluster.local_proxy_port,
+        sans=list(cluster.sans),
+        external_endpoints=[str(address) for address in cluster.external_endpoints],
+        problems=context.problems.as_list(),
+    )

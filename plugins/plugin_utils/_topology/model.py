@@ -1,0 +1,124 @@
+"""What the operator meant, whichever source said it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._address import Address, is_loopback
+
+CONTROL_PLANE = "control_plane"
+WORKER = "worker"
+DEFAULT_PORT = 6443
+
+Variables = Mapping[str, Any]
+Version = tuple[int, int]
+
+
+class Problems:
+    """One entry for each cause. An error replaces a warning about the same rule and variable."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str], dict[str, str]] = {}
+
+    def error(self, rule: str, variable: str, message: str) -> None:
+        if self._found.get((rule, variable), {}).get("severity") != "error":
+            self._found[rule, variable] = {"rule": rule, "severity": "error", "message": message, "variable": variable}
+
+    def warning(self, rule: str, variable: str, message: str) -> None:
+        entry = {"rule": rule, "severity": "warning", "message": message, "variable": variable}
+        self._found.setdefault((rule, variable), entry)
+
+    def soften(self, rules: Iterable[str]) -> None:
+        for entry in self._found.values():
+            if entry["rule"] in rules:
+                entry["severity"] = "warning"
+
+    def as_list(self) -> list[dict[str, str]]:
+        return sorted(self._found.values(), key=lambda entry: entry["severity"])
+
+
+def some(hosts: Sequence[str]) -> str:
+    """Host names for a message, which stays short on a large cluster."""
+    return ", ".join(hosts[:5]) + (f" and {len(hosts) - 5} more" if len(hosts) > 5 else "")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a reader knows besides the variables."""
+
+    installer: str | None
+    installer_version: Version | None
+    kubernetes_version: Version | None
+    # A plan takes the installer's defaults, and its newest release, for what is unsaid. A running cluster does not.
+    use_defaults: bool
+    planning: bool
+    problems: Problems = field(default_factory=Problems)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """The shared endpoint as declared, and the variable that declared it."""
+
+    host: str
+    port: int | None
+    source: str
+
+    def __str__(self) -> str:
+        return str(Address(self.host, self.port)) if self.port else self.host
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The part that needs no facts and no list of nodes."""
+
+    endpoint: Endpoint | None = None
+    api_port: int = DEFAULT_PORT
+    local_proxy_port: int | None = None
+    sans: tuple[str, ...] = ()
+    external_endpoints: tuple[Address, ...] = ()
+
+
+@dataclass(frozen=True)
+class Node:
+    role: str
+    # Where this node's own API server is advertised.
+    api: Address | None = None
+    # Its certificate's names, besides those of the Cluster.
+    sans: tuple[str, ...] = ()
+    # The clients that the installer points somewhere other than kubeadm does.
+    rewritten: Mapping[str, Address] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The nodes, control plane first, and what the installer decides from them."""
+
+    nodes: Mapping[str, Node]
+    kube_proxy_deployed: bool = True
+    kube_proxy_works: bool = True
+    kube_proxy_rewritten: Address | None = None
+    # Whether a control-plane kubelet dials its own API server. None if that cannot be told.
+    kubelet_local: bool | None = None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """Cluster hosts and their roles, control plane first. A call of `variables` is costly: make one a host."""
+
+    roles: Mapping[str, str]
+    groups: Mapping[str, Sequence[str]]
+    variables: Callable[[str], Variables]
+
+    @property
+    def control_plane(self) -> list[str]:
+        return [host for host, role in self.roles.items() if role == CONTROL_PLANE]
+
+    @property
+    def workers(self) -> list[str]:
+        return [host for host, role in self.roles.items() if role == WORKER]

@@ -1,0 +1,75 @@
+"""Our own variables, which apply on top of any installer's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .._address import canonical_host, parse_address, split_address
+from .._values import VariableError, as_list, lookup
+from . import fields
+from .model import CONTROL_PLANE, WORKER, Cluster, Context, Endpoint, Variables
+
+ENDPOINT = "apiwire_endpoint"
+_EXTERNAL = "apiwire_external_endpoints"
+_EXTRA = "apiwire_extra_sans"
+
+# Faults in the installer's endpoint, which no longer decide anything once ours replaces it.
+ENDPOINT_RULES = ("endpoint-rejected", "ipv6-endpoint", "kube-vip-port", "load-balancer-unused", "local-proxy-port")
+
+
+def read_role(variables: Variables) -> str | None:
+    role = fields.text(variables, "apiwire_role")
+    if role not in ("", CONTROL_PLANE, WORKER):
+        raise VariableError("apiwire_role", f"must be {CONTROL_PLANE} or {WORKER}, not {role!r}")
+    return role or None
+
+
+def _read_endpoint(variables: Variables) -> Endpoint | None:
+    written = fields.text(variables, ENDPOINT)
+    if not written:
+        return None
+    with fields.blaming(ENDPOINT):
+        host, port = split_address(written)
+    if host in ("0.0.0.0", "::"):
+        raise VariableError(ENDPOINT, f"is {host}, which is an address to listen on, not one to dial")
+    return Endpoint(host, port or (443 if "://" in written else None), ENDPOINT)
+
+
+def _override(cluster: Cluster, ours: Endpoint, context: Context) -> Endpoint:
+    theirs = cluster.endpoint
+    if theirs and theirs.host == ours.host and ours.port in (None, theirs.port):
+        return replace(ours, port=theirs.port) if context.planning else ours
+    context.problems.soften(ENDPOINT_RULES)
+    if theirs:
+        context.problems.warning(
+            "endpoint-overridden",
+            theirs.source,
+            f"{ENDPOINT} is {ours}, but the installer will write {theirs} on its next run. Change {theirs.source} to "
+            "match.",
+        )
+    return ours
+
+
+def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
+    """The installer's cluster, with what our variables add or replace."""
+    ours = _read_endpoint(variables)
+    endpoint = _override(cluster, ours, context) if ours else cluster.endpoint
+    port = (endpoint and endpoint.port) or cluster.api_port
+    with fields.blaming(_EXTERNAL):
+        external = [parse_address(text, port) for text in as_list(lookup(variables, _EXTERNAL), _EXTERNAL)]
+    with fields.blaming(_EXTRA):
+        extra = [canonical_host(text) for text in as_list(lookup(variables, _EXTRA), _EXTRA)]
+    if endpoint and any((address.host, address.port) == (endpoint.host, port) for address in external):
+        context.problems.warning(
+            "external-endpoint-inside",
+            _EXTERNAL,
+            f"{endpoint} is listed in {_EXTERNAL}, but {endpoint.source} makes the nodes dial it. Give the nodes an "
+            "inside address, or take it off the list.",
+        )
+    return replace(
+        cluster,
+        endpoint=endpoint,
+        local_proxy_port=port if endpoint and endpoint.is_loopback else cluster.local_proxy_port,
+        sans=tuple(dict.fromkeys([*extra, *(address.host for address in external), *cluster.sans])),
+        external_endpoints=tuple(dict.fromkeys(external)),
+    )
