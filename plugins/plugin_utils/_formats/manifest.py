@@ -1,0 +1,95 @@
+"""Read and change a static pod's manifest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...module_utils._edits import Edit
+from ...module_utils._errors import InputError
+from ...module_utils._scan import flag_items
+from ._fields import Field
+from .yaml_text import change_list, load_one, set_scalar
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A pod's main container. Flags, variables and annotations that may be secret are masked."""
+
+    name: str
+    image: str
+    flags: dict[str, str]
+    env: dict[str, str]
+    annotations: dict[str, str]
+    mounts: dict[str, str]
+    """The host's path for each path in the container."""
+    document: dict[str, Any]
+
+
+def _open(text: str, place: str) -> tuple[Field, Field]:
+    """The pod, and the container that has its name or else the first."""
+    pod = Field(load_one(text, place), place)
+    if pod["kind"].value != "Pod":
+        raise InputError(f"{place} is not a pod's manifest, or is truncated: its kind is not Pod")
+    containers = pod["spec"]["containers"].each()
+    if not containers:
+        raise pod["spec"]["containers"].refuse("is missing or empty; the file may be truncated")
+    name = pod["metadata"]["name"].required()
+    return pod, next((container for container in containers if container["name"].value == name), containers[0])
+
+
+def _words(container: Field) -> list[Field]:
+    return container["command"].each() + container["args"].each()
+
+
+def _mounts(pod: Field, container: Field) -> dict[str, str]:
+    volumes = {volume["name"].raw(): volume["hostPath"]["path"].text() for volume in pod["spec"]["volumes"].each()}
+    mounts = {}
+    for mount in container["volumeMounts"].each():
+        if mount["name"].raw() not in volumes:
+            raise mount.refuse("names a volume that the pod lacks; the file may be truncated")
+        if source := volumes[mount["name"].raw()]:
+            below = mount["subPath"].text()
+            mounts[mount["mountPath"].required()] = f"{source.rstrip('/')}/{below}" if below else source
+    return mounts
+
+
+def read_manifest(text: str, place: str) -> Manifest:
+    pod, container = _open(text, place)
+    variables = [item for item in container["env"].each() if not item["valueFrom"].value]
+    return Manifest(
+        name=pod["metadata"]["name"].required(),
+        image=container["image"].required(),
+        flags={name: value for name, value, _ in flag_items([word.raw() for word in _words(container)])},
+        env={item["name"].raw(): item["value"].raw() for item in variables},
+        annotations={name: value.raw() for name, value in pod["metadata"]["annotations"].entries().items()},
+        mounts=_mounts(pod, container),
+        document=pod.value,
+    )
+
+
+def set_flag(text: str, place: str, name: str, value: str) -> list[Edit]:
+    _, container = _open(text, place)
+    words = _words(container)
+    spelled = [word.raw() for word in words]
+    found = [(old, index) for flag, old, index in flag_items(spelled) if flag == name]
+    if len(found) > 1:
+        raise container.refuse(f"has --{name} {len(found)} times, and some flags add up while others do not; leave one")
+    if found:
+        old, index = found[0]
+        new = f"--{name}={value}" if spelled[index].startswith("--") else value
+        return [] if old == value else set_scalar(text, place, words[index].path, new)
+    if "-c" in spelled[:3] or not words:
+        raise container.refuse("runs a shell script or its image's own command, so a flag cannot be added safely")
+    return change_list(text, place, words[-1].path[:-1], [f"--{name}={value}"])
+
+
+def set_env(text: str, place: str, name: str, value: str) -> list[Edit]:
+    env = _open(text, place)[1]["env"]
+    found = [item for item in env.each() if item["name"].raw() == name]
+    if not found:
+        return change_list(text, place, env.path, [{"name": name, "value": value}])
+    # Of a repeated variable, the last one counts.
+    if found[-1]["valueFrom"].value:
+        raise found[-1].refuse(f"takes {name} from valueFrom; change it at its source")
+    return set_scalar(text, place, found[-1]["value"].path, value)

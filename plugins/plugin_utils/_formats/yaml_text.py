@@ -1,0 +1,228 @@
+"""Read YAML or JSON, and change one value in it without touching any other character."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ...module_utils._edits import Edit, apply_edits
+from ...module_utils._errors import InputError
+from ...module_utils._mask import is_masked
+from ._nodes import Node, compose
+
+Path = Sequence[str | int]
+
+_PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
+_LINE_END = re.compile(r"[^\r\n]*")
+_SAFE_PLAIN = re.compile(r"(?:--)?[\w/][\w./:=@+,\[\]-]*(?<!:)", re.ASCII)
+# Whatever some YAML parser takes for a number, a date or a constant.
+_NOT_TEXT = re.compile(r"[\d_:-]+(?:\.\d*)?(?:e[-+]?\d+)?|0[xob]\w+|y|n|yes|no|on|off|true|false|null", re.IGNORECASE)
+
+
+def load_all(text: str, place: str) -> list[Any]:
+    """The documents that are not empty."""
+    return [node.value for node in compose(text, place)]
+
+
+def load_one(text: str, place: str) -> Any:
+    documents = load_all(text, place)
+    if len(documents) > 1:
+        raise InputError(f"{place} holds {len(documents)} documents, and Kubernetes would read only the first")
+    return documents[0]
+
+
+def path_name(path: Path) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".") or "the document"
+
+
+def newline_of(text: str) -> str:
+    found = re.search(r"\r\n?|\n", text)
+    return found.group() if found else "\n"
+
+
+def _spell(value: Any, style: str, flow: bool) -> str:
+    """A value on one line, in the given quotes where they can hold it."""
+    if isinstance(value, dict):
+        pairs = (f"{_spell(key, style, True)}: {_spell(item, style, True)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_spell(item, style, True) for item in value) + "]"
+    if is_masked(value):
+        raise InputError("a masked value cannot be written")
+    if isinstance(value, str) and style != '"':
+        if style == "'" and value.isprintable():
+            return "'" + value.replace("'", "''") + "'"
+        if _SAFE_PLAIN.fullmatch(value) and not _NOT_TEXT.fullmatch(value) and not (flow and set(value) & set(":,[]")):
+            return value
+    return json.dumps(value)
+
+
+def _block_lines(value: Any, style: str = "") -> list[str]:
+    """A value in block style, laid out as kubeadm does."""
+    lines = []
+    if value and isinstance(value, list):
+        for item in value:
+            first, *rest = _block_lines(item, style)
+            lines += [f"- {first}", *(f"  {line}" for line in rest)]
+    elif value and isinstance(value, dict):
+        for key, item in value.items():
+            name, below = _spell(key, "", False), _block_lines(item)
+            if item and isinstance(item, dict | list):
+                lines += [f"{name}:", *(f"  {line}" if isinstance(item, dict) else line for line in below)]
+            else:
+                lines.append(f"{name}: {below[0]}")
+    return lines or [_spell(value, style, False)]
+
+
+def _with_value(holder: Any, path: Path, value: Any) -> Any:
+    """A copy that differs at this path alone, whatever aliases share."""
+    if not path:
+        return value
+    step = path[0]
+    if isinstance(holder, list) and isinstance(step, int):
+        return [*holder[:step], _with_value(holder[step], path[1:], value), *holder[step + 1 :]]
+    return {**(holder or {}), step: _with_value((holder or {}).get(step), path[1:], value)}
+
+
+class _Editor:
+    """Walks as far down a path as the text goes: `node` is where it stopped, and `rest` is what is missing."""
+
+    def __init__(self, text: str, place: str, path: Path, document: int) -> None:
+        self._text, self._place, self._path, self._document = text, place, path, document
+        self._roots = compose(text, place)
+        self.node = self._parent = self._roots[document]
+        self._key: Node | None = None
+        self._is_json = self.node.flow and bool(self.node.items) and self.node.items[0].style == '"'
+        self.rest = list(path)
+        while self.rest and self._descend(self.rest[0]):
+            del self.rest[0]
+        self.current = self.node.value
+        for step in self.rest:
+            if isinstance(step, int) or not isinstance(self.current, dict | None):
+                raise self.refuse("its parent is missing or of another type")
+            self.current = (self.current or {}).get(step)
+
+    def refuse(self, cause: str) -> InputError:
+        return InputError(f"{self._place}: cannot change {path_name(self._path)}: {cause}")
+
+    def _descend(self, step: str | int) -> bool:
+        holder = self.node.target or self.node
+        if isinstance(holder.value, list) and isinstance(step, int) and 0 <= step < len(holder.items):
+            self._parent, self._key, self.node = holder, None, holder.items[step]
+            return True
+        if isinstance(holder.value, dict):
+            for key, value in zip(holder.items[::2], holder.items[1::2], strict=True):
+                if key.value == step:
+                    self._parent, self._key, self.node = holder, key, value
+                    return True
+        return False
+
+    def checked(self, edits: list[Edit], value: Any) -> list[Edit]:
+        expected = [root.value for root in self._roots]
+        expected[self._document] = _with_value(expected[self._document], self._path, value)
+        try:
+            if load_all(apply_edits(self._text, edits), self._place) == expected:
+                return edits
+        except InputError:
+            pass
+        raise self.refuse("other values would change too, as when an anchor shares it; write it out in full first")
+
+    def _column(self, offset: int) -> int:
+        start = max(self._text.rfind("\n", 0, offset), self._text.rfind("\r", 0, offset)) + 1
+        return len(self._text[start:offset].lstrip("\ufeff"))
+
+    def _end(self, node: Node) -> int:
+        """Where a node's last character is; a block scalar's span takes in the blank lines after it."""
+        return node.start + len(self._text[node.start : node.end].rstrip())
+
+    def _line_end(self, node: Node) -> int:
+        return _match_end(_LINE_END, self._text, self._end(node))
+
+    def _lines_after(self, node: Node, column: int, lines: list[str]) -> Edit:
+        end, newline = self._line_end(node), newline_of(self._text)
+        return Edit(end, end, "".join(newline + " " * column + line for line in lines))
+
+    def _flow_tail(self, last: Node, spelled: list[str]) -> str:
+        before = self._text[last.start - self._column(last.start) : last.start]
+        gap = " " if before.strip() else newline_of(self._text) + before
+        return "".join(f",{gap}{item}" for item in spelled)
+
+    def put(self, value: Any) -> list[Edit]:
+        """Replace the node, or add what is missing below it."""
+        node, value = self.node, _with_value(None, self.rest, value)
+        style = '"' if self._is_json else ""
+        if self.rest and node.value:
+            node = node.target or node
+            if not node.flow:
+                return [self._lines_after(node, self._column(node.items[0].start), _block_lines(value))]
+            end = node.items[-1].end
+            return [Edit(end, end, self._flow_tail(node.items[-2], [_spell(value, style, True)[1:-1]]))]
+        start, end = _match_end(_PROPERTIES, self._text, node.start, node.end), self._end(node)
+        if isinstance(value, dict | list) and self._key and not self._parent.flow:
+            column = self._column(self._key.start) + (2 if isinstance(value, dict) else 0)
+            start = len(self._text[:start].rstrip(" \t"))
+            return [Edit(start, end, ""), self._lines_after(node, column, _block_lines(value))]
+        spelled = _spell(value, node.style or style, self._parent.flow)
+        header = re.compile(r"[|>]-[^\r\n]*\s+").match(self._text, start, end)
+        if header and node.style and isinstance(value, str) and value.isprintable():
+            return [Edit(header.end(), end, value)]
+        return [Edit(start, end, spelled if end > start else f" {spelled}")]
+
+    def change_block_list(self, node: Node, remove: Collection[int], add: Sequence[Any]) -> list[Edit]:
+        dashes = [self._text.rfind("-", 0, item.start) for item in node.items]
+        edits = []
+        for index in sorted(remove):
+            line = dashes[index] - self._column(dashes[index])
+            start = line - (2 if self._text.endswith("\r\n", 0, line) else 1)
+            edits.append(Edit(start, self._line_end(node.items[index]), ""))
+        if add:
+            lines = _block_lines(list(add), node.items[-1].style)
+            edits.append(self._lines_after(node, self._column(dashes[-1]), lines))
+        elif len(remove) == len(node.items) and self._key:
+            colon = _match_end(re.compile(r"\s*:(?:[ \t]+&\S+)?"), self._text, self._key.end)
+            edits.insert(0, Edit(colon, colon, " []"))
+        return edits
+
+    def change_flow_list(self, node: Node, remove: Collection[int], add: Sequence[Any]) -> list[Edit]:
+        items = node.items
+        spelled = [_spell(value, '"' if self._is_json else items[-1].style, True) for value in add]
+        last = max((index for index in range(len(items)) if index not in remove), default=-1)
+        edits = [Edit(items[index].start, items[index + 1].start, "") for index in sorted(remove) if index < last]
+        if last == len(items) - 1 or (last >= 0 and "#" not in self._text[items[last].end : items[last + 1].start]):
+            return [*edits, Edit(items[last].end, items[-1].end, self._flow_tail(items[-1], spelled))]
+        end = _match_end(re.compile(r"(?:\s*,)?"), self._text, items[-1].end)
+        return [*edits, Edit(items[last + 1].start, end, ", ".join(spelled))]
+
+
+def _match_end(pattern: re.Pattern[str], text: str, start: int, end: int | None = None) -> int:
+    match = pattern.match(text, start, len(text) if end is None else end)
+    return match.end() if match else start
+
+
+def set_scalar(text: str, place: str, path: Path, value: str | int | bool, document: int = 0) -> list[Edit]:
+    """Set a value, adding any keys that are missing. `document` counts as `load_all` does."""
+    editor = _Editor(text, place, path, document)
+    if isinstance(editor.current, dict | list):
+        raise editor.refuse("it is a list or mapping")
+    if editor.current == value and not is_masked(value):
+        return []
+    return editor.checked(editor.put(value), value)
+
+
+def change_list(
+    text: str, place: str, path: Path, add: Sequence[Any] = (), remove: Collection[int] = (), document: int = 0
+) -> list[Edit]:
+    """Append values to a list, which is made if absent, and drop the items at the indexes in `remove`."""
+    editor = _Editor(text, place, path, document)
+    if not isinstance(editor.current, list | None):
+        raise editor.refuse("it is not a list")
+    if not add and not remove:
+        return []
+    wanted = [item for index, item in enumerate(editor.current or []) if index not in remove] + list(add)
+    if not editor.current or editor.rest or editor.node.target:
+        # A list that comes from an anchor is written out, so that its other uses stay as they are.
+        return editor.checked(editor.put(wanted), wanted)
+    change = editor.change_flow_list if editor.node.flow else editor.change_block_list
+    return editor.checked(change(editor.node, remove, add), wanted)
