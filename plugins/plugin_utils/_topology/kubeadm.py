@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._address import Address, as_ip
+from .._address import Address, is_loopback
 from .._values import as_bool, as_list, as_text, as_version, lookup
 from . import fields
 from . import kubeadm_rules as rules
@@ -88,7 +88,7 @@ def _control_plane_node(host: str, variables: Variables, first: Config, is_first
             "apiwire_node_address",
             f"The address of {host} is not known. Gather facts, or set apiwire_node_address.",
         )
-    elif as_ip(address).is_loopback:  # type: ignore[union-attr]
+    elif is_loopback(address):
         context.problems.error(
             "kubeadm-config-rejected",
             _name("advertiseAddress"),

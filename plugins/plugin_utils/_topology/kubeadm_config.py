@@ -67,6 +67,6 @@ def read_config(variables: Variables) -> Config | None:
     if not any(documents):
         raise VariableError(
             VARIABLE,
-            "holds no ClusterConfiguration, InitConfiguration or JoinConfiguration; give the file's content, not its path",
+            "holds no ClusterConfiguration, InitConfiguration or JoinConfiguration; give a file's text, not its path",
         )
     return Config(*documents)

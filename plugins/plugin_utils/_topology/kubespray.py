@@ -122,7 +122,7 @@ def _warn(settings: Settings, context: Context) -> None:
         problems.warning(
             "installer-too-old",
             "installer_version",
-            "kubespray before 2.20 is modelled only in part. Check installer_version, and compare the plan with a node.",
+            "kubespray before 2.20 is modelled only in part. Check installer_version, and verify the plan.",
         )
     if settings.external and settings.domain_variable == LOCAL:
         problems.warning(

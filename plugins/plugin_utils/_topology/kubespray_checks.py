@@ -182,6 +182,13 @@ def check_loopback(
     shared = {"kube-proxy": kube_proxy.port} if kube_proxy and kube_proxy.is_loopback else {}
     if settings.local_port and plugin in ("calico", "cilium") and release(context) >= (2, 30):
         shared[plugin] = settings.local_port
+    if "kube-proxy" in shared and len(control_plane) > 1 and not workers:
+        context.problems.warning(
+            "single-point-of-failure",
+            LB,
+            f"With no dedicated worker, a kubespray upgrade leaves kube-proxy on {control_plane[0].name} alone. Set "
+            f"{LB}, or repair the cluster after each upgrade.",
+        )
     works = True
     for client, port in shared.items():
         if deaf := [host for host in hosts if not host.listens(port)]:

@@ -118,7 +118,7 @@ def _control_plane_node(host: Host, sans: list[str], context: Context) -> Node:
 
 def _kube_proxy(inventory: Inventory, hosts: dict[str, Host], context: Context) -> Address | None:
     """The task runs once, so the play's first host decides for all."""
-    order = inventory.groups.get("k8s_cluster") or inventory.groups.get("all") or ()
+    order = inventory.groups.get("k8s_cluster") or inventory.groups["all"]
     first = hosts[next((name for name in order if name in hosts), next(iter(hosts)))]
     if first.settings.external:
         return _balancer(first.settings, context)

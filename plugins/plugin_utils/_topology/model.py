@@ -30,6 +30,9 @@ class Problems:
         entry = {"rule": rule, "severity": "warning", "message": message, "variable": variable}
         self._found.setdefault((rule, variable), entry)
 
+    def has(self, rule: str) -> bool:
+        return any(found == rule for found, _ in self._found)
+
     def soften(self, rules: Iterable[str]) -> None:
         for entry in self._found.values():
             if entry["rule"] in rules:
@@ -82,6 +85,8 @@ class Cluster:
     local_proxy_port: int | None = None
     sans: tuple[str, ...] = ()
     external_endpoints: tuple[Address, ...] = ()
+    # Our variable names another endpoint than the installer would use.
+    overridden: bool = False
 
 
 @dataclass(frozen=True)

@@ -35,25 +35,28 @@ def _read_endpoint(variables: Variables) -> Endpoint | None:
     return Endpoint(host, port or (443 if "://" in written else None), ENDPOINT)
 
 
-def _override(cluster: Cluster, ours: Endpoint, context: Context) -> Endpoint:
+def _override(cluster: Cluster, ours: Endpoint, context: Context) -> Cluster:
     theirs = cluster.endpoint
     if theirs and theirs.host == ours.host and ours.port in (None, theirs.port):
-        return replace(ours, port=theirs.port) if context.planning else ours
+        return replace(cluster, endpoint=replace(ours, port=theirs.port) if context.planning else ours)
+    if not theirs and ours.is_loopback and (ours.port or cluster.api_port) == cluster.local_proxy_port:
+        return cluster  # Both describe the same node-local proxy.
     context.problems.soften(ENDPOINT_RULES)
-    if theirs:
+    if theirs or cluster.local_proxy_port:
         context.problems.warning(
             "endpoint-overridden",
-            theirs.source,
-            f"{ENDPOINT} is {ours}, but the installer will write {theirs} on its next run. Change {theirs.source} to "
-            "match.",
+            ENDPOINT,
+            f"{ENDPOINT} is {ours}, but the installer's next run will use {theirs or 'its node-local proxy'}. Change "
+            f"{theirs.source if theirs else 'its variables'} to match.",
         )
-    return ours
+    return replace(cluster, endpoint=ours, overridden=True)
 
 
 def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
     """The installer's cluster, with what our variables add or replace."""
-    ours = _read_endpoint(variables)
-    endpoint = _override(cluster, ours, context) if ours else cluster.endpoint
+    if ours := _read_endpoint(variables):
+        cluster = _override(cluster, ours, context)
+    endpoint = cluster.endpoint
     port = (endpoint and endpoint.port) or cluster.api_port
     with fields.blaming(_EXTERNAL):
         external = [parse_address(text, port) for text in as_list(lookup(variables, _EXTERNAL), _EXTERNAL)]
@@ -68,7 +71,6 @@ def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
         )
     return replace(
         cluster,
-        endpoint=endpoint,
         local_proxy_port=port if endpoint and endpoint.is_loopback else cluster.local_proxy_port,
         sans=tuple(dict.fromkeys([*extra, *(address.host for address in external), *cluster.sans])),
         external_endpoints=tuple(dict.fromkeys(external)),

@@ -1,0 +1,31 @@
+"""Computes the plan on the controller, where the inventory is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+
+from ..module_utils._errors import ApiwireError
+from ..plugin_utils._plan import endpoint_plan
+
+_OPTIONS = {
+    "installer": {"type": "str"},
+    # Raw, so that an unquoted 1.30 is refused instead of being read as 1.3.
+    "installer_version": {"type": "raw"},
+    "kubernetes_version": {"type": "raw"},
+    "overrides": {"type": "dict"},
+}
+
+
+class ActionModule(ActionBase):
+    _requires_connection = False
+
+    def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
+        result = super().run(tmp, task_vars)
+        _, options = self.validate_argument_spec(_OPTIONS)
+        try:
+            plan = endpoint_plan(task_vars["hostvars"], task_vars["groups"], **options)
+        except ApiwireError as error:
+            return {**result, "failed": True, "msg": str(error)}
+        return {**result, "changed": False, "plan": plan}

@@ -1,0 +1,30 @@
+---
+DOCUMENTATION:
+  name: cert_sans
+  short_description: The names that an API server's certificate needs in a plan
+  version_added: 1.0.0
+  author: The apiwire.k8s contributors
+  description:
+    - Gives the subject alternative names for one control-plane node.
+    - Fails if the plan has an error, so that no file is written from it.
+  positional: host
+  options:
+    _input:
+      description: A plan from P(apiwire.k8s.endpoint_plan#filter).
+      type: dict
+      required: true
+    host:
+      description: The node's inventory name.
+      type: str
+      required: true
+
+EXAMPLES: |
+  - name: Show the names
+    ansible.builtin.debug:
+      msg: "{{ plan | apiwire.k8s.cert_sans(inventory_hostname) }}"
+
+RETURN:
+  _value:
+    description: DNS names and IP addresses. Empty for a worker.
+    type: list
+    elements: str

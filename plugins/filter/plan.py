@@ -1,0 +1,37 @@
+"""The plan and its values as filters. Each is documented in the YAML file of its name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from ansible.errors import AnsibleFilterError
+
+from ..module_utils._errors import ApiwireError
+from ..plugin_utils import _plan_values
+from ..plugin_utils._plan import endpoint_plan
+
+
+def _as_filter(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except ApiwireError as error:
+            raise AnsibleFilterError(f"apiwire.k8s.{function.__name__}: {error}") from None
+
+    return call
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        return {
+            "cert_sans": _as_filter(_plan_values.cert_sans),
+            "client_server": _as_filter(_plan_values.client_server),
+            "control_plane_endpoint": _as_filter(_plan_values.control_plane_endpoint),
+            "endpoint_plan": _as_filter(endpoint_plan),
+            "kube_proxy_server": _as_filter(_plan_values.kube_proxy_server),
+            "lb_port": _as_filter(_plan_values.lb_port),
+            "server_url": _as_filter(_plan_values.server_url),
+        }

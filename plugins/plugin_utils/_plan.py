@@ -1,0 +1,156 @@
+"""What each client on each node should dial, and the names that each certificate needs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from ._address import Address
+from ._topology import own
+from ._topology.groups import cluster_hosts
+from ._topology.inventory import read_inventory
+from ._topology.model import CONTROL_PLANE, Cluster, Context, Inventory, Layout, Node, Problems, some
+from ._topology.sources import read_cluster, read_context, source_of
+from ._values import VariableError
+
+FORMAT = 1
+
+
+def endpoint_plan(
+    hostvars: Any,
+    groups: Any,
+    *,
+    installer: Any = None,
+    kubernetes_version: Any = None,
+    installer_version: Any = None,
+    overrides: Any = None,
+) -> dict[str, Any]:
+    """The plan as plain JSON. What cannot be known is None, and `problems` says why."""
+    inventory = read_inventory(hostvars, groups, overrides)
+    variables = inventory.variables(inventory.control_plane[0]) if inventory.control_plane else {}
+    context = read_context(variables, installer, installer_version, kubernetes_version, planning=True)
+    cluster, readable = read_cluster(variables, context)
+    layout = _read_layout(inventory, cluster, context) if readable else None
+    if layout is None:
+        endpoint = None
+        layout = Layout({host: Node(role) for host, role in inventory.roles.items()}, kube_proxy_works=False)
+        cluster = replace(cluster, sans=(), local_proxy_port=None)
+    else:
+        endpoint = _endpoint(cluster, layout, context.problems)
+        _check(cluster, layout, endpoint, context.problems)
+    shared = endpoint if cluster.endpoint else None
+    balanced = shared and not shared.is_loopback and all(node.api != shared for node in layout.nodes.values())
+    return {
+        "format": FORMAT,
+        "installer": context.installer,
+        "control_plane_endpoint": str(endpoint) if endpoint else None,
+        "endpoint_source": cluster.endpoint.source if cluster.endpoint else None,
+        "lb_port": shared.port if shared and balanced else None,
+        "local_proxy_port": cluster.local_proxy_port,
+        "kube_proxy_server": _url(_kube_proxy(layout, endpoint)),
+        "external_endpoints": [str(address) for address in cluster.external_endpoints],
+        "hosts": {host: _host(node, cluster, layout, endpoint) for host, node in layout.nodes.items()},
+        "problems": context.problems.as_list(),
+    }
+
+
+def _read_layout(inventory: Inventory, cluster: Cluster, context: Context) -> Layout | None:
+    problems = context.problems
+    if not inventory.control_plane:
+        problems.error(
+            "no-control-plane",
+            "apiwire_role",
+            "No host is a control-plane node. Put one in the group kube_control_plane or, in an inventory without "
+            "kubespray's groups, set apiwire_role.",
+        )
+        return None
+    if not context.installer and not cluster.endpoint and cluster_hosts(inventory.groups):
+        problems.error(
+            "installer-unknown",
+            "apiwire_installer",
+            "No variable declares an endpoint, and installers' defaults differ. Pass installer, or set "
+            "apiwire_installer or apiwire_endpoint.",
+        )
+        return None
+    try:
+        layout = source_of(context).read_layout(inventory, context)
+    except VariableError as error:
+        problems.error("variable-unreadable", error.variable, str(error))
+        return None
+    if not cluster.overridden:
+        return layout
+    problems.soften(own.ENDPOINT_RULES)
+    nodes = {host: replace(node, rewritten={}) for host, node in layout.nodes.items()}
+    return replace(layout, nodes=nodes, kube_proxy_works=True, kube_proxy_rewritten=None)
+
+
+def _endpoint(cluster: Cluster, layout: Layout, problems: Problems) -> Address | None:
+    declared = cluster.endpoint
+    if declared is None:
+        return None if problems.has("endpoint-rejected") else next(iter(layout.nodes.values())).api
+    if declared.port is None:
+        problems.warning(
+            "endpoint-without-port",
+            declared.source,
+            f"{declared.source} has no port, so the API server's own, {cluster.api_port}, is used. If the load "
+            "balancer listens on another, add it.",
+        )
+    return Address(declared.host, declared.port or cluster.api_port)
+
+
+def _kube_proxy(layout: Layout, endpoint: Address | None) -> Address | None:
+    return (layout.kube_proxy_rewritten or endpoint) if layout.kube_proxy_deployed and layout.kube_proxy_works else None
+
+
+def _url(address: Address | None) -> str | None:
+    return address.url if address else None
+
+
+def _host(node: Node, cluster: Cluster, layout: Layout, endpoint: Address | None) -> dict[str, Any]:
+    servers, names = {"kubelet": endpoint}, []
+    if node.role == CONTROL_PLANE:
+        servers = {
+            "kubelet": node.api if layout.kubelet_local else endpoint,
+            "admin": endpoint,
+            "controller_manager": node.api,
+            "scheduler": node.api,
+        }
+        names = list(dict.fromkeys([*node.sans, *([endpoint.host] if endpoint else []), *cluster.sans]))
+    return {
+        "role": node.role,
+        "servers": {client: _url(node.rewritten.get(client, server)) for client, server in servers.items()},
+        "cert_sans": names,
+    }
+
+
+def _check(cluster: Cluster, layout: Layout, endpoint: Address | None, problems: Problems) -> None:
+    apis = {host: node.api for host, node in layout.nodes.items() if node.api}
+    counts = Counter(apis.values())
+    if twins := [host for host, api in apis.items() if counts[api] > 1]:
+        problems.error(
+            "duplicate-address",
+            "ip",
+            f"{some(twins)} advertise the same address, {apis[twins[0]]}. Give each its own ip, advertiseAddress or "
+            "apiwire_node_address.",
+        )
+    dialled = {_kube_proxy(layout, endpoint)}
+    dialled.update(
+        node.rewritten.get("kubelet", endpoint) for node in layout.nodes.values() if node.role != CONTROL_PLANE
+    )
+    hosts = {address.host for address in dialled if address}
+    if len(apis) > 1 and (alone := [host for host, api in apis.items() if api.host in hosts]):
+        variable = cluster.endpoint.source if cluster.endpoint else own.ENDPOINT
+        problems.warning(
+            "single-point-of-failure",
+            variable,
+            f"Workers or kube-proxy reach the API through {alone[0]} alone, and fail with it. Declare a load balancer "
+            f"in {variable} or the installer's variables.",
+        )
+    if layout.kubelet_local is None and any(api != endpoint for api in apis.values()):
+        problems.warning(
+            "kubernetes-version-unknown",
+            "kubernetes_version",
+            "From Kubernetes 1.33 a control-plane kubelet dials its own node. Without kubernetes_version the plan "
+            "gives it the shared endpoint, which works on every release.",
+        )
