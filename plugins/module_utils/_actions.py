@@ -1,0 +1,154 @@
+"""What a step does around its change: check first, make a process load it, and prove that it did.
+
+A check or a proof raises StepError while it does not hold.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import ssl
+import subprocess
+import time
+from typing import Any, Callable
+from urllib.parse import quote, urlencode
+
+from ._api import ApiError, node_api
+from ._errors import StepError
+from ._files import CERTIFICATE, read_text
+from ._layout import Layout
+from ._probe import host_and_port, probe, resolve
+from ._processes import Process, dialled, find_processes, proxy_metrics, socket_table, sockets_of
+from ._signatures import unsigned_tokens
+
+Action = Callable[[Layout, "dict[str, Any]"], None]
+
+
+def running(layout: Layout, name: str) -> list[Process]:
+    return [process for process in find_processes(layout.root) if process.name == name]
+
+
+def reaches(layout: Layout, spec: dict[str, Any]) -> None:
+    """The server verifies in full from here, on every connection, and accepts the credential."""
+    result = probe(spec, layout.seconds)
+    # A client moves on to a name's next address if one cannot be connected to.
+    attempts = [attempt for attempt in result["attempts"] if attempt["stage"] != "connect"] or result["attempts"]
+    for attempt in attempts:
+        if attempt["stage"] != "done":
+            raise StepError(f"{spec['server']} does not verify from this node: {attempt['detail']}")
+        if attempt["status"] != 200 and (result["identity"] == "loaded" or attempt["status"] not in (401, 403)):
+            raise StepError(f"{spec['server']} answers HTTP {attempt['status']} to {spec.get('credential')}")
+
+
+def kubelet_can_restart(layout: Layout, _: dict[str, Any]) -> None:
+    """A kubelet reads its configuration and its binary again when it starts."""
+    for process in running(layout, "kubelet"):
+        config = process.flags.get("config")
+        if config and not (os.path.isfile(config) and os.path.getsize(config)):
+            raise StepError(f"the kubelet would not come back: {config} is missing or empty")
+        program = os.readlink(f"/proc/{process.pid}/exe").replace(" (deleted)", "")
+        if not os.access(program, os.X_OK):
+            raise StepError(f"the kubelet would not come back: {program} is gone")
+
+
+def is_running(layout: Layout, spec: dict[str, Any]) -> None:
+    if not running(layout, spec["process"]):
+        raise StepError(f"the {spec['process']} is not running on this node")
+
+
+def restart_service(_: Layout, spec: dict[str, Any]) -> None:
+    command = ["systemctl", spec.get("verb", "restart"), spec["unit"]]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise StepError(f"`{' '.join(command)}` could not be run: {error}") from None
+    if done.returncode:
+        raise StepError(f"`{' '.join(command)}` failed: {(done.stderr or done.stdout).strip()[:500]}")
+
+
+def restart_static_pod(layout: Layout, spec: dict[str, Any]) -> None:
+    # Unlike an edit to the manifest, this works even if the kubelet has never reached the API.
+    for process in running(layout, spec["process"]):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM)
+
+
+def restart_own_pod(layout: Layout, spec: dict[str, Any]) -> None:
+    """Delete this node's pod of a DaemonSet as the kubelet, which may delete its own pods and no others."""
+    api = node_api(spec["server"], spec["credential"], layout.seconds)
+    pods = f"/api/v1/namespaces/{quote(spec['namespace'])}/pods"
+    for pod in api.items(f"{pods}?{urlencode({'fieldSelector': 'spec.nodeName=' + spec['node']})}"):
+        owners = [(owner["kind"], owner["name"]) for owner in pod["metadata"].get("ownerReferences", [])]
+        if ("DaemonSet", spec["daemonset"]) in owners:
+            try:
+                api.request("DELETE", f"{pods}/{pod['metadata']['name']}")
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+
+
+def _restarted(layout: Layout, spec: dict[str, Any]) -> Process:
+    # Start times are counted in clock ticks, hence the margin.
+    fresh = [process for process in running(layout, spec["process"]) if process.started > spec["since"] - 0.05]
+    if not fresh:
+        raise StepError(f"no new {spec['process']} process has started")
+    return fresh[-1]
+
+
+def connected(layout: Layout, spec: dict[str, Any]) -> None:
+    """A new process holds a connection to the server."""
+    process = _restarted(layout, spec)
+    host, port = host_and_port(spec["server"])
+    peers = dialled(list(sockets_of(process.pid, socket_table())))
+    if not any((address, port) in peers for address in resolve(host, layout.seconds)):
+        raise StepError(f"the new {spec['process']} has no connection to {spec['server']}")
+
+
+def proxy_synced(layout: Layout, spec: dict[str, Any]) -> None:
+    """A new kube-proxy has been answered by the server and has written its rules."""
+    connected(layout, {**spec, "process": "kube-proxy"})
+    process = _restarted(layout, {**spec, "process": "kube-proxy"})
+    metrics = proxy_metrics(list(sockets_of(process.pid, socket_table())), layout.seconds)
+    if metrics is None and time.time() - process.started > 15:
+        return  # Its metrics are turned off, so a connection that lasts is all there is to see.
+    answered = [host_and_port(host) for host, codes in (metrics or {}).get("requests", {}).items() if "200" in codes]
+    if not (metrics and metrics["synced"] and host_and_port(spec["server"]) in answered):
+        raise StepError(f"the new kube-proxy has not synced from {spec['server']}")
+
+
+def serves(layout: Layout, spec: dict[str, Any]) -> None:
+    """The server presents the certificate that is in the file."""
+    wanted = [ssl.PEM_cert_to_DER_cert(pem) for pem in CERTIFICATE.findall(read_text(spec["path"]))[:1]]
+    attempts = probe({"server": spec["server"], "server_name": "kubernetes"}, layout.seconds)["attempts"]
+    if wanted != [ssl.PEM_cert_to_DER_cert(seen["certificate"]) for seen in attempts if "certificate" in seen][:1]:
+        raise StepError(f"{spec['server']} does not serve {spec['path']}")
+
+
+def cluster_info_signed(layout: Layout, _: dict[str, Any]) -> None:
+    """The controller manager has signed the new text. Until it has, a join fails."""
+    stale = unsigned_tokens(layout.open_api())
+    if stale:
+        raise StepError(f"cluster-info is not yet signed for {len(stale)} token(s); is a controller manager leading?")
+
+
+def hold(_: Layout, spec: dict[str, Any]) -> None:
+    time.sleep(spec["seconds"])
+
+
+ACTIONS: dict[str, Action] = {
+    action.__name__: action
+    for action in (
+        reaches,
+        kubelet_can_restart,
+        is_running,
+        restart_service,
+        restart_static_pod,
+        restart_own_pod,
+        connected,
+        proxy_synced,
+        serves,
+        cluster_info_signed,
+        hold,
+    )
+}

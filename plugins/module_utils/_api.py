@@ -1,0 +1,120 @@
+"""A small client for the Kubernetes API, the same on a node and on the controller."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import ssl
+import time
+from typing import Any, Callable, Iterator
+from urllib.parse import urlencode
+
+from ._credentials import authority_of, client_context, load_credential
+from ._errors import ApiwireError
+from ._parallel import describe, within
+from ._probe import host_and_port
+
+LARGEST_REPLY = 64 << 20
+PAGE = 500
+MOST_PAGES = 1000
+TRIES = 4
+
+
+class ApiError(ApiwireError):
+    def __init__(self, message: str, status: int = 0, body: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = body
+
+
+class Api:
+    """`connect` gives a new connection, and `headers` the credentials for the next request."""
+
+    def __init__(
+        self,
+        server: str,
+        identity: str,
+        connect: Callable[[], http.client.HTTPConnection],
+        seconds: float,
+        headers: Callable[[], dict[str, str]] = dict,
+    ) -> None:
+        self.server, self.identity, self.seconds = server, identity, seconds
+        self.connect, self.headers = connect, headers
+
+    def request(self, method: str, path: str, body: Any = None, content_type: str = "application/json") -> Any:
+        """The parsed reply. Throttling and dropped connections are retried; a time-out is not."""
+        for tries_left in reversed(range(TRIES)):
+            pause = 0.1 * 2 ** (TRIES - tries_left)
+            # Outside the time-out below, since renewing a credential has its own.
+            headers = {"Accept": "application/json", "Content-Type": content_type, **self.headers()}
+            try:
+                status, retry_after, data = self._exchange(method, path, body, headers)
+            except (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, http.client.IncompleteRead) as error:
+                if not tries_left:
+                    raise ApiError(f"{self.server} keeps dropping the connection: {describe(error)}") from None
+            except (OSError, http.client.HTTPException) as error:
+                raise ApiError(f"{self.server}: {describe(error)}") from None
+            else:
+                if status != 429 or not tries_left:
+                    return self._parse(path, status, data)
+                pause = min(int(retry_after), 5) if retry_after.isdigit() else pause
+            time.sleep(pause)
+        raise AssertionError("the last try returns or raises")
+
+    def _exchange(self, method: str, path: str, body: Any, headers: dict[str, str]) -> tuple[int, str, bytes]:
+        def exchange() -> tuple[int, str, bytes]:
+            connection = self.connect()
+            try:
+                payload = None if body is None else json.dumps(body).encode()
+                connection.request(method, path, payload, {"User-Agent": "apiwire", **headers})
+                response = connection.getresponse()
+                data = response.read(LARGEST_REPLY + 1)
+                if len(data) > LARGEST_REPLY:
+                    raise ApiError(f"{self.server} sent more than {LARGEST_REPLY >> 20} MiB for {path}")
+                if response.length:
+                    raise http.client.IncompleteRead(b"")
+                return response.status, response.getheader("Retry-After", ""), data
+            finally:
+                connection.close()
+
+        # A large page needs longer than a connection does.
+        return within(self.seconds * 4, exchange)
+
+    def _parse(self, path: str, status: int, data: bytes) -> Any:
+        try:
+            parsed = json.loads(data)
+        except (ValueError, RecursionError):
+            parsed = None
+        if status < 300 and isinstance(parsed, dict):
+            return parsed
+        text = data[:1000].decode("utf-8", "replace").strip()
+        message = parsed.get("message") if isinstance(parsed, dict) else None
+        what = message or ("the reply is not a JSON object" if status < 300 else http.client.responses.get(status))
+        raise ApiError(f"{path.partition('?')[0]}: {what} (HTTP {status})", status, text)
+
+    def items(self, path: str) -> Iterator[dict[str, Any]]:
+        """Every item of a list, page by page."""
+        page = {"limit": str(PAGE)}
+        for _ in range(MOST_PAGES):
+            reply = self.request("GET", f"{path}{'&' if '?' in path else '?'}{urlencode(page)}")
+            yield from reply.get("items") or []
+            page["continue"] = reply.get("metadata", {}).get("continue")
+            if not page["continue"]:
+                return
+        raise ApiError(f"{path} has more than {MOST_PAGES * PAGE} items")
+
+
+def node_api(server: str, credential: str, seconds: float) -> Api:
+    """The API as one of this node's kubeconfigs may use it."""
+    # No name check: the node's own server is dialled on loopback, which kubeadm leaves out of the certificate.
+    try:
+        context = client_context(authority_of(credential))
+        loaded = load_credential(context, credential) == "loaded"
+    except (OSError, ValueError) as error:
+        raise ApiError(f"{credential} has no usable CA: {describe(error)}") from None
+    if not loaded:
+        raise ApiError(f"{credential} does not hold exactly one client certificate with its key")
+    host, port = host_and_port(server)
+    return Api(
+        server, credential, lambda: http.client.HTTPSConnection(host, port, timeout=seconds, context=context), seconds
+    )

@@ -1,0 +1,74 @@
+"""TLS contexts from a node's kubeconfigs. Keys are used here and go no further."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import itertools
+import os
+import ssl
+import tempfile
+from typing import Iterator
+
+from ._edits import decode, encode
+from ._errors import InputError
+from ._files import CERTIFICATE, read_text
+from ._scan import values
+
+PARTIAL_CHAIN = 0x80000  # As in Go, any certificate in a bundle is an anchor. Python names this flag from 3.10.
+
+
+def client_context(ca_pem: str | None = None) -> ssl.SSLContext:
+    """A context that checks the chain against `ca_pem` if given. Names are left to the caller."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    if ca_pem is None:
+        context.verify_mode = ssl.CERT_NONE
+    else:
+        context.verify_flags |= PARTIAL_CHAIN
+        context.load_verify_locations(cadata="\n".join(CERTIFICATE.findall(ca_pem)))
+    return context
+
+
+def referenced_paths(path: str, text: str, key: str) -> list[str]:
+    return [os.path.join(os.path.dirname(path), value) for value in values(text, key) if value]
+
+
+def _materials(path: str, text: str, key: str) -> Iterator[str]:
+    for value in values(text, f"{key}-data"):
+        with contextlib.suppress(ValueError):
+            yield decode(base64.b64decode(value))
+    for referenced in referenced_paths(path, text, key):
+        with contextlib.suppress(OSError, InputError):
+            yield read_text(referenced)
+
+
+def authority_of(path: str) -> str:
+    return "\n".join(_materials(path, read_text(path), "certificate-authority"))
+
+
+def load_pair(context: ssl.SSLContext, certificate: str, key: str) -> bool:
+    """Give the context this certificate and key, and say whether they belong together."""
+    # OpenSSL reads only files. This one has no name, so nothing is left behind.
+    with open(os.memfd_create("pair"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile() as stream:
+        stream.write(encode(f"{certificate}\n{key}\n"))
+        stream.flush()
+        name = f"/proc/self/fd/{stream.fileno()}" if hasattr(os, "memfd_create") else f"/dev/fd/{stream.fileno()}"
+        stream.seek(0)
+        try:
+            context.load_cert_chain(name, password=lambda: b"")
+        except ssl.SSLError:
+            return False
+    return True
+
+
+def load_credential(context: ssl.SSLContext, path: str) -> str:
+    """Give the context a kubeconfig's client certificate: `loaded`, `mismatch`, `several` or `none`."""
+    text = read_text(path)
+    certificates = sorted(set(_materials(path, text, "client-certificate")))
+    if len(certificates) != 1:
+        return "several" if certificates else "none"
+    for certificate, key in itertools.product(certificates, _materials(path, text, "client-key")):
+        if load_pair(context, certificate, key):
+            return "loaded"
+    return "mismatch"

@@ -1,0 +1,84 @@
+"""Bounded reads, and writes that leave a file either old or new and never in between."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import re
+import stat
+from typing import Any
+
+from ._edits import decode, encode
+from ._errors import InputError
+
+LARGEST_FILE = 4 << 20
+CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def read_text(path: str) -> str:
+    # Without O_NONBLOCK, opening a named pipe would wait for ever.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise InputError(f"{path} is not a regular file")
+        with open(descriptor, "rb", closefd=False) as stream:
+            data = stream.read(LARGEST_FILE + 1)
+    finally:
+        os.close(descriptor)
+    if len(data) > LARGEST_FILE:
+        raise InputError(f"{path} is larger than the limit of {LARGEST_FILE >> 20} MiB")
+    return decode(data)
+
+
+def digest(value: Any) -> str:
+    """The hash by which a step recognises a file's text or an object's field. None stands for an absent one."""
+    return hashlib.sha256(encode(value) if isinstance(value, str) else b"\0" + _canonical(value)).hexdigest()
+
+
+def _canonical(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True).encode()
+
+
+def write_text(path: str, text: str, new_mode: int = 0o600) -> None:
+    """Replace a file by one rename. Its symlink, mode, owner, ACL and SELinux label stay."""
+    path = os.path.realpath(path)
+    directory, name = os.path.split(path)
+    # The kubelet ignores names that start with a dot, so this is safe even among the manifests.
+    partial = os.path.join(directory, f".{name}.apiwire")
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(partial)
+    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(descriptor, "wb") as stream:
+            stream.write(encode(text))
+            stream.flush()
+            if os.path.exists(path):
+                _copy_attributes(path, descriptor)
+            else:
+                os.fchmod(descriptor, new_mode)
+            os.fsync(descriptor)
+        os.rename(partial, path)
+    except BaseException:
+        os.unlink(partial)
+        raise
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _copy_attributes(path: str, descriptor: int) -> None:
+    old = os.stat(path)
+    os.fchown(descriptor, old.st_uid, old.st_gid)
+    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+    try:
+        # IMA and EVM values are hashes of the old content.
+        for name in set(getattr(os, "listxattr", lambda _: [])(path)) - {"security.ima", "security.evm"}:
+            os.setxattr(descriptor, name, os.getxattr(path, name))
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise

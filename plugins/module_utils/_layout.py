@@ -1,0 +1,137 @@
+"""Where this node keeps its files, and how it reaches its own API server."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+from functools import cached_property
+from typing import Any
+
+from ._api import Api, ApiError, node_api
+from ._errors import ApiwireError
+from ._files import read_text
+from ._processes import Process, find_processes
+from ._scan import flags, values
+
+# Distributions whose files we do not understand. Even a probe is unsafe: k3s adds a probed name to its certificate.
+OTHER_LAYOUTS = {
+    "k3s": "/var/lib/rancher/k3s/agent",
+    "RKE2": "/var/lib/rancher/rke2/agent",
+    "k0s": "/var/lib/k0s",
+    "Talos": "/system/state/config.yaml",
+    "MicroK8s": "/var/snap/microk8s/current",
+}
+KOPS_CLIENTS = {
+    "kubelet": "kubelet",
+    "kube-proxy": "kube-proxy",
+    "controller-manager": "kube-controller-manager",
+    "scheduler": "kube-scheduler",
+}
+
+
+class Layout:
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+        self.root: str = options.get("root") or "/"
+        self.seconds: float = options.get("timeout", 5)
+        self.state_dir: str = options.get("state_dir") or self.under_root("/var/lib/apiwire")
+
+    def under_root(self, path: str) -> str:
+        return os.path.join(self.root, path.lstrip("/"))
+
+    @cached_property
+    def processes(self) -> list[Process]:
+        return find_processes(self.root)
+
+    def flag_of(self, process: str, flag: str) -> str | None:
+        return next((found.flags.get(flag) for found in self.processes if found.name == process), None)
+
+    @cached_property
+    def directory(self) -> str:
+        if self.options.get("kubernetes_dir"):
+            return str(self.options["kubernetes_dir"])
+        running = self.flag_of("kubelet", "kubeconfig") or ""
+        if running.endswith("/kubelet.conf"):
+            return os.path.dirname(running)
+        return self.under_root("/etc/kubernetes")
+
+    @cached_property
+    def other_layout(self) -> str | None:
+        if os.path.lexists(os.path.join(self.directory, "kubelet.conf")):
+            return None
+        return next((name for name, path in OTHER_LAYOUTS.items() if os.path.exists(self.under_root(path))), None)
+
+    @cached_property
+    def manifests(self) -> list[str]:
+        # Every name without a leading dot, since the kubelet runs a forgotten backup too.
+        return sorted(filter(os.path.isfile, glob.glob(os.path.join(glob.escape(self.directory), "manifests", "*"))))
+
+    @cached_property
+    def kubeconfigs(self) -> dict[str, str]:
+        """The kubeconfig of each client that has one here."""
+        names = ("kubelet", "admin", "super-admin", "controller-manager", "scheduler", "bootstrap-kubelet")
+        candidates = {name: [os.path.join(self.directory, f"{name}.conf")] for name in names}
+        for client, program in KOPS_CLIENTS.items():
+            known = candidates.setdefault(client, [])
+            known.append(self.under_root(f"/var/lib/{program}/kubeconfig"))
+            running = self.flag_of(client, "kubeconfig")
+            if running and client != "kube-proxy":
+                known.insert(0, running)
+        candidates["discovery"] = [os.path.join(self.directory, "cluster-info-discovery-kubeconfig.yaml")]
+        candidates["root"] = [self.under_root("/root/.kube/config")]
+        candidates["calico"] = [self.under_root("/etc/cni/net.d/calico-kubeconfig")]
+        candidates["kube-router"] = [self.under_root("/var/lib/kube-router/kubeconfig")]
+        found = {client: next(filter(_may_exist, paths), None) for client, paths in candidates.items()}
+        return {client: path for client, path in found.items() if path}
+
+    @cached_property
+    def api_server_flags(self) -> list[dict[str, str]]:
+        """As running, then as written. Empty on a worker."""
+        found = [process.flags for process in self.processes if process.name == "apiserver"]
+        for path in self.manifests:
+            with contextlib.suppress(OSError, ApiwireError):
+                written = flags(read_text(path))
+                if "etcd-servers" in written:
+                    found.append(written)
+        return found
+
+    @cached_property
+    def own_server(self) -> str | None:
+        if not self.api_server_flags:
+            return None
+        host = self.api_server_flags[0].get("bind-address", "")
+        host = "127.0.0.1" if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        return f"https://{host}:{self.api_server_flags[0].get('secure-port', '6443')}"
+
+    def open_api(self) -> Api:
+        """This node's own API server comes first, because it answers when the shared endpoint is dead."""
+        credentials = [self.kubeconfigs[name] for name in ("admin", "super-admin") if name in self.kubeconfigs]
+        if not credentials:
+            raise ApiError(f"there is no admin.conf in {self.directory}")
+        servers = [self.own_server] if self.own_server else []
+        with contextlib.suppress(OSError, ApiwireError):
+            servers += values(read_text(credentials[0]), "server")[:1]
+        failures = []
+        for server in dict.fromkeys(servers):
+            for credential in credentials:
+                try:
+                    api = node_api(server, credential, self.seconds)
+                    api.request("GET", "/api/v1/namespaces/kube-system")
+                    return api
+                except ApiError as error:
+                    failures.append(str(error))
+                    if str(error).startswith(server):
+                        break  # The fault is the server's, so another credential would only wait again.
+        raise ApiError("; ".join(dict.fromkeys(failures)) or f"{credentials[0]} names no server")
+
+
+def _may_exist(path: str) -> bool:
+    """A file that we are not allowed to look for is reported as unreadable, not taken as absent."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:
+        pass
+    return True

@@ -1,0 +1,46 @@
+"""Answer one request to read. Nothing here changes the node or the cluster."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Callable
+
+from ._connections import connections_to
+from ._journal import describe_run
+from ._layout import Layout
+from ._parallel import describe, run_all
+from ._probe import probe
+from ._queries import LONGEST, run_queries
+from ._signatures import unsigned_tokens
+from ._survey import read_certificate, read_file, survey
+
+
+def _query(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+    if layout.other_layout:
+        return {"error": f"this is a {layout.other_layout} node"}
+    api = layout.open_api()
+    return {"server": api.server, "identity": api.identity, "results": run_queries(api, spec["queries"])}
+
+
+READINGS: dict[str, Callable[[Layout, dict[str, Any]], dict[str, Any]]] = {
+    "survey": survey,
+    "query": _query,
+    "probe": lambda layout, spec: probe(spec, layout.seconds),
+    "file": lambda _, spec: read_file(spec["path"], spec["kind"]),
+    "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),
+    "connections": connections_to,
+    "journal": describe_run,
+    "signatures": lambda layout, _: {"unsigned": len(unsigned_tokens(layout.open_api()))},
+}
+
+
+def observe(layout: Layout, request: dict[str, Any], readings: dict[str, Any] = READINGS) -> dict[str, Any]:
+    """Take the request's named readings side by side. One that fails has an `error` and spoils no other."""
+    specs = request["readings"]
+    results = run_all([partial(readings[spec["op"]], layout, spec) for spec in specs.values()], LONGEST + 60)
+    return {
+        "readings": {
+            name: {"error": describe(result)} if isinstance(result, Exception) else result
+            for name, result in zip(specs, results)
+        }
+    }

@@ -1,0 +1,61 @@
+"""Read API objects, and let only the fields that were asked for leave the place where they were read."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from typing import Any
+
+from ._api import Api, ApiError
+from ._files import digest
+from ._mask import mask_object
+from ._parallel import describe, run_all
+
+AT_ONCE = 8
+LONGEST = 300
+
+
+def project(value: Any, paths: list[list[str]]) -> Any:
+    """Keep only these paths. A list is looked through."""
+    if [] in paths or not isinstance(value, (dict, list)):
+        return value
+    if isinstance(value, list):
+        return [project(item, paths) for item in value]
+    heads = dict.fromkeys(path[0] for path in paths if path[0] in value)
+    return {head: project(value[head], [path[1:] for path in paths if path[0] == head]) for head in heads}
+
+
+def _reduce(found: dict[str, Any], query: dict[str, Any]) -> dict[str, Any]:
+    paths = [path.split(".") if isinstance(path, str) else path for path in query.get("keep", [[]])]
+    # Unless the query lists fields that it knows to be public, everything passes through the mask.
+    kept = project(found if query.get("public") and "keep" in query else mask_object(found), paths)
+    if query.get("digests"):
+        kept["digests"] = {key: digest(value) for key, value in (found.get("data") or {}).items()}
+    return kept
+
+
+def run_query(api: Api, query: dict[str, Any]) -> dict[str, Any]:
+    """`{"object": ...}` (None if absent), `{"items": [...]}` for a `list`, or `{"error": ..., "status": ...}`."""
+    try:
+        if query.get("list"):
+            return {"items": [_reduce(item, query) for item in api.items(query["path"])]}
+        return {"object": _reduce(api.request(query.get("method", "GET"), query["path"], query.get("body")), query)}
+    except ApiError as error:
+        if error.status == 404 and not query.get("show_failure"):
+            return {"items": []} if query.get("list") else {"object": None}
+        shown = {"body": error.body} if query.get("show_failure") else {}
+        return {"error": str(error), "status": error.status, **shown}
+
+
+def run_queries(api: Api, queries: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Run named queries, a few at a time so as to be gentle with an API server that may be struggling."""
+    distinct = list({json.dumps(query, sort_keys=True): query for query in queries.values()}.items())
+    results: dict[str, Any] = {}
+
+    def lane(number: int) -> None:
+        for key, query in distinct[number::AT_ONCE]:
+            results[key] = run_query(api, query)
+
+    failures = [error for error in run_all([partial(lane, n) for n in range(AT_ONCE)], LONGEST) if error]
+    missing = {"error": describe(failures[0]) if failures else "", "status": 0}
+    return {name: results.get(json.dumps(query, sort_keys=True), missing) for name, query in queries.items()}

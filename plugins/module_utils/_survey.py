@@ -1,0 +1,185 @@
+"""The first visit to a node: its files, certificates and processes, and a probe of each server that they name."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import socket
+import time
+from functools import partial
+from typing import Any
+
+from ._credentials import client_context, load_pair, referenced_paths
+from ._errors import ApiwireError
+from ._files import CERTIFICATE, digest, read_text
+from ._journal import run_summaries
+from ._layout import Layout
+from ._lock import current_lock
+from ._mask import mask, mask_proxy_config, mask_setting
+from ._parallel import describe, run_all
+from ._probe import host_and_port, probe
+from ._processes import LISTENING, Process, dialled, proxy_metrics, read_proc, socket_table, sockets_of
+from ._scan import values
+
+KUBEADM_FILES = ("kubeadm-config.yaml", "kubeadm-client.conf", "kubeadm-controlplane.yaml")
+PROXY_FILES = ("/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg")
+CERTIFICATE_FLAGS = {
+    "tls-cert-file": "tls-private-key-file",
+    "client-ca-file": None,
+    "requestheader-client-ca-file": None,
+    "proxy-client-cert-file": "proxy-client-key-file",
+    "kubelet-client-certificate": "kubelet-client-key",
+    "etcd-cafile": None,
+    "etcd-certfile": "etcd-keyfile",
+}
+# Using super-admin.conf sets off audit alarms, and the others here hold tokens.
+PRESENTED = ("kubelet", "admin", "controller-manager", "scheduler", "kube-proxy")
+
+
+def read_file(path: str, kind: str) -> dict[str, Any]:
+    """A file with its secrets masked, or why it cannot be read."""
+    try:
+        text = read_text(path)
+        changed = os.stat(path).st_ctime
+    except (OSError, ApiwireError) as error:
+        return {"kind": kind, "error": describe(error)}
+    if kind == "hosts":
+        masked = re.sub(r"#[^\r\n]*", lambda comment: "#" * len(comment[0]), text)
+    else:
+        masked = mask_proxy_config(text) if kind == "proxy" else mask(text)
+    return {"kind": kind, "text": masked, "digest": digest(text), "changed": changed, "real": os.path.realpath(path)}
+
+
+def read_certificate(path: str, key_path: str | None) -> dict[str, Any]:
+    """The certificates in a file, and whether the key is theirs. The kubelet keeps its key in the same file."""
+    try:
+        text = read_text(path)
+        found = {"pem": "\n".join(CERTIFICATE.findall(text)), "digest": digest(text), "changed": os.stat(path).st_ctime}
+    except (OSError, ApiwireError) as error:
+        return {"error": describe(error)}
+    if key_path:
+        try:
+            state = "match" if load_pair(client_context(), text, read_text(key_path)) else "mismatch"
+        except (OSError, ApiwireError) as error:
+            state = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
+        found.update(key=state, key_path=key_path)
+    return found
+
+
+def _files(layout: Layout) -> dict[str, dict[str, Any]]:
+    kinds = dict.fromkeys(layout.manifests, "manifest")
+    kubeadm = [os.path.join(layout.directory, name) for name in KUBEADM_FILES]
+    kinds.update(dict.fromkeys(filter(os.path.lexists, [*kubeadm, *layout.options.get("kubeadm_files", [])]), "kubeadm"))
+    kinds.update(dict.fromkeys(filter(os.path.lexists, map(layout.under_root, PROXY_FILES)), "proxy"))
+    kinds.update(dict.fromkeys(layout.kubeconfigs.values(), "kubeconfig"))
+    return {path: read_file(path, kind) for path, kind in kinds.items()}
+
+
+def _certificates(layout: Layout, files: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    keys: dict[str, str | None] = {}
+    directories = {os.path.dirname(flags.get("client-ca-file", "")) for flags in layout.api_server_flags} - {""}
+    for directory in sorted(directories):
+        for pattern in ("*.crt", "etcd/*.crt"):
+            for path in sorted(glob.glob(os.path.join(glob.escape(directory), pattern))):
+                keys[path] = path[:-3] + "key"
+    for flags in layout.api_server_flags:
+        for flag, key_flag in CERTIFICATE_FLAGS.items():
+            if flags.get(flag):
+                keys[flags[flag]] = flags.get(key_flag or "") or keys.get(flags[flag])
+    for path in layout.kubeconfigs.values():
+        text = files[path].get("text", "")
+        for referenced in referenced_paths(path, text, "certificate-authority"):
+            keys.setdefault(referenced, None)
+        certificates, client_keys = (referenced_paths(path, text, key) for key in ("client-certificate", "client-key"))
+        keys.update(dict.fromkeys(certificates, client_keys[0] if len(client_keys) == 1 else None))
+    return {path: read_certificate(path, key) for path, key in keys.items()}
+
+
+def _describe_process(process: Process, table: dict[str, list[str]], seconds: float) -> dict[str, Any]:
+    sockets = list(sockets_of(process.pid, table))
+    found: dict[str, Any] = {
+        "name": process.name,
+        "pid": process.pid,
+        "started": process.started,
+        "flags": {name: mask_setting(name, value) for name, value in process.flags.items()},
+        "listens": sorted({entry.local for entry in sockets if entry.state == LISTENING}),
+        "connections": dialled(sockets)[:200],
+        "env": {},
+    }
+    with contextlib.suppress(OSError):
+        for name, _, value in (entry.partition("=") for entry in read_proc(process.pid, "environ").split("\0")):
+            if name.lower() in ("https_proxy", "no_proxy"):
+                found["env"][name] = mask_setting(name, value)
+    if process.name == "kube-proxy":
+        found["metrics"] = proxy_metrics(sockets, seconds)
+    return found
+
+
+def _addresses() -> list[str]:
+    """The addresses on this node's interfaces."""
+    found = []
+    with contextlib.suppress(OSError):
+        found += re.findall(r"\|-- (\S+)\n\s+/32 host LOCAL", read_proc("self", "net/fib_trie"))
+    with contextlib.suppress(OSError):
+        for line in read_proc("self", "net/if_inet6").splitlines():
+            found.append(socket.inet_ntop(socket.AF_INET6, bytes.fromhex(line[:32])))
+    return sorted(set(found))
+
+
+def _probes(layout: Layout, files: dict[str, dict[str, Any]], request: dict[str, Any]) -> list[dict[str, Any]]:
+    """Probing what the files name now saves a healthy node a second visit."""
+    samples, usual = request["samples"], layout.kubeconfigs.get("kubelet")
+    specs = [{"server": server, "credential": usual, "samples": samples} for server in request["servers"]]
+    for client, path in layout.kubeconfigs.items():
+        servers = set(values(files[path].get("text", ""), "server"))
+        # The others may belong to another cluster, which is not ours to dial.
+        if client in PRESENTED and len(servers) == 1:
+            specs.append({"server": servers.pop(), "credential": path, "samples": samples if path == usual else 1})
+    for process in layout.processes:
+        if process.name == "kube-proxy":
+            with contextlib.suppress(OSError, ApiwireError):
+                mounted = read_text(f"/proc/{process.pid}/root/var/lib/kube-proxy/kubeconfig.conf")
+                servers = set(values(mask(mounted), "server"))
+                specs += [{"server": server, "credential": usual, "samples": samples} for server in servers]
+    if layout.own_server:
+        specs.append({"server": layout.own_server, "credential": usual, "samples": 1})
+    distinct: dict[Any, dict[str, Any]] = {}
+    for spec in specs:
+        with contextlib.suppress(ApiwireError):
+            distinct.setdefault((host_and_port(spec["server"]), spec["credential"]), spec)
+    return list(distinct.values())
+
+
+def _hosts_file(layout: Layout, probes: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Sent only if it names a server that is dialled, since on a large cluster it can list every node."""
+    path = layout.under_root("/etc/hosts")
+    names = {host_and_port(spec["server"])[0] for spec in probes} - {"localhost"}
+    found = read_file(path, "hosts")
+    named = {word for line in found.get("text", "").lower().splitlines() for word in line.split()[1:]}
+    return {path: found} if names & named else {}
+
+
+def survey(layout: Layout, request: dict[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {"hostname": socket.gethostname(), "time": time.time(), "directory": layout.directory}
+    if layout.other_layout:
+        return {**found, "other_layout": layout.other_layout}
+    files, table = _files(layout), socket_table()
+    specs = _probes(layout, files, request) if layout.kubeconfigs or layout.own_server else []
+    tasks = [partial(probe, spec, layout.seconds) for spec in specs]
+    tasks += [partial(_describe_process, process, table, layout.seconds) for process in layout.processes]
+    results = run_all(tasks, layout.seconds * 4)
+    return {
+        **found,
+        "addresses": _addresses(),
+        "kubeconfigs": layout.kubeconfigs,
+        "own_server": layout.own_server,
+        "files": {**files, **_hosts_file(layout, specs)},
+        "certificates": _certificates(layout, files),
+        # A probe that is missing here is asked for again, and reported as unchecked if it fails again.
+        "probes": [result for result in results[: len(specs)] if isinstance(result, dict)],
+        "processes": [result for result in results[len(specs) :] if isinstance(result, dict)],
+        "lock": current_lock(layout.state_dir),
+        "runs": run_summaries(layout.state_dir),
+    }
