@@ -8,7 +8,7 @@ import os
 import socket
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -98,10 +98,18 @@ class Client:
         self.proxy = self.proxy_for(self.server.address, self.server.tls)
         self.credentials = Credentials(selection.user, self._run_plugin)
         self.impersonation = impersonation(selection.user) if self.server.tls else []
-        self._contexts: dict[tuple[str, str] | None, ssl.SSLContext] = {}
+        self._contexts: dict[object, ssl.SSLContext] = {}
 
     def api(self) -> Api:
         return _RenewingApi(self)
+
+    def with_cluster(self, changes: Mapping[str, str | None]) -> Client:
+        """This client, had its cluster entry these values. It shares the credential, so no plugin runs again."""
+        cluster = self.selection.cluster
+        changed = replace(self.selection, cluster=replace(cluster, value={**cluster.value, **changes}))
+        other = Client(changed, self.environment, self.seconds)
+        other.credentials = self.credentials
+        return other
 
     def proxy_for(self, target: Address, tls: bool = True) -> Proxy | None:
         return choose_proxy(target, self.selection.cluster["proxy-url"].raw(), self.environment, tls)
@@ -112,7 +120,11 @@ class Client:
 
     def open_socket(self) -> socket.socket:
         """A verified stream to the server, with no request sent on it."""
-        context = self._context(self.credential().pair)
+        return self.connect(self.credential().pair)
+
+    def connect(self, pair: tuple[str, str] | None, check_name: bool = True) -> socket.socket:
+        """Send no token on a stream whose name was not checked."""
+        context = self._context(pair, check_name)
         stream = dial(self.server.address, self.proxy, self.seconds, self._secure_proxy)
         if not self.server.tls:
             return stream
@@ -139,11 +151,12 @@ class Client:
             )
         return credential
 
-    def _context(self, pair: tuple[str, str] | None) -> ssl.SSLContext:
-        if pair not in self._contexts:
+    def _context(self, pair: tuple[str, str] | None, check_name: bool = True) -> ssl.SSLContext:
+        if (pair, check_name) not in self._contexts:
             context = client_context(self.authority)
             if not self.insecure:
-                context.check_hostname, context.hostname_checks_common_name = True, False  # Go ignores the CN
+                context.verify_mode, context.check_hostname = ssl.CERT_REQUIRED, check_name
+                context.hostname_checks_common_name = False  # as in Go
                 if self.authority is None:
                     context.load_default_certs()
             if pair and not load_pair(context, *pair):
@@ -151,8 +164,8 @@ class Client:
                     f"the client key of user {self.selection.user_name!r} is encrypted, damaged, "
                     "or not that of its certificate"
                 )
-            self._contexts[pair] = context
-        return self._contexts[pair]
+            self._contexts[pair, check_name] = context
+        return self._contexts[pair, check_name]
 
     def _secure_proxy(self, stream: socket.socket, host: str) -> ssl.SSLSocket:
         """Go holds an https proxy to the cluster's own CA and name override."""
