@@ -8,6 +8,7 @@ from ansible.plugins.action import ActionBase
 
 from ..module_utils._errors import ApiwireError
 from ..plugin_utils._plan import endpoint_plan
+from ..plugin_utils._plan_hostvars import kubespray_view
 
 _OPTIONS = {
     "installer": {"type": "str"},
@@ -25,7 +26,7 @@ class ActionModule(ActionBase):
         result = super().run(tmp, task_vars)
         _, options = self.validate_argument_spec(_OPTIONS)
         try:
-            plan = endpoint_plan(task_vars["hostvars"], task_vars["groups"], **options)
+            plan = endpoint_plan(kubespray_view(task_vars["hostvars"]), task_vars["groups"], **options)
         except ApiwireError as error:
             return {**result, "failed": True, "msg": str(error)}
         return {**result, "changed": False, "plan": plan}

@@ -6,7 +6,8 @@ DOCUMENTATION:
   author: The apiwire.k8s contributors
   description:
     - Works out what each client on each node should dial, and the names that each API server's certificate needs.
-    - Reads the C(apiwire_) variables, a kubespray inventory, or a kubeadm configuration. It contacts no host.
+    - Reads the C(apiwire_) variables, a kubespray inventory, a kubeadm configuration, a kops cluster manifest or a
+      Pharos cluster.yml. It contacts no host.
     - Inputs that cannot work are returned as problems. A malformed argument or C(apiwire_endpoint) is a failure.
   positional: groups
   options:
@@ -20,12 +21,12 @@ DOCUMENTATION:
       required: true
     installer:
       description:
-        - Whose conventions apply, V(kubespray) or V(kubeadm).
+        - Whose conventions apply, V(kubespray), V(kubeadm), V(kops) or V(pharos).
         - Defaults to C(apiwire_installer), else to the installer whose variables are set.
       type: str
     installer_version:
       description:
-        - The release of kubespray, such as V(2.28). Quote it.
+        - The release of kubespray or kops, such as V(2.28). Quote it.
         - Defaults to C(apiwire_installer_version), else to the newest release.
       type: raw
     kubernetes_version:
@@ -75,11 +76,14 @@ RETURN:
         description: Addresses that only people outside use, as C(host:port).
         type: list
         elements: str
+      installer_endpoint:
+        description: What the command-line tool of kops or Pharos dials, as C(host:port). Otherwise V(null).
+        type: str
       hosts:
         description:
           - For each node, its C(role) (V(control_plane) or V(worker)), C(servers) and C(cert_sans).
           - C(servers) maps C(kubelet) to a URL, and on the control plane C(admin), C(controller_manager) and
-            C(scheduler) too.
+            C(scheduler) too. With kops a control-plane node also has its own C(kube_proxy).
         type: dict
       problems:
         description:

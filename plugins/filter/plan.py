@@ -9,8 +9,26 @@ from typing import Any
 from ansible.errors import AnsibleFilterError
 
 from ..module_utils._errors import ApiwireError
-from ..plugin_utils import _plan_values
-from ..plugin_utils._plan import endpoint_plan
+from ..plugin_utils import _plan, _plan_values
+from ..plugin_utils._plan_hostvars import kubespray_view
+
+
+def endpoint_plan(
+    hostvars: Any,
+    groups: Any,
+    installer: Any = None,
+    kubernetes_version: Any = None,
+    installer_version: Any = None,
+    overrides: Any = None,
+) -> dict[str, Any]:
+    return _plan.endpoint_plan(
+        kubespray_view(hostvars),
+        groups,
+        installer=installer,
+        kubernetes_version=kubernetes_version,
+        installer_version=installer_version,
+        overrides=overrides,
+    )
 
 
 def _as_filter(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ._address import Address
@@ -17,7 +17,44 @@ from ._values import VariableError
 FORMAT = 1
 
 
-def endpoint_plan(
+@dataclass(frozen=True)
+class Topology:
+    context: Context
+    cluster: Cluster
+    layout: Layout
+    endpoint: Address | None
+
+    @property
+    def balancer(self) -> Address | None:
+        """The endpoint, if it is a shared load balancer."""
+        if not self.endpoint or not self.cluster.endpoint or self.endpoint.is_loopback:
+            return None
+        if self.cluster.balanced is not None:
+            return self.endpoint if self.cluster.balanced else None
+        return None if any(node.api == self.endpoint for node in self.layout.nodes.values()) else self.endpoint
+
+    @property
+    def kube_proxy(self) -> Address | None:
+        return _kube_proxy(self.layout, self.endpoint)
+
+    def servers(self, node: Node) -> dict[str, Address | None]:
+        servers = {"kubelet": self.endpoint}
+        if node.role == CONTROL_PLANE:
+            servers = {
+                "kubelet": node.api if self.layout.kubelet_local else self.endpoint,
+                "admin": self.endpoint,
+                "controller_manager": node.api,
+                "scheduler": node.api,
+            }
+        return {**servers, **node.rewritten}
+
+    def names(self, node: Node) -> list[str]:
+        if node.role != CONTROL_PLANE:
+            return []
+        return list(dict.fromkeys([*node.sans, *([self.endpoint.host] if self.endpoint else []), *self.cluster.sans]))
+
+
+def read_topology(
     hostvars: Any,
     groups: Any,
     *,
@@ -25,39 +62,48 @@ def endpoint_plan(
     kubernetes_version: Any = None,
     installer_version: Any = None,
     overrides: Any = None,
-) -> dict[str, Any]:
-    """The plan as plain JSON. What cannot be known is None, and `problems` says why."""
+) -> Topology:
     inventory = read_inventory(hostvars, groups, overrides)
-    variables = inventory.variables(inventory.control_plane[0]) if inventory.control_plane else {}
-    context = read_context(variables, installer, installer_version, kubernetes_version, planning=True)
-    cluster, readable = read_cluster(variables, context)
+    context = read_context(inventory.shared, installer, installer_version, kubernetes_version, planning=True)
+    cluster, readable = read_cluster(inventory.shared, context)
     layout = _read_layout(inventory, cluster, context) if readable else None
     if layout is None:
-        endpoint = None
         layout = Layout({host: Node(role) for host, role in inventory.roles.items()}, kube_proxy_works=False)
-        cluster = replace(cluster, sans=(), local_proxy_port=None)
-    else:
-        endpoint = _endpoint(cluster, layout, context.problems)
-        _check(cluster, layout, endpoint, context.problems)
-    shared = endpoint if cluster.endpoint else None
-    balanced = shared and not shared.is_loopback and all(node.api != shared for node in layout.nodes.values())
+        return Topology(context, replace(cluster, sans=(), local_proxy_port=None), layout, None)
+    endpoint = _endpoint(cluster, layout, context.problems)
+    _check(cluster, layout, endpoint, context.problems)
+    return Topology(context, cluster, layout, endpoint)
+
+
+def endpoint_plan(hostvars: Any, groups: Any, **options: Any) -> dict[str, Any]:
+    """The plan as plain JSON. What cannot be known is None, and `problems` says why."""
+    topology = read_topology(hostvars, groups, **options)
+    cluster, balancer = topology.cluster, topology.balancer
     return {
         "format": FORMAT,
-        "installer": context.installer,
-        "control_plane_endpoint": str(endpoint) if endpoint else None,
+        "installer": topology.context.installer,
+        "control_plane_endpoint": str(topology.endpoint) if topology.endpoint else None,
         "endpoint_source": cluster.endpoint.source if cluster.endpoint else None,
-        "lb_port": shared.port if shared and balanced else None,
+        "lb_port": balancer.port if balancer else None,
         "local_proxy_port": cluster.local_proxy_port,
-        "kube_proxy_server": _url(_kube_proxy(layout, endpoint)),
+        "kube_proxy_server": _url(topology.kube_proxy),
         "external_endpoints": [str(address) for address in cluster.external_endpoints],
-        "hosts": {host: _host(node, cluster, layout, endpoint) for host, node in layout.nodes.items()},
-        "problems": context.problems.as_list(),
+        "installer_endpoint": str(cluster.owner.dials) if cluster.owner else None,
+        "hosts": {
+            host: {
+                "role": node.role,
+                "servers": {client: _url(server) for client, server in topology.servers(node).items()},
+                "cert_sans": topology.names(node),
+            }
+            for host, node in topology.layout.nodes.items()
+        },
+        "problems": topology.context.problems.as_list(),
     }
 
 
 def _read_layout(inventory: Inventory, cluster: Cluster, context: Context) -> Layout | None:
     problems = context.problems
-    if not inventory.control_plane:
+    if not inventory.control_plane and not source_of(context).stands_alone:
         problems.error(
             "no-control-plane",
             "apiwire_role",
@@ -107,32 +153,15 @@ def _url(address: Address | None) -> str | None:
     return address.url if address else None
 
 
-def _host(node: Node, cluster: Cluster, layout: Layout, endpoint: Address | None) -> dict[str, Any]:
-    servers, names = {"kubelet": endpoint}, []
-    if node.role == CONTROL_PLANE:
-        servers = {
-            "kubelet": node.api if layout.kubelet_local else endpoint,
-            "admin": endpoint,
-            "controller_manager": node.api,
-            "scheduler": node.api,
-        }
-        names = list(dict.fromkeys([*node.sans, *([endpoint.host] if endpoint else []), *cluster.sans]))
-    return {
-        "role": node.role,
-        "servers": {client: _url(node.rewritten.get(client, server)) for client, server in servers.items()},
-        "cert_sans": names,
-    }
-
-
 def _check(cluster: Cluster, layout: Layout, endpoint: Address | None, problems: Problems) -> None:
     apis = {host: node.api for host, node in layout.nodes.items() if node.api}
     counts = Counter(apis.values())
     if twins := [host for host, api in apis.items() if counts[api] > 1]:
+        variable = layout.nodes[twins[0]].address_variable or "apiwire_node_address"
         problems.error(
             "duplicate-address",
-            "ip",
-            f"{some(twins)} advertise the same address, {apis[twins[0]]}. Give each its own ip, advertiseAddress or "
-            "apiwire_node_address.",
+            variable,
+            f"{some(twins)} advertise the same address, {apis[twins[0]]}. Give each its own {variable}.",
         )
     dialled = {_kube_proxy(layout, endpoint)}
     dialled.update(

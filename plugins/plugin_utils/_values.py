@@ -36,7 +36,7 @@ def _unresolved(name: str) -> VariableError:
     )
 
 
-def _copy(value: Any, name: str, depth: int, budget: list[int]) -> Any:
+def _copy(value: Any, name: str, depth: int, budget: list[int], verbatim: bool) -> Any:
     budget[0] -= 1
     if depth > _MAX_DEPTH or budget[0] < 0:
         raise VariableError(name, f"has more than {_MAX_DEPTH} levels or {_MAX_ITEMS} items")
@@ -45,27 +45,27 @@ def _copy(value: Any, name: str, depth: int, budget: list[int]) -> Any:
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, Mapping):
-        return {str(key): _copy(value[key], name, depth + 1, budget) for key in value}
+        return {str(key): _copy(value[key], name, depth + 1, budget, verbatim) for key in value}
     # A Vault value is a sequence of characters that is not a str.
     if isinstance(value, Sequence | set) and not isinstance(value, bytes) and not hasattr(value, "casefold"):
-        return [_copy(item, name, depth + 1, budget) for item in value]
+        return [_copy(item, name, depth + 1, budget, verbatim) for item in value]
     text = value.decode() if isinstance(value, bytes) else str(value)
-    if _JINJA.search(text):
+    if not verbatim and _JINJA.search(text):
         raise _unresolved(name)
     return text
 
 
-def plain(value: Any, name: str) -> Any:
-    """A copy made of JSON types, decrypted, with no template left in it."""
+def plain(value: Any, name: str, *, verbatim: bool = False) -> Any:
+    """A copy made of JSON types, decrypted. Unless `verbatim`, a template left in it is an error."""
     try:
-        return _copy(value, name, 0, [_MAX_ITEMS])
+        return _copy(value, name, 0, [_MAX_ITEMS], verbatim)
     except VariableError:
         raise
     except Exception as error:  # Ansible evaluates lazily, and what it raises differs by release.
         raise _unresolved(name) from error
 
 
-def lookup(variables: Mapping[str, Any], name: str, default: Any = None) -> Any:
+def lookup(variables: Mapping[str, Any], name: str, default: Any = None, *, verbatim: bool = False) -> Any:
     """One variable of a lazy mapping, as `plain` gives it."""
     if name not in variables:
         return default
@@ -73,7 +73,7 @@ def lookup(variables: Mapping[str, Any], name: str, default: Any = None) -> Any:
         value = variables[name]
     except Exception as error:  # As in `plain`.
         raise _unresolved(name) from error
-    return plain(value, name)
+    return plain(value, name, verbatim=verbatim)
 
 
 def as_text(value: Any, name: str) -> str:

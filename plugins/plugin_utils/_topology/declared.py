@@ -24,6 +24,8 @@ class Declared:
     sans: list[str] = field(default_factory=list)
     external_endpoints: list[str] = field(default_factory=list)
     problems: list[dict[str, str]] = field(default_factory=list)
+    # Set if the installer rebuilds its nodes' files: the fields of model.Owner, with `dials` as "host:port".
+    owner: dict[str, Any] | None = None
 
 
 def read_declared(
@@ -32,7 +34,7 @@ def read_declared(
     """Read one control-plane host's variables. A malformed `apiwire_` variable raises InputError."""
     context = read_context(variables, installer, installer_version, None, planning=False)
     cluster, _ = read_cluster(variables, context)
-    endpoint = cluster.endpoint
+    endpoint, owner = cluster.endpoint, cluster.owner
     return Declared(
         installer=context.installer,
         endpoint=str(endpoint) if endpoint and not endpoint.is_loopback else None,
@@ -41,4 +43,5 @@ def read_declared(
         sans=list(cluster.sans),
         external_endpoints=[str(address) for address in cluster.external_endpoints],
         problems=context.problems.as_list(),
+        owner={**vars(owner), "dials": str(owner.dials), "own_names": list(owner.own_names)} if owner else None,
     )

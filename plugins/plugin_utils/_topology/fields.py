@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from ...module_utils._errors import InputError
 from .._address import as_ip, parse_port
 from .._values import VariableError, as_text, lookup
-from .model import Variables
+from .model import Range, Variables
 
 
 @contextmanager
@@ -60,6 +60,16 @@ def fact(variables: Variables, name: str) -> Any:
 def default_route(variables: Variables, family: int) -> str:
     route = fact(variables, f"default_ipv{family}")
     return as_address(route.get("address"), f"ansible_default_ipv{family}") if isinstance(route, dict) else ""
+
+
+def ranges(kind: str, written: Iterable[str], name: str) -> list[Range]:
+    found = []
+    for item in filter(None, written):
+        try:
+            found.append(Range(kind, str(ipaddress.ip_network(item, strict=False)), name))
+        except ValueError as error:
+            raise VariableError(name, f"must be an address range such as 10.96.0.0/12, not {item!r}") from error
+    return found
 
 
 def service_address(subnets: str, name: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from .model import CONTROL_PLANE, WORKER
 
+CLUSTER_GROUP = "k8s_cluster"
 # The current name, the old name, and the role.
 GROUPS = (
     ("kube_control_plane", "kube-master", CONTROL_PLANE),

@@ -36,4 +36,6 @@ def read_inventory(hostvars: Any, groups: Any, overrides: Any) -> Inventory:
     if not roles:
         declared = [(str(host), read_role(variables(host))) for host in groups["all"]]
         roles = {host: role for host, role in sorted(declared, key=lambda pair: pair[1] != CONTROL_PLANE) if role}
-    return Inventory(roles, groups, variables)
+    # A file that describes the whole cluster needs no host but the implicit localhost.
+    first = next(iter(roles or groups["all"]), "localhost" if "localhost" in hostvars else None)
+    return Inventory(roles, groups, variables, variables(first) if first else overrides)

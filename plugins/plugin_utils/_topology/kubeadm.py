@@ -2,49 +2,56 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._address import Address, is_loopback
 from .._values import as_bool, as_list, as_text, as_version, lookup
 from . import fields
 from . import kubeadm_rules as rules
-from .kubeadm_config import VARIABLE, Config, dig, read_config
-from .model import CONTROL_PLANE, DEFAULT_PORT, WORKER, Cluster, Context, Inventory, Layout, Node, Variables, Version
+from .documents import Document
+from .kubeadm_config import VARIABLE, Config, read_config
+from .model import (
+    CONTROL_PLANE,
+    DEFAULT_PORT,
+    WORKER,
+    Cluster,
+    Context,
+    Inventory,
+    Layout,
+    Node,
+    Range,
+    Variables,
+    Version,
+)
 
 MARKERS = (VARIABLE,)
-_EMPTY = Config({}, {}, {})
+_SERVICES = "10.96.0.0/12"
 
 
 def _name(path: str) -> str:
     return f"{path} in {VARIABLE}"
 
 
-def _text(document: dict[str, Any], path: str) -> str:
-    return as_text(dig(document, path), _name(path))
-
-
-def _api_port(variables: Variables, document: dict[str, Any], default: int) -> int:
-    bind_port = dig(document, "localAPIEndpoint.bindPort") or None
+def _api_port(variables: Variables, document: Document, default: int) -> int:
+    bind_port = document.get("localAPIEndpoint.bindPort") or None
     return fields.port(variables, "apiwire_api_port", fields.as_port(bind_port, _name("bindPort"), default))
 
 
 def read_role(variables: Variables) -> str | None:
-    config = read_config(variables) or _EMPTY
+    config = read_config(variables)
     if config.init or config.join.get("controlPlane") is not None:
         return CONTROL_PLANE
     return WORKER if config.join else None
 
 
 def read_cluster(variables: Variables, context: Context) -> Cluster:
-    config = read_config(variables) or _EMPTY
-    written = _text(config.cluster, "controlPlaneEndpoint")
+    config = read_config(variables)
+    written = config.cluster.text("controlPlaneEndpoint")
     endpoint = rules.read_endpoint(written, _name("controlPlaneEndpoint"), context.problems) if written else None
-    names = dig(config.cluster, "apiServer.certSANs") or []
+    names = config.cluster.get("apiServer.certSANs") or []
     if not isinstance(names, list):
         context.problems.error("kubeadm-config-rejected", _name("certSANs"), f"Make {_name('certSANs')} a list.")
     return Cluster(
         endpoint=endpoint,
-        api_port=_api_port(variables, config.init or dig(config.join, "controlPlane") or {}, DEFAULT_PORT),
+        api_port=_api_port(variables, config.init or config.join.part("controlPlane"), DEFAULT_PORT),
         sans=tuple(rules.accepted_sans(as_list(names, _name("certSANs")), _name("certSANs"), context.problems)),
     )
 
@@ -59,27 +66,27 @@ def _check_format(config: Config, version: Version | None, context: Context) -> 
         )
     shape, wanted = (list, "a list of name and value in v1beta4") if newer[0] else (dict, "a mapping in v1beta3")
     for path in ("apiServer.extraArgs", "controllerManager.extraArgs", "scheduler.extraArgs", "etcd.local.extraArgs"):
-        if not isinstance(dig(config.cluster, path), shape | None):
+        if not isinstance(config.cluster.get(path), shape | None):
             context.problems.error("kubeadm-config-rejected", _name(path), f"{_name(path)} must be {wanted}.")
 
 
 def _control_plane_node(host: str, variables: Variables, first: Config, is_first: bool, context: Context) -> Node:
-    config = read_config(variables) or _EMPTY
+    config = read_config(variables)
     # An InitConfiguration that every host shares describes the first one alone.
     joins = not is_first and (config.join or config.init == first.init)
     document = config.join if joins or not config.init else config.init
-    local = document if document is config.init else dig(document, "controlPlane") or {}
-    advertised = fields.as_address(dig(local, "localAPIEndpoint.advertiseAddress"), _name("advertiseAddress"))
+    local = document if document is config.init else document.part("controlPlane")
+    advertised = fields.as_address(local.get("localAPIEndpoint.advertiseAddress"), _name("advertiseAddress"))
     address = (
         fields.address(variables, "apiwire_node_address")
         or ("" if advertised in ("0.0.0.0", "::") else advertised)
-        or (fields.address(variables, "ip") if config is _EMPTY else "")
+        or (fields.address(variables, "ip") if not config else "")
         or (fields.default_route(variables, 4) if advertised != "::" else "")
         or fields.default_route(variables, 6)
     )
     name = (
         fields.text(variables, "apiwire_node_name")
-        or _text(document, "nodeRegistration.name")
+        or document.text("nodeRegistration.name")
         or as_text(fields.fact(variables, "nodename") or fields.fact(variables, "hostname"), "ansible_nodename")
     )
     if not address:
@@ -108,17 +115,23 @@ def _control_plane_node(host: str, variables: Variables, first: Config, is_first
             *rules.accepted_sans([name, address], "apiwire_node_name", context.problems),
             *_common(variables, first, context),
         ),
+        address_variable=_name("advertiseAddress") if address == advertised else "apiwire_node_address",
     )
+
+
+def _ranges(variables: Variables, config: Config, kind: str, default: str) -> list[Range]:
+    variable = f"apiwire_{kind}_subnet"
+    if ours := as_list(lookup(variables, variable), variable):
+        return fields.ranges(kind, ours, variable)
+    theirs = config.cluster.texts(f"networking.{kind}Subnet")
+    return fields.ranges(kind, theirs or [default], _name(f"{kind}Subnet") if config else variable)
 
 
 def _common(variables: Variables, config: Config, context: Context) -> list[str]:
-    subnet = fields.text(variables, "apiwire_service_subnet")
-    service = fields.service_address(
-        subnet or _text(config.cluster, "networking.serviceSubnet") or "10.96.0.0/12",
-        "apiwire_service_subnet" if subnet else _name("serviceSubnet"),
-    )
+    first = _ranges(variables, config, "service", _SERVICES)[0]
+    service = fields.service_address(first.network, first.variable)
     domain = fields.text(variables, "apiwire_dns_domain")
-    names = rules.service_names(domain or _text(config.cluster, "networking.dnsDomain") or "cluster.local")
+    names = rules.service_names(domain or config.cluster.text("networking.dnsDomain") or "cluster.local")
     variable = "apiwire_dns_domain" if domain else _name("dnsDomain")
     return rules.accepted_sans([*names, service], variable, context.problems)
 
@@ -126,27 +139,25 @@ def _common(variables: Variables, config: Config, context: Context) -> list[str]
 def _deploys_kube_proxy(variables: Variables, config: Config) -> bool:
     if (chosen := lookup(variables, "apiwire_kube_proxy")) is not None:
         return as_bool(chosen, "apiwire_kube_proxy")
-    skipped = as_list(config.init.get("skipPhases"), _name("skipPhases"))
-    disabled = as_bool(dig(config.cluster, "proxy.disabled") or False, _name("proxy.disabled"))
-    return not disabled and not {"addon", "addon/kube-proxy"}.intersection(skipped)
+    skipped = {"addon", "addon/kube-proxy"}.intersection(config.init.texts("skipPhases"))
+    return not skipped and not config.cluster.switch("proxy.disabled")
 
 
 def read_layout(inventory: Inventory, context: Context) -> Layout:
     hosts = {host: inventory.variables(host) for host in inventory.control_plane}
     first_host, variables = next(iter(hosts.items()))
-    config = read_config(variables) or _EMPTY
-    written = _text(config.cluster, "kubernetesVersion")
+    config = read_config(variables)
+    written = config.cluster.text("kubernetesVersion")
     # Labels such as "stable-1" name no release.
     version = context.kubernetes_version or (
         as_version(written, _name("kubernetesVersion")) if "." in written else None
     )
     _check_format(config, version, context)
-    gate = dig(config.cluster, f"featureGates.{rules.LOCAL_MODE_GATE}")
-    gate = None if gate is None else as_bool(gate, _name("featureGates"))
+    gate = config.cluster.switch(f"featureGates.{rules.LOCAL_MODE_GATE}")
     nodes = {host: _control_plane_node(host, own, config, host == first_host, context) for host, own in hosts.items()}
     if (
         len(nodes) > 1
-        and not _text(config.cluster, "controlPlaneEndpoint")
+        and not config.cluster.text("controlPlaneEndpoint")
         and not fields.text(variables, "apiwire_endpoint")
     ):
         context.problems.error(
@@ -159,4 +170,5 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
         nodes | dict.fromkeys(inventory.workers, Node(WORKER)),
         kube_proxy_deployed=_deploys_kube_proxy(variables, config),
         kubelet_local=rules.kubelet_is_local(version, gate, _name("featureGates"), context.problems),
+        ranges=(*_ranges(variables, config, "service", _SERVICES), *_ranges(variables, config, "pod", "")),
     )

@@ -58,6 +58,8 @@ def read_settings(variables: Variables, context: Context) -> Settings:
     balancer = lookup(variables, LB) or {}
     if not isinstance(balancer, dict):
         raise VariableError(LB, "must be a mapping with address and port; with -e, pass it as JSON")
+    if balancer.get("port", api_port) in (None, ""):
+        raise VariableError(LB, "has an empty port, which kubespray writes as it is; give one, or remove the key")
     lb_address = as_text(balancer.get("address"), f"{LB}.address")
     local = switch(variables, LOCAL, not external, context)
     port_variable = "nginx_kube_apiserver_port" if release(context) <= (2, 6) else LOCAL_PORT
@@ -147,6 +149,19 @@ def _warn(settings: Settings, context: Context) -> None:
         )
 
 
+def runs_kube_vip(variables: Variables, context: Context) -> bool:
+    return all(
+        switch(variables, name, False, context) for name in ("kube_vip_enabled", "kube_vip_controlplane_enabled")
+    )
+
+
+def uses_kube_vip(variables: Variables, settings: Settings, context: Context) -> bool:
+    if not settings.external or not runs_kube_vip(variables, context):
+        return False
+    vip = fields.text(variables, "kube_vip_address")
+    return (as_ip(vip) or vip) in [as_ip(text) or text for text in (settings.lb_address, settings.domain) if text]
+
+
 def read_cluster(variables: Variables, context: Context) -> Cluster:
     settings = read_settings(variables, context)
     _warn(settings, context)
@@ -159,4 +174,6 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
         api_port=settings.api_port,
         local_proxy_port=settings.local_port if context.use_defaults or LOCAL in variables else None,
         sans=tuple(asked_names(variables, settings, context)),
+        provider="kube-vip" if context.planning and uses_kube_vip(variables, settings, context) else None,
+        pinned_address=settings.lb_address if release(context) <= (2, 28) and as_ip(settings.lb_address) else None,
     )

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from .._address import Address, as_ip, covers, is_loopback
 from . import fields
-from .groups import GROUPS
-from .kubespray import DOMAIN, LB, LOCAL, LOCAL_PORT, Settings, release, switch
+from .groups import CLUSTER_GROUP, GROUPS
+from .kubespray import DOMAIN, LB, LOCAL, LOCAL_PORT, Settings, release, runs_kube_vip, switch, uses_kube_vip
 from .model import Context, Inventory, Variables, some
 
 _BIND = "kube_apiserver_bind_address"
@@ -25,6 +25,7 @@ class Host:
     bind: str = ""
     default_bind: bool = False
     names: tuple[str, ...] = ()
+    access: str = ""
 
     @property
     def proxy_port(self) -> int | None:
@@ -61,14 +62,10 @@ def _check_bind(control_plane: list[Host], context: Context) -> None:
 
 
 def _check_kube_vip(control_plane: list[Host], variables: Variables, context: Context) -> None:
-    if not all(
-        switch(variables, name, False, context) for name in ("kube_vip_enabled", "kube_vip_controlplane_enabled")
-    ):
+    if not runs_kube_vip(variables, context):
         return
     settings, problems = control_plane[0].settings, context.problems
-    vip = fields.text(variables, "kube_vip_address")
-    targets = [as_ip(text) or text for text in (settings.lb_address, settings.domain) if text]
-    if not settings.external or (as_ip(vip) or vip) not in targets:
+    if not uses_kube_vip(variables, settings, context):
         problems.warning(
             "kube-vip-unused",
             LB,
@@ -105,8 +102,27 @@ def _check_export(first: Host, variables: Variables, sans: Sequence[str], contex
         )
 
 
+def _check_proxy_type(hosts: list[Host], variables: Variables, context: Context) -> None:
+    name = "loadbalancer_apiserver_type"
+    kind = fields.text(variables, name, "nginx")
+    if kind not in ("nginx", "haproxy") and any(host.proxy_port and not host.settings.external for host in hosts):
+        context.problems.error(
+            "local-proxy-type",
+            name,
+            f"kubespray points workers at a local proxy, but installs none of the type {kind!r}. Set {name} to nginx "
+            "or haproxy.",
+        )
+
+
 def _check_groups(inventory: Inventory, context: Context) -> None:
-    names = ("k8s_cluster", *(current for current, _, _ in GROUPS))
+    if CLUSTER_GROUP not in inventory.shared.get("group_names", [CLUSTER_GROUP]):
+        context.problems.warning(
+            "group-variables-not-loaded",
+            CLUSTER_GROUP,
+            f"These variables lack group_vars/{CLUSTER_GROUP}, because kubespray makes that group at run time. Pass "
+            "Ansible's hostvars itself, or define the group.",
+        )
+    names = (CLUSTER_GROUP, *(current for current, _, _ in GROUPS))
     members = {host for name in names for host in inventory.groups.get(name, ())}
     if release(context) >= (2, 27) and (missing := [host for host in inventory.roles if host not in members]):
         context.problems.error(
@@ -143,6 +159,7 @@ def check_hosts(
     _check_groups(inventory, context)
     _check_kube_vip(control_plane, variables, context)
     _check_bind(control_plane, context)
+    _check_proxy_type(workers, variables, context)
     _check_export(first, variables, sans, context)
     _check_agreement(first, control_plane[1:] + workers, context)
     if release(context) == (2, 6) and first.settings.external and workers:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from .._address import Address
-from .._values import as_bool, as_list, as_text, as_version, lookup
+from .._address import Address, as_ip
+from .._values import VariableError, as_bool, as_list, as_text, as_version, lookup
 from . import fields
 from . import kubeadm_rules as rules
+from .groups import CLUSTER_GROUP
 from .kubespray import OLD_DOMAIN, Settings, asked_names, read_endpoint, read_settings, release, switch
 from .kubespray_checks import Host, check_hosts, check_loopback
-from .model import CONTROL_PLANE, WORKER, Context, Inventory, Layout, Node, Variables, some
+from .model import CONTROL_PLANE, WORKER, Context, Inventory, Layout, Node, Range, Variables, some
+
+_RANGES = {
+    "kube_service_addresses": ("service", "10.233.0.0/18"),
+    "kube_service_addresses_ipv6": ("service", "fd85:ee78:d8a6:8607::1000/116"),
+    "kube_pods_subnet": ("pod", "10.233.64.0/18"),
+    "kube_pods_subnet_ipv6": ("pod", "fd85:ee78:d8a6:8607::1:0000/112"),
+}
 
 
 def _any_address(context: Context) -> str:
@@ -29,7 +37,7 @@ def _control_plane_host(name: str, variables: Variables, context: Context) -> Ho
         names += rules.accepted_sans([name], "inventory_hostname", context.problems)
     settings = read_settings(variables, context)
     bind = fields.address(variables, "kube_apiserver_bind_address") or _any_address(context)
-    return Host(name, settings, address, bind, bind == _any_address(context), tuple(names))
+    return Host(name, settings, address, bind, bind == _any_address(context), tuple(names), access)
 
 
 def _report_unknown(hosts: list[Host], variables: dict[str, Variables], context: Context) -> None:
@@ -50,14 +58,11 @@ def _report_unknown(hosts: list[Host], variables: dict[str, Variables], context:
 
 
 def _common_names(variables: Variables, context: Context) -> list[str]:
-    if switch(variables, "ipv4_stack", True, context):
-        variable, default = "kube_service_addresses", "10.233.0.0/18"
-    else:
-        variable, default = "kube_service_addresses_ipv6", "fd85:ee78:d8a6:8607::1000/116"
+    variable = "kube_service_addresses" + ("" if switch(variables, "ipv4_stack", True, context) else "_ipv6")
     domain = fields.text(variables, "dns_domain") or fields.text(variables, "cluster_name", "cluster.local")
     return [
         *rules.accepted_sans(rules.service_names(domain), "dns_domain", context.problems),
-        fields.service_address(fields.text(variables, variable, default), variable),
+        fields.service_address(fields.text(variables, variable, _RANGES[variable][1]), variable),
         "localhost",
         "127.0.0.1",
         *(["::1"] if release(context) >= (2, 28) else []),
@@ -104,7 +109,7 @@ def _worker(settings: Settings, context: Context) -> Node:
     server = _balancer(settings, context)
     if not settings.external and settings.local_port:
         server = Address("localhost", settings.local_port)
-    return Node(WORKER, rewritten={"kubelet": server} if server else {})
+    return Node(WORKER, rewritten={"kubelet": server} if server else {}, proxy_port=settings.local_port)
 
 
 def _control_plane_node(host: Host, sans: list[str], context: Context) -> Node:
@@ -113,12 +118,37 @@ def _control_plane_node(host: Host, sans: list[str], context: Context) -> Node:
         own = Address("127.0.0.1" if host.default_bind else host.bind, port)
         server = _balancer(host.settings, context) or own
         rewritten = dict.fromkeys(("kubelet", "admin", "controller_manager", "scheduler"), server)
-    return Node(CONTROL_PLANE, Address(host.address, port) if host.address else None, tuple(sans), rewritten)
+    access = str(as_ip(host.access) or host.access.lower())
+    return Node(
+        CONTROL_PLANE,
+        Address(host.address, port) if host.address else None,
+        tuple(sans),
+        rewritten,
+        access=Address(access, port) if access != host.address else None,
+        address_variable="ip6" if ":" in host.address else "ip",
+        proxy_port=host.proxy_port,
+    )
+
+
+def _ranges(variables: Variables, context: Context) -> tuple[Range, ...]:
+    dual = switch(variables, "enable_dual_stack_networks", False, context)
+    stacks = {
+        "": switch(variables, "ipv4_stack", True, context),
+        "_ipv6": switch(variables, "ipv6_stack", dual, context),
+    }
+    found = []
+    for name, (kind, default) in _RANGES.items():
+        try:
+            if stacks["_ipv6" if name.endswith("_ipv6") else ""]:
+                found += fields.ranges(kind, as_list(lookup(variables, name, default), name), name)
+        except VariableError as error:
+            context.problems.warning("variable-unreadable", name, str(error))
+    return tuple(found)
 
 
 def _kube_proxy(inventory: Inventory, hosts: dict[str, Host], context: Context) -> Address | None:
     """The task runs once, so the play's first host decides for all."""
-    order = inventory.groups.get("k8s_cluster") or inventory.groups["all"]
+    order = inventory.groups.get(CLUSTER_GROUP) or inventory.groups["all"]
     first = hosts[next((name for name in order if name in hosts), next(iter(hosts)))]
     if first.settings.external:
         return _balancer(first.settings, context)
@@ -148,4 +178,4 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
     kube_proxy = _kube_proxy(inventory, {host.name: host for host in control_plane + workers}, context)
     check_hosts(control_plane, workers, first, nodes[control_plane[0].name].sans, inventory, context)
     works = check_loopback(control_plane, workers, kube_proxy if deployed else None, plugin, context)
-    return Layout(nodes, deployed, works, kube_proxy, _kubelet_is_local(first, context))
+    return Layout(nodes, deployed, works, kube_proxy, _kubelet_is_local(first, context), _ranges(first, context))

@@ -77,6 +77,29 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
+class Owner:
+    """An installer that rebuilds its nodes' files, so that only its own settings last."""
+
+    names_setting: str
+    # The command that brings a changed setting to the nodes.
+    apply: str
+    # What its command-line tool dials, or writes into a kubeconfig.
+    dials: Address
+    dials_setting: str
+    # The tool prefers its load balancer's own name, which only the cloud knows. `dials` is an alias of that.
+    asks_cloud: bool = False
+    # Names that only one node's certificate carries.
+    own_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Range:
+    kind: str  # pod, service or node
+    network: str
+    variable: str
+
+
+@dataclass(frozen=True)
 class Cluster:
     """The part that needs no facts and no list of nodes."""
 
@@ -87,6 +110,13 @@ class Cluster:
     external_endpoints: tuple[Address, ...] = ()
     # Our variable names another endpoint than the installer would use.
     overridden: bool = False
+    # Whether the endpoint is a load balancer. None if that has to be told from the nodes' addresses.
+    balanced: bool | None = None
+    # What brings the endpoint to life during the install. Without one it must exist beforehand.
+    provider: str | None = None
+    # The address that the installer writes to /etc/hosts for the endpoint's name.
+    pinned_address: str | None = None
+    owner: Owner | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +128,11 @@ class Node:
     sans: tuple[str, ...] = ()
     # The clients that the installer points somewhere other than kubeadm does.
     rewritten: Mapping[str, Address] = field(default_factory=dict)
+    # Where other nodes reach the API server, if that is not `api`.
+    access: Address | None = None
+    address_variable: str | None = None
+    # The loopback port on which the installer runs a proxy here.
+    proxy_port: int | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +145,7 @@ class Layout:
     kube_proxy_rewritten: Address | None = None
     # Whether a control-plane kubelet dials its own API server. None if that cannot be told.
     kubelet_local: bool | None = None
+    ranges: tuple[Range, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -119,6 +155,8 @@ class Inventory:
     roles: Mapping[str, str]
     groups: Mapping[str, Sequence[str]]
     variables: Callable[[str], Variables]
+    # The variables that speak for the whole cluster: the first host's.
+    shared: Variables
 
     @property
     def control_plane(self) -> list[str]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._address import canonical_host, parse_address, split_address
+from .._address import canonical_host, covers, parse_address, split_address
 from .._values import VariableError, as_list, lookup
 from . import fields
-from .model import CONTROL_PLANE, WORKER, Cluster, Context, Endpoint, Variables
+from .model import CONTROL_PLANE, WORKER, Cluster, Context, Endpoint, Variables, some
 
 ENDPOINT = "apiwire_endpoint"
 _EXTERNAL = "apiwire_external_endpoints"
@@ -41,6 +41,14 @@ def _override(cluster: Cluster, ours: Endpoint, context: Context) -> Cluster:
         return replace(cluster, endpoint=replace(ours, port=theirs.port) if context.planning else ours)
     if not theirs and ours.is_loopback and (ours.port or cluster.api_port) == cluster.local_proxy_port:
         return cluster  # Both describe the same node-local proxy.
+    if cluster.owner:
+        context.problems.error(
+            "endpoint-fixed",
+            ENDPOINT,
+            f"{context.installer} points its nodes at {theirs}, and has no setting to change that. Remove {ENDPOINT}. "
+            f"If {ours} is for people outside, put it in {_EXTERNAL}.",
+        )
+        return cluster
     context.problems.soften(ENDPOINT_RULES)
     if theirs or cluster.local_proxy_port:
         context.problems.warning(
@@ -49,7 +57,21 @@ def _override(cluster: Cluster, ours: Endpoint, context: Context) -> Cluster:
             f"{ENDPOINT} is {ours}, but the installer's next run will use {theirs or 'its node-local proxy'}. Change "
             f"{theirs.source if theirs else 'its variables'} to match.",
         )
-    return replace(cluster, endpoint=ours, overridden=True)
+    return replace(cluster, endpoint=ours, overridden=True, provider=None, pinned_address=None)
+
+
+def _check_owner(cluster: Cluster, wanted: list[str], context: Context) -> None:
+    """Only the owner issues certificates, so a name that it does not know of will never be in one."""
+    if not cluster.owner or not cluster.endpoint:
+        return
+    known, setting = [cluster.endpoint.host, *cluster.sans, *cluster.owner.own_names], cluster.owner.names_setting
+    if missing := [name for name in dict.fromkeys(wanted) if not covers(known, name)]:
+        context.problems.error(
+            "name-not-in-installer",
+            setting,
+            f"{context.installer} will not put {some(missing)} in the API server's certificate. Give it in {setting}, "
+            f"then run {cluster.owner.apply}.",
+        )
 
 
 def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
@@ -69,9 +91,10 @@ def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
             f"{endpoint} is listed in {_EXTERNAL}, but {endpoint.source} makes the nodes dial it. Give the nodes an "
             "inside address, or take it off the list.",
         )
+    _check_owner(cluster, [*extra, *(address.host for address in external)], context)
     return replace(
         cluster,
         local_proxy_port=port if endpoint and endpoint.is_loopback else cluster.local_proxy_port,
         sans=tuple(dict.fromkeys([*extra, *(address.host for address in external), *cluster.sans])),
-        external_endpoints=tuple(dict.fromkeys(external)),
+        external_endpoints=tuple(dict.fromkeys([*external, *cluster.external_endpoints])),
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._values import VariableError, as_text, as_version, lookup
-from . import fields, kubeadm, kubespray, kubespray_nodes, own
+from . import fields, kops, kubeadm, kubespray, kubespray_nodes, own, pharos
 from .kubeadm_rules import check_spelling
 from .model import Cluster, Context, Inventory, Layout, Variables
 
@@ -20,9 +20,13 @@ class Source:
     read_layout: Callable[[Inventory, Context], Layout]
     # A host's role, in an inventory without kubespray's groups.
     read_role: Callable[[Variables], str | None] = lambda variables: None
+    # Its file describes the cluster even if the inventory has no control-plane node.
+    stands_alone: bool = False
 
 
 SOURCES = {
+    "kops": Source(kops.MARKERS, kops.read_cluster, kops.read_layout, kops.read_role, stands_alone=True),
+    "pharos": Source(pharos.MARKERS, pharos.read_cluster, pharos.read_layout, stands_alone=True),
     "kubeadm": Source(kubeadm.MARKERS, kubeadm.read_cluster, kubeadm.read_layout, kubeadm.read_role),
     "kubespray": Source(kubespray.MARKERS, kubespray.read_cluster, kubespray_nodes.read_layout),
 }
@@ -37,6 +41,14 @@ def read_role(variables: Variables) -> str | None:
     return own.read_role(variables) or next(filter(None, roles), None)
 
 
+def _is_set(variables: Variables, name: str) -> bool:
+    """Our own variables may be present but empty, as a role's defaults are."""
+    try:
+        return name in variables and (not name.startswith("apiwire_") or bool(lookup(variables, name, verbatim=True)))
+    except VariableError:
+        return True  # Its reader reports why.
+
+
 def read_context(
     variables: Variables, installer: Any, installer_version: Any, kubernetes_version: Any, *, planning: bool
 ) -> Context:
@@ -44,7 +56,7 @@ def read_context(
     given = (as_text(installer, "installer") or fields.text(variables, "apiwire_installer")).lower()
     if given and given not in SOURCES:
         raise VariableError("apiwire_installer", f"(or installer) must be one of {', '.join(SOURCES)}, not {given!r}")
-    detected = (name for name, source in SOURCES.items() if any(marker in variables for marker in source.markers))
+    detected = (name for name, source in SOURCES.items() if any(_is_set(variables, mark) for mark in source.markers))
     return Context(
         installer=given or next(detected, None),
         installer_version=as_version(installer_version, "installer_version")
