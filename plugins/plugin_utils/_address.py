@@ -50,7 +50,8 @@ def canonical_host(text: str) -> str:
     """A name or IP address with no case, brackets, spaces or trailing dot. A leading `*.` is kept."""
     host = text.strip().lower()
     bracketed = host.startswith("[") and host.endswith("]")
-    if address := as_ip(host[1:-1] if bracketed else host):
+    # A zone, as in fe80::1%eth0, means nothing to a certificate or to another node.
+    if "%" not in host and (address := as_ip(host[1:-1] if bracketed else host)):
         return str(address)
     host = host.removesuffix(".")
     if len(host) > 253 or not _NAME.fullmatch(host):
@@ -68,14 +69,15 @@ def parse_port(value: object) -> int:
 def split_address(text: str) -> tuple[str, int | None]:
     """The host, and the port if there is one, of `host[:port]` or an https URL."""
     rest = text.strip()
+    # First, because the other messages quote the text.
+    if "@" in rest:
+        raise InputError("an address cannot hold a user name or password")
     scheme, found, tail = rest.partition("://")
     if found:
         if scheme.lower() != "https":
             raise InputError(f"{text!r} must use https")
         rest = tail
     rest, _, path = rest.partition("/")
-    if "@" in rest:
-        raise InputError("an address cannot hold a user name or password")
     if path.strip("/"):
         raise InputError(f"{text!r} has a path; give only a host and a port")
     # A bare IPv6 address never has a port, which is how kubeadm reads it too.
