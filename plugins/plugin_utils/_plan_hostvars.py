@@ -6,11 +6,13 @@ to its role defaults. This view adds both without changing the running play's in
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ansible.inventory.group import Group
-from ansible.vars.hostvars import HostVars
+from ansible.vars.hostvars import HostVars, HostVarsVars
 
+from ._plan_memo import HostVariables, Memo
 from ._topology.groups import CLUSTER_GROUP, GROUPS
 from ._topology.model import DEFAULT_PORT
 
@@ -54,10 +56,28 @@ def _shallow(original: Any) -> Any:
     return twin
 
 
+class _View(Mapping[str, Any]):
+    def __init__(self, hostvars: Any) -> None:
+        self._hostvars, self._memo = _shallow(hostvars), Memo()
+        self._hostvars._variable_manager = _Manager(hostvars._variable_manager)
+
+    def __getitem__(self, host: str) -> Any:
+        found = self._hostvars[host]
+        raw = vars(found).get("_vars") if isinstance(found, HostVarsVars) else None
+        return found if raw is None else HostVariables(found, raw, self._memo)
+
+    def __contains__(self, host: object) -> bool:
+        return host in self._hostvars
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._hostvars)
+
+    def __len__(self) -> int:
+        return len(self._hostvars)
+
+
 def kubespray_view(hostvars: Any) -> Any:
     """Anything but Ansible's own `hostvars` is returned as it is, and the plan warns of a missing group."""
     if not isinstance(hostvars, HostVars) or "_variable_manager" not in vars(hostvars):
         return hostvars
-    view = _shallow(hostvars)
-    view._variable_manager = _Manager(hostvars._variable_manager)
-    return view
+    return _View(hostvars)

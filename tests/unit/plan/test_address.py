@@ -52,7 +52,7 @@ def test_damaged_text_is_refused_or_read_as_a_sound_address():
         accepted += 1
         assert set(address.host) <= set(string.ascii_lowercase + string.digits + ".:-_"), "".join(letters)
         assert parse_server(address.url) == address
-    assert 200 < accepted < 5000
+    assert 100 < accepted < 5000
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,21 @@ def test_old_group_names_with_vault_and_extra_variables(project):
     assert "kube_control_plane" not in project.result["groups"]
 
 
+def test_a_shared_template_keeps_each_host_s_own_value(project):
+    files = {
+        "hosts.ini": INI.replace("w1 ip", "w2 own=7002\nw1 own=7001 ip"),
+        "group_vars/all.yml": """
+            loadbalancer_apiserver: {address: 192.0.2.100, port: "{{ between }}"}
+            between: "{{ own | default(443) }}"
+            supplementary_addresses_in_ssl_keys: ["{{ lookup('vars', 'etcd_member' ~ '_name') }}.example.test"]
+        """,
+    }
+    values = project.play(files)
+    assert (values[0], values[3]) == ("192.0.2.100:443", "https://192.0.2.100:7001")
+    assert "etcd2.example.test" in values[5]
+    assert "w2, w1 differs from cp1" in project.problems["hosts-disagree"]["message"]
+
+
 def test_no_value_comes_from_a_plan_that_cannot_work(project):
     files = {
         "hosts.ini": INI,

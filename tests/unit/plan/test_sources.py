@@ -1,6 +1,7 @@
 """Our own variables, kubeadm configurations, kubespray's releases, and kops and Pharos files."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import yaml
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan import endpoint_plan
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._topology.declared import read_declared
+from lab.collection import CHECKOUT
 
 KOPS = (Path(__file__).parent / "data/kops.yaml").read_text()
 PHAROS = (Path(__file__).parent / "data/pharos.yml").read_text()
@@ -227,3 +229,11 @@ def test_an_owner_is_declared_as_plain_data():
     declared = asdict(read_declared({"apiwire_kops_manifest": KOPS}))
     assert json.loads(json.dumps(declared)) == declared
     assert declared["owner"]["names_setting"] == "spec.additionalSans"
+
+
+def test_the_manual_lists_exactly_the_rules_that_exist():
+    code = CHECKOUT / "plugins/plugin_utils"
+    source = "".join(path.read_text() for path in [code / "_plan.py", *code.glob("_topology/*.py")])
+    table = (CHECKOUT / "docs/topologies.md").read_text().partition("## Problems")[2]
+    rules = set(re.findall(r'(?:error|warning)\)?\(\s*"([a-z0-9-]+)"', source))
+    assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == rules
