@@ -23,7 +23,7 @@ from .._formats._fields import Field
 from .config import Selection, flag, load, material
 from .credentials import Credential, Credentials, impersonation
 from .dial import DialError, at_step, dial
-from .plugin import CredentialError, run_plugin
+from .plugin import CredentialError, LeftToKubectl, run_plugin
 from .proxies import Proxy, choose_proxy
 
 # A plugin may have to reach an identity provider, so it gets this many times what a connection gets.
@@ -56,6 +56,14 @@ def authority_in(cluster: Field) -> str | None:
     except (ssl.SSLError, ValueError):
         raise cluster.refuse("has a CA that is not a PEM certificate, or is truncated") from None
     return certificates
+
+
+def same_authority(one: str | None, other: str | None) -> bool:
+    """Whether two bundles share a certificate, as they do while a CA is rotated. None is the system's."""
+    if one is None or other is None:
+        return one is other
+    mine, theirs = ({"".join(pem.split()) for pem in CERTIFICATE.findall(bundle)} for bundle in (one, other))
+    return bool(mine & theirs)
 
 
 @dataclass(frozen=True)
@@ -145,7 +153,7 @@ class Client:
             return Credential("none")  # kubectl sends none in the clear
         credential = self.credentials.current()
         if credential.authorization and self.insecure:
-            raise CredentialError(
+            raise LeftToKubectl(
                 f"{self.selection.cluster.place} sets insecure-skip-tls-verify for {self.server}, and a token or "
                 "password is never sent to a server that is not verified; set certificate-authority in its place"
             )

@@ -19,7 +19,7 @@ from ...module_utils._errors import InputError
 from ...module_utils._files import CERTIFICATE
 from .._formats._fields import Field
 from .config import material, read_named_by
-from .plugin import CredentialError
+from .plugin import CredentialError, LeftToKubectl
 
 # A credential is renewed this long before its end, so that it does not run out on its way to the server.
 _MARGIN = 10
@@ -32,6 +32,10 @@ class Credential:
     authorization: str = field(default="", repr=False)
     pair: tuple[str, str] | None = field(default=None, repr=False)
     expires: float | None = None
+
+    def runs_out_before(self, moment: float) -> bool:
+        """kubectl gets a new one from a plugin or an OIDC provider, so those never do."""
+        return self.source not in ("exec plugin", "oidc") and self.expires is not None and self.expires < moment
 
 
 class Credentials:
@@ -87,10 +91,13 @@ def _static_token(user: Field) -> tuple[str, str]:
     provider = user["auth-provider"]
     if user["token"].raw() or not provider.value:
         return "token", user["token"].raw()
-    # Refreshing spends the refresh token, and kubectl then rewrites the file. That is left to kubectl.
-    if provider["name"].raw() != "oidc" or not provider["config"]["id-token"].raw():
-        raise provider.refuse("can be used only as oidc, with an id-token; use an exec plugin")
-    return "oidc", provider["config"]["id-token"].raw()
+    if provider["name"].raw() != "oidc":
+        raise provider.refuse("is one that kubectl no longer has; use an exec plugin")
+    token = provider["config"]["id-token"].raw()
+    # Refreshing spends the refresh token, so whoever does it must rewrite the file.
+    if provider["config"]["refresh-token"].raw() and (_token_end(token) or 0) < time.time():
+        raise LeftToKubectl(f"the oidc id-token in {user.place} has run out; any kubectl command refreshes it")
+    return "oidc", token
 
 
 def _from_plugin(status: Field) -> Credential:

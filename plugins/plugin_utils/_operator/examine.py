@@ -13,11 +13,12 @@ from ...module_utils._parallel import describe, run_all
 from .._address import canonical_host, covers
 from .client import Client
 from .dial import DialError
+from .plugin import LeftToKubectl
 
 # One connection meets one backend of a load balancer.
 SAMPLES = 6
 # The steps that a cluster entry decides. The others are the file itself, and those that the user entry decides.
-ROUTE_STEPS = ("resolve", "connect", "proxy", "proxy-login", "tunnel", "tls", "certificate", "dates", "name", "api")
+ROUTE_STEPS = ("resolve", "connect", "proxy", "proxy-login", "tunnel", "tls", "certificate", "dates", "name")
 _OUT_OF_DATE = (9, 10)  # OpenSSL's X509_V_ERR_CERT_NOT_YET_VALID and X509_V_ERR_CERT_HAS_EXPIRED
 
 
@@ -35,7 +36,7 @@ class Verdict:
     @property
     def route_works(self) -> bool:
         """A server that verifies on some connections is the right one, with a backend that needs repair."""
-        return self.step not in ROUTE_STEPS or (self.verified > 0 and self.step != "api")
+        return self.step not in ROUTE_STEPS or self.verified > 0
 
 
 def reach(client: Client, pair: tuple[str, str] | None = None) -> Verdict:
@@ -74,6 +75,8 @@ def _failed(error: Exception) -> Verdict:
         return Verdict("dates" if is_dated else error.step, str(error))
     if isinstance(error, ApiError):
         return Verdict("authentication" if error.status in (401, 403) else "api", str(error))
+    if isinstance(error, LeftToKubectl):
+        return Verdict("unchecked", str(error))
     return Verdict("credential" if isinstance(error, ApiwireError) else "tls", describe(error))
 
 
@@ -92,6 +95,8 @@ def examine(client: Client) -> Verdict:
         return replace(verdict, user=_whoami(client))
     except ApiwireError as error:
         failure = _failed(error)
+        if failure.step == "api" and not client.server.tls:
+            return Verdict("tls", f"{failure.detail}; the server is dialled without TLS, as it lacks https://")
         return replace(verdict, step=failure.step, detail=failure.detail)
 
 

@@ -28,6 +28,10 @@ class CredentialError(ApiwireError):
     """The user's credential could not be had, or must not be used."""
 
 
+class LeftToKubectl(CredentialError):
+    """kubectl may well work with this credential, but only in a way that we do not follow."""
+
+
 def command_of(plugin: Field) -> str:
     """A bare name is looked up in PATH; anything else is relative to the kubeconfig."""
     command = plugin["command"].required()
@@ -40,7 +44,7 @@ def run_plugin(plugin: Field, cluster: dict[str, Any], environment: Mapping[str,
     if version not in (f"{_GROUP}/v1", f"{_GROUP}/v1beta1"):
         raise plugin["apiVersion"].refuse(f"must be {_GROUP}/v1 or {_GROUP}/v1beta1")
     if mode == "Always":
-        raise CredentialError(f"the exec plugin {command} needs a terminal (interactiveMode: Always), and has none")
+        raise LeftToKubectl(f"the exec plugin {command} needs a terminal (interactiveMode: Always), and has none")
     if mode not in ("Never", "IfAvailable") and (mode or version.endswith("/v1")):
         raise plugin["interactiveMode"].refuse("must be Never, IfAvailable or Always")
     spec = {"interactive": False, **({"cluster": cluster} if flag(plugin["provideClusterInfo"]) else {})}
