@@ -44,22 +44,22 @@ class Credentials:
     def __init__(self, user: Field, run_plugin: Callable[[], Field]) -> None:
         self._user, self._run_plugin = user, run_plugin
         self._lock = threading.Lock()
-        self._held: Credential | None = None
+        self.held: Credential | None = None
         self._renew_at = 0.0
 
     def current(self) -> Credential:
         with self._lock:
-            if self._held is None or time.time() >= self._renew_at:
-                self._held = self._obtain()
-                left = float("inf") if self._held.expires is None else self._held.expires - time.time()
+            if self.held is None or time.time() >= self._renew_at:
+                self.held = self._obtain()
+                left = float("inf") if self.held.expires is None else self.held.expires - time.time()
                 self._renew_at = time.time() + max(left - _MARGIN, left / 2)
-            return self._held
+            return self.held
 
     def replace(self, refused: Credential) -> bool:
         """Drop a credential that the server refused, and say whether there is another to try."""
         with self._lock:
-            if self._held is refused:
-                self._held = None
+            if self.held is refused:
+                self.held = None
         return self.current() != refused
 
     def _obtain(self) -> Credential:

@@ -6,6 +6,7 @@ import contextlib
 import ssl
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from ...module_utils._api import ApiError
 from ...module_utils._errors import ApiwireError, InputError
@@ -56,8 +57,8 @@ def _handshake(client: Client, pair: tuple[str, str] | None) -> Verdict:
     with client.connect(pair, check_name=False) as stream:
         if client.insecure or not isinstance(stream, ssl.SSLSocket):
             return Verdict()
-        listed = (stream.getpeercert() or {}).get("subjectAltName", ())
-    names = [name for kind, text in listed if kind in ("DNS", "IP Address") and (name := _canonical(str(text)))]
+        listed: Any = (stream.getpeercert() or {}).get("subjectAltName", ())
+    names = [name for kind, text in listed if kind in ("DNS", "IP Address") and (name := _canonical(text))]
     if covers(names, _canonical(client.verified_name)):
         return Verdict(names=names)
     return Verdict("name", f"the certificate at {client.server.address} is not valid for {client.verified_name}", names)
