@@ -5,21 +5,18 @@ Text keeps its length and structure, so an edit that is worked out on the masked
 
 from __future__ import annotations
 
-import os
 import re
+from itertools import takewhile
 from typing import Any
 
 from ._mask_proxy import mask_statements
 from ._mask_rules import MASK, blank, looks_secret, mask_value, mask_words, only_certificates, suggests_secret
-from ._yaml_tree import BINARY, MAX_DEPTH, MAX_SIZE, MAX_VALUES, Node, Tree, Unreadable
-
-# These stand where a text stopped making sense. YAML allows neither, so such a text can never read as a sound one.
-NOT_TEXT = "\x00"
-NOT_YAML = "\x1a"
+from ._yaml_tree import MAX_DEPTH, Node, Tree, Unreadable, check_limits
 
 _KEY = re.compile(r"<<|[\w./:-]{0,200}")
 _RANDOM = re.compile(r"\d[A-Za-z]+\d+[A-Za-z]+\d|[0-9a-f]{24}")
 _DOCUMENT = re.compile(r"""\s*[{\[]|[^\n]*\n\s*\S|[\w"']+: """)
+_PUBLIC_IN_USER = frozenset({"client-certificate", "client-certificate-data", "client-key", "tokenFile"})
 _KEPT_PARTS = frozenset(
     {"labels", "ownerReferences", "selector", "nodeSelector", "tolerations", "affinity", "volumeMounts", "finalizers"}
     | {"configMapKeyRef", "secretKeyRef", "configMapRef", "secretRef", "imagePullSecrets", "generation"}
@@ -37,9 +34,9 @@ def mask_setting(name: str, value: str) -> str:
     return mask_value(name, value, hosts=True)
 
 
-def _unreadable(text: str, offset: int) -> str:
-    masked, offset = blank(text), min(offset, len(text) - 1)
-    return masked[:offset] + (NOT_TEXT if BINARY.search(text) else NOT_YAML) + masked[offset + 1 :]
+def _unreadable(text: str, error: Unreadable) -> str:
+    masked, offset = blank(text), min(error.offset, len(text) - 1)
+    return masked[:offset] + error.cause + masked[offset + 1 :]
 
 
 class _Masker:
@@ -75,7 +72,8 @@ class _Masker:
             return kept
         # Escapes or folding shift the offsets, so only the part before the first of them can stay.
         indent = len(raw) - len(raw.lstrip())
-        shown = indent + len(re.split(r"['\\]", os.path.commonprefix([raw[indent:], kept]))[0])
+        alike = takewhile(lambda pair: pair[0] == pair[1] and pair[0] not in "'\\", zip(raw[indent:], kept))
+        shown = indent + len(list(alike))
         return raw[:shown] + blank(raw[shown:])
 
     def _keep(self, node: Node, kept: str, secret: bool) -> None:
@@ -86,13 +84,15 @@ class _Masker:
 
     def _visit(self, node: Node, key: str, parent: str, sealed: bool, depth: int) -> None:
         self._visits += 1 + len(node.value or "") // 256
-        if depth > MAX_DEPTH or self._visits > MAX_VALUES:
-            raise Unreadable(node.start)
+        check_limits(node.start, depth, self._visits)
+        is_user = (parent, key) == ("users", "user")
         if node.value is not None:
-            self._visit_scalar(node, node.value, key, parent, sealed, depth)
+            self._visit_scalar(node, node.value, key, parent, sealed or is_user, depth)
             return
         sealed = sealed or (suggests_secret(key) and key != "bootstrapToken")
         if key in ("command", "args") and not sealed:
+            self._visits += sum(1 + len(item.value or "") // 256 for item in node.items)
+            check_limits(node.start, depth, self._visits)
             self._visit_words(node.items, key == "command")
         else:
             for item in node.items:
@@ -100,15 +100,17 @@ class _Masker:
         fields = {name.value: value.value for name, value in node.pairs}
         for name, value in node.pairs:
             word = name.value or ""
+            self._visits += 1 + len(word) // 256
             self._keep(name, self._key_spelling(name, word), False)
+            if word == "<<":
+                self._visit(value, key, parent, sealed, depth + 1)
+                continue
             hidden = sealed or (word == "data" and fields.get("kind") != "ConfigMap")
+            hidden = hidden or (is_user and word not in _PUBLIC_IN_USER)
             self._visit(value, fields.get("name") or word if word == "value" else word, key, hidden, depth + 1)
 
     def _visit_words(self, items: list[Node], is_command: bool) -> None:
         words = [item.value or "" for item in items]
-        self._visits += sum(1 + len(word) // 256 for word in words)
-        if self._visits > MAX_VALUES:
-            raise Unreadable(0)
         for index, kept in enumerate(mask_words(words, is_command)):
             flag = words[index - 1] if index and not kept.startswith("-") else ""
             self._keep(items[index], kept, "=" not in flag and suggests_secret(flag))
@@ -134,11 +136,18 @@ class _Masker:
         self._keep(node, kept, secret)
 
 
+def _is_pem(text: str) -> bool:
+    """PEM that is only a value in a document lies deeper than the document's first line."""
+    first = re.search(r"[^ \r\n]", text)
+    margin = first.start() - text.rfind("\n", 0, first.start()) - 1 if first else 0
+    return "\n" + " " * margin + "-----BEGIN" in "\n" + text
+
+
 def _mask(text: str, depth: int, nested: bool) -> str:
     try:
-        return only_certificates(text) or _Masker(text, depth).masked()
+        return (_is_pem(text) and only_certificates(text)) or _Masker(text, depth).masked()
     except Unreadable as error:
-        return blank(text) if nested else _unreadable(text, error.offset)
+        return blank(text) if nested else _unreadable(text, error)
 
 
 def mask(text: str) -> str:
@@ -148,7 +157,22 @@ def mask(text: str) -> str:
 
 def mask_proxy_config(text: str) -> str:
     """Mask an nginx.conf or haproxy.cfg, keeping its sections, listeners and upstream servers."""
-    return _unreadable(text, 0) if len(text) > MAX_SIZE or BINARY.search(text) else mask_statements(text)
+    try:
+        return mask_statements(text)
+    except Unreadable as error:
+        return _unreadable(text, error)
+
+
+def mask_hosts(text: str) -> str:
+    """Mask a hosts file, keeping the addresses and their names."""
+    return re.sub(r"[^\r\n]+", lambda line: _mask_hosts_line(line.group()), text)
+
+
+def _mask_hosts_line(line: str) -> str:
+    entry, mark, comment = line.partition("#")
+    if re.match(r"\s*[0-9a-fA-F]*[.:][0-9a-fA-F.:]+(?:%\w+)?\s", entry):
+        return re.sub(r"[^\w.:%\s-]", MASK, entry) + mark + blank(comment)
+    return blank(entry) + mark + blank(comment)
 
 
 def _mask_data(name: str, value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Iterator, NamedTuple
 
 from ._edits import apply_edits
 from ._mask_rules import blank, mask_value
+from ._yaml_tree import CONTROL, check_characters, check_limits
 
 SECTIONS = frozenset(
     {"global", "defaults", "frontend", "backend", "listen", "userlist", "resolvers", "peers", "ring", "mailers"}
@@ -39,7 +40,10 @@ def is_nginx(text: str) -> bool:
 
 
 def _tokens(text: str, nginx: bool) -> Iterator[Word]:
-    return (Word(*match.span(), match.group()) for match in (_NGINX_TOKEN if nginx else _HAPROXY_TOKEN).finditer(text))
+    for count, match in enumerate((_NGINX_TOKEN if nginx else _HAPROXY_TOKEN).finditer(text)):
+        start, end = match.span()
+        check_limits(start, 0, count)
+        yield Word(start, end, text[start:end])
 
 
 def statements(text: str, nginx: bool) -> Iterator[tuple[list[Word], Word]]:
@@ -74,6 +78,8 @@ def _masked(words: list[Word], index: int, nginx: bool) -> str:
 
 
 def mask_statements(text: str) -> str:
+    # Both programs take a comment in any encoding.
+    check_characters(text, CONTROL)
     nginx = is_nginx(text)
     edits = [
         (token.start + 1, token.end, blank(token.text[1:])) for token in _tokens(text, nginx) if token.text[0] == "#"

@@ -38,6 +38,10 @@ _PATH = re.compile(r"[\w./@+~:\\ ()-]{1,1024}")
 _WORD = re.compile(r"[\w./@:,=+*'()\[\] -]{1,512}")
 _BOOTSTRAP_TOKEN = re.compile(r"(?<![a-z0-9.-])[a-z0-9]{6}\.[a-z0-9]{16}(?![a-z0-9.-])")
 _BLOB = re.compile(r"[A-Za-z0-9+]{65}|eyJ[\w-]{8}|PRIVATE KEY")
+# A slip such as `token:abc` makes one value of a key and its secret.
+_RUN_TOGETHER = re.compile(r"(?<![\w/.:@-])(?:token|password|client-key-data|certificateKey)[:=\s]")
+# Chat and alerting services put the credential in a URL's path.
+_RANDOM_PATH = re.compile(r"(?=[a-z]{0,15}[A-Z0-9])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
 _CONSTANT = re.compile(r"true|false|null|~|", re.IGNORECASE)
 _HARMLESS = re.compile(
     r"yes|no|on|off|-?\d{1,5}|(?:\d{1,5}(?:ms|[hms]|[KMG]i)){1,3}|\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)",
@@ -75,7 +79,7 @@ def suggests_secret(name: str) -> bool:
 
 
 def looks_secret(value: str) -> bool:
-    return bool(_BOOTSTRAP_TOKEN.search(value) or _BLOB.search(value))
+    return bool(_BOOTSTRAP_TOKEN.search(value) or _BLOB.search(value) or _RUN_TOGETHER.search(value))
 
 
 def _decoded(text: str) -> bytes:
@@ -113,7 +117,14 @@ def _certificate_data(value: str) -> str | None:
     return encoded if len(encoded) == len(value) else None
 
 
-def _addresses(value: str) -> str:
+def _address(word: str, public_path: bool) -> str:
+    if len(word) >= 1024 or not _ADDRESS.fullmatch(word) or looks_secret(word):
+        return blank(word)
+    path = word.partition("://")[2].partition("/")[2]
+    return word if public_path or not _RANDOM_PATH.search(path) else word[: -len(path)] + blank(path)
+
+
+def _addresses(value: str, public_path: bool = False) -> str:
     """A list of hosts and URLs, without credentials or a query."""
     if "@" in value:
         # A password may hold any character, so it runs to the last @.
@@ -124,10 +135,7 @@ def _addresses(value: str) -> str:
     parts = re.split(r"([,;\s]+)", head + MASK * (len(value) - len(head)))
     if "," not in value and len([part for part in parts[::2] if part]) > 1:
         return value if all(_is_ip(part) or _HOST.fullmatch(part) for part in value.split()) else blank(value)
-    parts[::2] = [
-        part if len(part) < 1024 and _ADDRESS.fullmatch(part) and not looks_secret(part) else blank(part)
-        for part in parts[::2]
-    ]
+    parts[::2] = [_address(part, public_path) for part in parts[::2]]
     return "".join(parts)
 
 
@@ -143,9 +151,8 @@ def _is_ip(value: str) -> bool:
 def _is_harmless(value: str, hosts: bool) -> bool:
     if len(value) > 300 or looks_secret(value):
         return False
-    return bool(_HARMLESS.fullmatch(value) or _URL.fullmatch(value) or (hosts and _HOST.fullmatch(value))) or _is_ip(
-        value
-    )
+    patterns = (_HARMLESS, _URL, _HOST) if hosts else (_HARMLESS, _URL)
+    return any(pattern.fullmatch(value) for pattern in patterns) or _is_ip(value)
 
 
 def mask_value(name: str, value: str, hosts: bool = False) -> str:
@@ -163,7 +170,7 @@ def mask_value(name: str, value: str, hosts: bool = False) -> str:
     if suggests_secret(name) or key == "bootstrap-token":
         return blank(value)
     if _ADDRESS_NAME.fullmatch(key):
-        return _addresses(value)
+        return _addresses(value, public_path=key == "server" or key.endswith(("issuer", "jwks-uri", "audiences")))
     if _is_harmless(bare, hosts):
         return value
     return _certificate_data(value) or blank(value)

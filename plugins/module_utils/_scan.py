@@ -1,33 +1,68 @@
-"""Pick values out of a YAML or JSON file on a node. A file that does not parse has none."""
+"""Pick values out of a kubeconfig or manifest on a node, as the controller's readers do.
+
+A file that does not parse has none. Kubernetes reads only the first document of either kind.
+"""
 
 from __future__ import annotations
 
 from typing import Iterator
 
-from ._yaml_tree import Node, Tree, Unreadable
+from ._yaml_tree import CONTROL, Node, Tree, Unreadable
+
+_NOTHING = Node()
+# Each use of one of these adds to a list. Of any other flag, the last use counts.
+_LIST_FLAGS = frozenset(
+    {"etcd-servers", "api-audiences", "service-account-issuer", "requestheader-allowed-names"}
+    | {"requestheader-username-headers", "requestheader-uid-headers", "requestheader-group-headers"}
+    | {"requestheader-extra-headers-prefix", "enable-admission-plugins", "disable-admission-plugins"}
+)
 
 
-def _under(text: str, keys: tuple[str, ...]) -> Iterator[Node]:
-    """The values of these keys, in the file's order. An anchored collection is visited once."""
+def _root(text: str) -> Node:
     try:
-        pending = [(False, document) for document in reversed(Tree(text).documents)]
+        return next(iter(Tree(text).documents), _NOTHING)
     except Unreadable:
-        return
-    seen = set()
+        return _NOTHING
+
+
+def _get(mapping: Node, key: str) -> Node:
+    """A mapping's own value, or else one that it merges."""
+    pending, seen = [mapping], set()
     while pending:
-        wanted, node = pending.pop()
-        if wanted:
-            yield node
+        node = pending.pop()
         if node not in seen:
             seen.add(node)
-            pending += [(key.value in keys, value) for key, value in reversed(node.pairs)]
-            pending += [(False, item) for item in reversed(node.items)]
+            for name, value in reversed(node.pairs):
+                if name.value == key:
+                    return value
+                if name.value == "<<" and not name.style:
+                    pending += reversed(value.items or [value])
+    return _NOTHING
 
 
-def values(text: str, key: str) -> list[str]:
-    """Every scalar that this key holds, but for empty and null ones."""
-    found = [node for node in _under(text, (key,)) if node.style or node.value not in ("~", "null")]
-    return [node.value.strip() for node in found if node.value and node.value.strip()]
+def _text(node: Node) -> str:
+    return "" if not node.style and node.value in ("~", "null", "Null", "NULL") else node.value or ""
+
+
+def _named(entries: Node, name: str) -> Node:
+    return next((entry for entry in dict.fromkeys(entries.items) if _text(_get(entry, "name")) == name), _NOTHING)
+
+
+def _in_use(root: Node, context: str | None) -> Iterator[Node]:
+    chosen = _named(_get(root, "contexts"), context or _text(_get(root, "current-context")))
+    for kind in ("cluster", "user"):
+        entries = _get(root, f"{kind}s")
+        # With no context to go by, a lone entry can still be probed.
+        if chosen is _NOTHING and len(entries.items) == 1:
+            yield _get(entries.items[0], kind)
+        else:
+            yield _get(_named(entries, _text(_get(_get(chosen, "context"), kind))), kind)
+
+
+def values(text: str, key: str, context: str | None = None) -> list[str]:
+    """What this key holds in the cluster and user that a kubeconfig uses. The others may be another cluster's."""
+    found = [_text(_get(holder, key)).strip() for holder in _in_use(_root(text), context)]
+    return [value for value in found if value and not CONTROL.search(value)]
 
 
 def flag_items(words: list[str]) -> Iterator[tuple[str, str, int]]:
@@ -35,6 +70,7 @@ def flag_items(words: list[str]) -> Iterator[tuple[str, str, int]]:
     for index, word in enumerate(words):
         if word.startswith("--") and len(word) > 2:
             name, equals, value = word[2:].partition("=")
+            name = name.replace("_", "-")  # as Kubernetes' programs do
             if equals:
                 yield name, value, index
             elif index + 1 < len(words) and not words[index + 1].startswith("-"):
@@ -43,7 +79,19 @@ def flag_items(words: list[str]) -> Iterator[tuple[str, str, int]]:
                 yield name, "true", index
 
 
+def flag_values(words: list[str]) -> dict[str, str]:
+    uses: dict[str, list[str]] = {}
+    for name, value, _ in flag_items(words):
+        uses.setdefault(name, []).append(value)
+    return {name: ",".join(found) if name in _LIST_FLAGS else found[-1] for name, found in uses.items()}
+
+
 def flags(text: str) -> dict[str, str]:
-    """The flags in a manifest's commands and arguments. The last of a repeated flag wins."""
-    lists = dict.fromkeys(_under(text, ("command", "args")))
-    return {name: value for node in lists for name, value, _ in flag_items([item.value or "" for item in node.items])}
+    """The flags of a manifest's main container: the one with the pod's name, or else the first."""
+    pod = _root(text)
+    containers = _get(_get(pod, "spec"), "containers")
+    main = _named(containers, _text(_get(_get(pod, "metadata"), "name")))
+    if main is _NOTHING and containers.items:
+        main = containers.items[0]
+    words = [_text(word) for key in ("command", "args") for word in _get(main, key).items]
+    return {} if any(map(CONTROL.search, words)) else flag_values(words)

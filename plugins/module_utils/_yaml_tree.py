@@ -9,8 +9,13 @@ import re
 
 MAX_SIZE = 4 * 1024 * 1024
 MAX_DEPTH = 64
-MAX_VALUES = 200000
+MAX_VALUES = 50000
 
+# A refused text leaves its node masked whole, with one of these at the fault. No format allows them, so that such a
+# text can never read as a sound one.
+NOT_TEXT, NOT_YAML, TOO_LARGE, TOO_DEEP, TOO_MANY = "\x00", "\x1a", "\x1c", "\x1d", "\x1e"
+
+CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 
 _SPACE = re.compile(r"[ \t\n]*")
@@ -32,9 +37,22 @@ _ESCAPED = dict(zip("0abtnvfreN_LP", "\0\a\b\t\n\v\f\r\x1b\x85\xa0\u2028\u2029")
 
 
 class Unreadable(Exception):
-    def __init__(self, offset: int) -> None:
+    def __init__(self, offset: int, cause: str = NOT_YAML) -> None:
         super().__init__(offset)
-        self.offset = offset
+        self.offset, self.cause = offset, cause
+
+
+def check_limits(offset: int, depth: int, count: int) -> None:
+    if depth > MAX_DEPTH or count > MAX_VALUES:
+        raise Unreadable(offset, TOO_DEEP if depth > MAX_DEPTH else TOO_MANY)
+
+
+def check_characters(text: str, forbidden: re.Pattern[str]) -> None:
+    if len(text) > MAX_SIZE:
+        raise Unreadable(0, TOO_LARGE)
+    found = forbidden.search(text)
+    if found:
+        raise Unreadable(found.start(), NOT_TEXT)
 
 
 class Node:
@@ -60,9 +78,9 @@ def _unfold(match: re.Match[str]) -> str:
 
 class Tree:
     def __init__(self, source: str) -> None:
-        binary = BINARY.search(source)
-        if binary or len(source) > MAX_SIZE:
-            raise Unreadable(binary.start() if binary else 0)
+        check_characters(source, BINARY)
+        if "\n\ufeff" in source:
+            raise Unreadable(source.index("\n\ufeff") + 1)
         self.documents: list[Node] = []
         self.scalars: list[Node] = []
         self.comments: list[tuple[int, int]] = []
@@ -76,6 +94,7 @@ class Tree:
         self._count = 0
         self._named: dict[str, Node] = {}
         while self._skip():
+            self._enter(0)
             if not (self._take(_MARKER) or self._take(_DIRECTIVE)):
                 self.documents.append(self._block(-1, 0, False))
                 if not self._at_end():
@@ -95,6 +114,7 @@ class Tree:
             start = self._at
             if not self._text.startswith("#", start):
                 return self._text[start : start + 1]
+            self._enter(0)
             self._take(_REST_OF_LINE)
             self.comments.append((start + 1, self._at))
 
@@ -115,8 +135,7 @@ class Tree:
 
     def _enter(self, depth: int) -> None:
         self._count += 1
-        if depth > MAX_DEPTH or self._count > MAX_VALUES:
-            raise Unreadable(self._at)
+        check_limits(self._at, depth, self._count)
 
     def _scalar(self, start: int, end: int, value: str, style: str = "") -> Node:
         self.scalars.append(Node(start, end, value, style))
@@ -153,7 +172,7 @@ class Tree:
         return bool(match and "\n" not in match.group() and _COLON.match(text, match.end()))
 
     def _list(self, column: int, depth: int) -> Node:
-        node = Node()
+        node = Node(self._at)
         while self._take(_DASH):
             node.items.append(self._block(column, depth + 1, False))
             if not self._goes_on(column):
@@ -161,10 +180,11 @@ class Tree:
         return node
 
     def _mapping(self, column: int, depth: int) -> Node:
-        node = Node()
+        node = Node(self._at)
         while True:
             if not self._is_key():
                 raise Unreadable(self._at)
+            self._enter(depth)
             key = self._inline(column, depth, _PLAIN)
             self._take(_COLON)
             node.pairs.append((key, self._block(column, depth + 1, True)))
@@ -219,7 +239,7 @@ class Tree:
                 return self._scalar(start, end, _WHITE.sub(_unfold, self._source[start:end]))
 
     def _flow(self, depth: int) -> Node:
-        node, closer = Node(), "]" if self._text[self._at] == "[" else "}"
+        node, closer = Node(self._at), "]" if self._text[self._at] == "[" else "}"
         self._at += 1
         while self._skip() != closer:
             item = self._flow_item(depth + 1)
@@ -242,5 +262,7 @@ class Tree:
         if self._skip() in (",", "]", "}"):
             return Node(value="")
         start = self._at
+        if self._text.startswith(":", start):
+            raise Unreadable(start)
         word = self._take(_PROPERTY)
         return self._name(start, word, self._flow_item(depth + 1)) if word else self._inline(-1, depth, _PLAIN_IN_FLOW)

@@ -10,7 +10,7 @@ from ...module_utils._mask import is_masked
 from .yaml_text import Path, path_name
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Field:
     """A value, which is None if absent, and the way to it."""
 
@@ -22,7 +22,12 @@ class Field:
         return InputError(f"{self.place}: {path_name(self.path)} {cause}")
 
     def __getitem__(self, key: str) -> Field:
-        return Field(self._mapping().get(key), self.place, (*self.path, key))
+        mapping = self._mapping()
+        if key not in mapping:
+            for other in mapping:
+                if str(other).lower() == key.lower():
+                    raise self.refuse(f"has {other}, which Kubernetes ignores; spell it {key}")
+        return Field(mapping.get(key), self.place, (*self.path, key))
 
     def _mapping(self) -> dict[Any, Any]:
         if self.value is not None and not isinstance(self.value, dict):
@@ -30,7 +35,7 @@ class Field:
         return self.value or {}
 
     def entries(self) -> dict[str, Field]:
-        return {str(key): self[key] for key in self._mapping()}
+        return {str(key): Field(value, self.place, (*self.path, key)) for key, value in self._mapping().items()}
 
     def each(self) -> list[Field]:
         if self.value is not None and not isinstance(self.value, list):
@@ -39,6 +44,8 @@ class Field:
 
     def raw(self) -> str:
         """A scalar as text, which may be masked or empty."""
+        if isinstance(self.value, str):
+            return self.value
         if isinstance(self.value, dict | list):
             raise self.refuse("is a list or mapping where one value belongs; an IPv6 address in brackets needs quotes")
         if isinstance(self.value, bool):
@@ -50,6 +57,13 @@ class Field:
         if is_masked(self.value):
             raise self.refuse("was masked, since it is malformed or may hold a secret")
         return self.raw().strip() or None
+
+    def address(self) -> str | None:
+        """Read without its spaces, an address that no client can dial would pass for a sound one."""
+        text = self.text()
+        if text and text != self.raw():
+            raise self.refuse("has a space or line end around it, which Kubernetes cannot parse; remove it")
+        return text
 
     def required(self) -> str:
         if text := self.text():

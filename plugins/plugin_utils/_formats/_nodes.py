@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
 from ...module_utils._errors import InputError
-from ...module_utils._mask import NOT_YAML
-from ...module_utils._yaml_tree import BINARY, MAX_DEPTH, MAX_SIZE, MAX_VALUES
+from ...module_utils._yaml_tree import BINARY, MAX_DEPTH, MAX_SIZE, MAX_VALUES, NOT_YAML, TOO_DEEP, TOO_LARGE, TOO_MANY
 
 _FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# Builds of libyaml differ on whether offsets count bytes or characters.
+_COUNTS_CHARACTERS = cast(Any, yaml.compose("\xe9", _FAST_LOADER)).end_mark.index == 1
+CAUSES = {
+    NOT_YAML: "not valid YAML, or truncated",
+    TOO_LARGE: f"too large: the limit is {MAX_SIZE >> 20} MiB",
+    TOO_DEEP: f"nested too deep: the limit is {MAX_DEPTH} levels",
+    TOO_MANY: f"too many values: the limit is {MAX_VALUES}, with any aliases expanded",
+}
 # Kubernetes' parser has YAML 1.1's booleans but, unlike PyYAML, never reads 2001:0:0:0:0:0:0:1 as a number.
 _CONSTANTS: dict[str, bool | None] = {
     spelling: value
@@ -49,21 +57,20 @@ def plain_value(text: str) -> Any:
     return float(text) if _FLOAT.fullmatch(text) else text
 
 
-def line_of(text: str, offset: int) -> int:
-    return text.count("\n", 0, offset) + 1
+def refusal(text: str, place: str, offset: int, cause: str) -> InputError:
+    line = text.count("\n", 0, offset) + 1
+    return InputError(f"{place}, line {line}: {cause}")
 
 
-def check_text(text: str, place: str) -> None:
-    """Refuse what cannot be a configuration file of any kind."""
+def check_text(text: str, place: str, forbidden: re.Pattern[str] = BINARY) -> None:
+    """Refuse what cannot be a configuration file of any kind, and what a node has refused."""
     if len(text) > MAX_SIZE:
-        raise InputError(f"{place} is too large: the limit is {MAX_SIZE // 2**20} MiB")
-    if found := BINARY.search(text):
-        if found.group() == NOT_YAML:
-            raise InputError(
-                f"{place} is not valid YAML at line {line_of(text, found.start())}: "
-                "it is truncated, garbled, too deeply nested or has too many aliases"
-            )
-        raise InputError(f"{place} is binary, or is not saved as UTF-8")
+        raise InputError(f"{place} is {CAUSES[TOO_LARGE]}")
+    if found := forbidden.search(text):
+        # A node leaves one mark in a text that is masked whole. In a binary file the same byte means nothing.
+        marked = re.fullmatch(r"[ \t\r\n^]*", text.replace(found.group(), "", 1))
+        cause = CAUSES.get(found.group()) if marked else None
+        raise refusal(text, place, found.start(), cause or "binary, or not saved as UTF-8")
     if not text.lstrip("\ufeff").strip():
         raise InputError(f"{place} is empty")
 
@@ -76,22 +83,24 @@ class _Composer:
         self._size = 0
 
     def _refuse(self, offset: int, cause: str) -> InputError:
-        return InputError(f"{self._place}, line {line_of(self._text, offset)}: {cause}")
+        return refusal(self._text, self._place, offset, cause)
 
     def documents(self) -> list[Node]:
         body = self._text[self._shift :]
         if body.lstrip().startswith("{"):
             # JSON may be indented with tabs, which PyYAML refuses.
             body = body.replace("\t", " ")
-        # Builds of libyaml differ on whether offsets count bytes or characters.
-        self._events = yaml.parse(body, Loader=_FAST_LOADER if body.isascii() else yaml.SafeLoader)
         try:
+            loader = (_FAST_LOADER if _COUNTS_CHARACTERS or body.isascii() else yaml.SafeLoader)(body)
+            self._events: Iterator[Any] = iter(loader.get_event, None)
             return [self._node(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
         except yaml.MarkedYAMLError as error:
             # PyYAML's own message quotes the line, which may hold a secret.
             offset = error.problem_mark.index if error.problem_mark else 0
             cause = re.sub(r",? but (found|got) .*", "", error.problem or "")
-            raise self._refuse(offset, f"not valid YAML, or truncated ({cause})") from None
+            # Some builds of libyaml, looking ahead, meet a limit of their own first.
+            cause = CAUSES[TOO_DEEP] if "nesting depth" in cause else f"{CAUSES[NOT_YAML]} ({cause})"
+            raise self._refuse(offset, cause) from None
         except (yaml.YAMLError, ValueError, OverflowError):
             raise InputError(f"{self._place} holds a character that YAML does not allow") from None
 
@@ -104,9 +113,9 @@ class _Composer:
             node.value, node.size, node.height = node.target.value, node.target.size, node.target.height
         self._size += node.size
         if depth + node.height > MAX_DEPTH:
-            raise self._refuse(node.start, f"nested too deep: the limit is {MAX_DEPTH} levels")
+            raise self._refuse(node.start, CAUSES[TOO_DEEP])
         if self._size > MAX_VALUES:
-            raise self._refuse(node.start, f"too many values: the limit is {MAX_VALUES}, with aliases expanded")
+            raise self._refuse(node.start, CAUSES[TOO_MANY])
         if isinstance(event, yaml.ScalarEvent):
             node.style = event.style or ""
             is_text = node.style or event.tag == "tag:yaml.org,2002:str"
@@ -128,25 +137,46 @@ class _Composer:
         node.value = [item.value for item in node.items] if is_list else self._mapping(node.items)
 
     def _mapping(self, items: list[Node]) -> dict[Any, Any]:
-        own: dict[Any, Any] = {}
+        found: dict[Any, Any] = {}
+        own = set()
         for key, value in zip(items[::2], items[1::2], strict=True):
-            if isinstance(key.value, dict | list):
+            name = key.value
+            if isinstance(name, (dict, list)):
                 raise self._refuse(key.start, "a key is a list or mapping; is this a template that was not filled in?")
-            if key.value in own:
-                raise self._refuse(key.start, f"duplicate key {key.value!r}; programs differ on which one counts")
-            own[key.value] = value.value
-        merged = own.pop("<<", [])
-        for source in merged if isinstance(merged, list) else [merged]:
+            if name in own:
+                raise self._refuse(key.start, f"duplicate key {_shown(name)}; programs differ on which one counts")
+            own.add(name)
+            if name == "<<" and not key.style:
+                self._merge(found, key, value.value)
+            else:
+                found[name] = value.value
+        return found
+
+    def _merge(self, found: dict[Any, Any], key: Node, sources: Any) -> None:
+        merged: dict[Any, Any] = {}
+        for source in sources if isinstance(sources, list) else [sources]:
             if not isinstance(source, dict):
-                raise self._refuse(items[0].start, "<< can merge only mappings")
-            own |= {key: value for key, value in source.items() if key not in own}
-        return own
+                raise self._refuse(key.start, "<< can merge only mappings")
+            for name, value in source.items():
+                merged.setdefault(name, value)
+        for name, value in merged.items():
+            # YAML says that a mapping's own key wins. In Kubernetes' parser the later one does.
+            if found.setdefault(name, value) != value:
+                raise self._refuse(key.start, f"Kubernetes lets << override the {_shown(name)} above it; put << first")
 
 
-def compose(text: str, place: str) -> list[Node]:
+def _shown(key: object) -> str:
+    """In a garbled file a key may be a secret."""
+    return repr(key) if re.fullmatch(r"[A-Za-z<-]{1,40}", str(key)) else "name"
+
+
+def compose(text: str, place: str, first_counts: bool = False) -> list[Node]:
     """The documents that are not empty, of which there is at least one."""
     check_text(text, place)
-    documents = [node for node in _Composer(text, place).documents() if node.value is not None]
-    if not documents:
+    documents = _Composer(text, place).documents()
+    filled = [node for node in documents if node.value is not None]
+    if not filled:
         raise InputError(f"{place} is empty but for comments")
-    return documents
+    if first_counts and filled[0] is not documents[0]:
+        raise InputError(f"{place} starts with an empty document, and Kubernetes reads only the first; remove a ---")
+    return filled

@@ -12,7 +12,8 @@ from ._same import host_key
 from .yaml_text import newline_of
 
 _LINE = re.compile(r"([^#\r\n]*)[^\r\n]*(?:\r\n?|\n)?")
-_WORD = re.compile(r"[^\s\ufeff]+")
+# To a resolver, a byte-order mark or a no-break space is part of the word beside it.
+_WORD = re.compile(r"\S+", re.ASCII)
 
 
 def _entries(text: str) -> Iterator[tuple[re.Match[str], str, list[re.Match[str]]]]:

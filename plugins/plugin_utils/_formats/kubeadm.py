@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
+from ...module_utils._scan import flag_values
 from .._address import canonical_host, parse_port
 from ._fields import Field
 from ._same import host_key, same_endpoint
@@ -89,17 +90,17 @@ def read_kubeadm(text: str, place: str) -> KubeadmConfig:
     local = init["localAPIEndpoint"] if init["localAPIEndpoint"].value else join["controlPlane"]["localAPIEndpoint"]
     return KubeadmConfig(
         has_cluster=cluster.value is not None,
-        control_plane_endpoint=cluster["controlPlaneEndpoint"].text(),
+        control_plane_endpoint=cluster["controlPlaneEndpoint"].address(),
         cert_sans=[name for item in cluster["apiServer"]["certSANs"].each() if (name := item.text())],
         bind_port=_port(local["bindPort"]),
         advertise_address=local["advertiseAddress"].text(),
-        discovery_endpoint=join["discovery"]["bootstrapToken"]["apiServerEndpoint"].text(),
+        discovery_endpoint=join["discovery"]["bootstrapToken"]["apiServerEndpoint"].address(),
         certificates_dir=cluster["certificatesDir"].text(),
         kubernetes_version=cluster["kubernetesVersion"].text(),
         service_subnet=cluster["networking"]["serviceSubnet"].text(),
         pod_subnet=cluster["networking"]["podSubnet"].text(),
         dns_domain=cluster["networking"]["dnsDomain"].text(),
-        api_server_args={name: value.raw() for name, value in _args(cluster)},
+        api_server_args=flag_values([f"--{name}={value.raw()}" for name, value in _args(cluster)]),
     )
 
 

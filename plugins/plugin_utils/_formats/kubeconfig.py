@@ -10,8 +10,9 @@ from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
 from ...module_utils._mask import is_masked
 from ._fields import Field
+from ._memo import by_text
 from ._same import same_server
-from .yaml_text import load_one, set_scalar
+from .yaml_text import load_first, set_scalar
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
@@ -31,18 +32,31 @@ class Kubeconfig:
 
 
 def _named(root: Field, kind: str, name: str) -> Field | None:
-    entries = root[f"{kind}s"]
-    found = [entry for entry in entries.each() if entry["name"].raw() == name]
-    if len(found) > 1:
-        raise entries.refuse(f"has {len(found)} entries named {name!r}, which client-go refuses")
-    return found[0][kind] if found else None
+    found: dict[str, Field] = {}
+    for entry in root[f"{kind}s"].each():
+        label = entry["name"]
+        if label.value is None:
+            continue  # Cut short before its name, an entry must not pass for cluster-info's, whose name is "".
+        if not isinstance(label.value, str):
+            raise label.refuse("is not text, which client-go refuses; put it in quotes")
+        if label.raw() in found and not is_masked(label.value):
+            raise label.refuse(f"is a second {kind} named {label.raw()!r}, which client-go refuses")
+        found[label.raw()] = entry
+    return found[name][kind] if name in found else None
+
+
+def _is_cut_short(user: Field) -> bool:
+    """kubectl writes a user with no credentials as {}."""
+    return user.value != {} and all(item.value is None for item in user.entries().values())
 
 
 def _select(text: str, place: str, context: str | None) -> tuple[Field, Field]:
     """The cluster and user in use. With no context both names are empty, which is cluster-info's form."""
-    root = Field(load_one(text, place), place)
+    root = Field(load_first(text, place), place)
     if root["kind"].raw() not in ("", "Config") or not root["clusters"].each():
         raise InputError(f"{place} is not a kubeconfig, or is truncated: it has no clusters")
+    if root["apiVersion"].raw() not in ("", "v1"):
+        raise root["apiVersion"].refuse("must be v1")
     name = context or root["current-context"].text() or ""
     chosen = _named(root, "context", name)
     if chosen is None and name:
@@ -53,7 +67,7 @@ def _select(text: str, place: str, context: str | None) -> tuple[Field, Field]:
         cause = f"no cluster named {cluster_name!r}" if name else "no current-context; it may be truncated"
         raise InputError(f"{place} has {cause}")
     user = _named(root, "user", user_name)
-    if user is None and user_name:
+    if user_name and (user is None or _is_cut_short(user)):
         raise InputError(f"{place} has no user named {user_name!r}; it may be truncated")
     return cluster, user or Field(None, place)
 
@@ -64,9 +78,10 @@ def _certificates(data: Field) -> str | None:
     if not data.raw().strip():
         return None
     try:
-        pem = base64.b64decode("".join(data.raw().split()), validate=True).decode("latin-1")
+        # Go's decoder passes over line ends, but not spaces.
+        pem = base64.b64decode(data.raw().replace("\r", "").replace("\n", ""), validate=True).decode("latin-1")
     except ValueError:
-        raise data.refuse("is not base64, or is truncated") from None
+        raise data.refuse("is not base64: it has spaces in it, or is truncated") from None
     blocks = _CERTIFICATE.findall(pem)
     if not blocks:
         raise data.refuse("holds no whole PEM certificate")
@@ -80,16 +95,19 @@ def _embedded_or_path(holder: Field, key: str) -> tuple[str | None, str | None]:
     return pem, path
 
 
+@by_text
 def read_kubeconfig(text: str, place: str, context: str | None = None) -> Kubeconfig:
     cluster, user = _select(text, place, context)
     ca_pem, ca_path = _embedded_or_path(cluster, "certificate-authority")
     cert_pem, cert_path = _embedded_or_path(user, "client-certificate")
+    if (cert_pem or cert_path) and not (user["client-key"].value or user["client-key-data"].value):
+        raise user.refuse("has a client certificate but no key; the file may be truncated")
     insecure, proxy = cluster["insecure-skip-tls-verify"], cluster["proxy-url"]
     if not isinstance(insecure.value, bool | None):
         raise insecure.refuse("must be true or false, without quotes")
     has_credentials = "@" in proxy.raw() and not is_masked(proxy.raw().rpartition("@")[2])
     return Kubeconfig(
-        server=cluster["server"].required(),
+        server=cluster["server"].address() or cluster["server"].required(),
         tls_server_name=cluster["tls-server-name"].text(),
         proxy_url=proxy.raw().strip() if has_credentials else proxy.text(),
         ca_pem=ca_pem,

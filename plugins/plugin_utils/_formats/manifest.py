@@ -7,9 +7,9 @@ from typing import Any
 
 from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
-from ...module_utils._scan import flag_items
+from ...module_utils._scan import flag_items, flag_values
 from ._fields import Field
-from .yaml_text import change_list, load_one, set_scalar
+from .yaml_text import change_list, load_first, set_scalar
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Manifest:
 
 def _open(text: str, place: str) -> tuple[Field, Field]:
     """The pod, and the container that has its name or else the first."""
-    pod = Field(load_one(text, place), place)
+    pod = Field(load_first(text, place), place)
     if pod["kind"].value != "Pod":
         raise InputError(f"{place} is not a pod's manifest, or is truncated: its kind is not Pod")
     containers = pod["spec"]["containers"].each()
@@ -60,7 +60,7 @@ def read_manifest(text: str, place: str) -> Manifest:
     return Manifest(
         name=pod["metadata"]["name"].required(),
         image=container["image"].required(),
-        flags={name: value for name, value, _ in flag_items([word.raw() for word in _words(container)])},
+        flags=flag_values([word.raw() for word in _words(container)]),
         env={item["name"].raw(): item["value"].raw() for item in variables},
         annotations={name: value.raw() for name, value in pod["metadata"]["annotations"].entries().items()},
         mounts=_mounts(pod, container),

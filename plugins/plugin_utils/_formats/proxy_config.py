@@ -10,8 +10,10 @@ from ...module_utils._edits import Edit, apply_edits
 from ...module_utils._errors import InputError
 from ...module_utils._mask import is_masked
 from ...module_utils._mask_proxy import SECTIONS, Word, is_nginx, statements
+from ...module_utils._yaml_tree import CONTROL, Unreadable
 from .._address import Address, canonical_host, parse_port
-from ._nodes import check_text, line_of
+from ._memo import by_text
+from ._nodes import CAUSES, check_text, refusal
 from .yaml_text import newline_of
 
 
@@ -43,16 +45,23 @@ class _Route:
 
 class _Config:
     def __init__(self, text: str, place: str) -> None:
-        check_text(text, place)
+        check_text(text, place, CONTROL)
+        if text.startswith("\ufeff"):
+            raise InputError(f"{place} starts with a byte-order mark, which nginx and haproxy refuse; remove it")
         self._text, self._place = text, place
         self.nginx = is_nginx(text)
         self.address_index = 1 if self.nginx else 2
-        self.routes = self._nginx_routes() if self.nginx else self._haproxy_routes()
+        try:
+            self.routes = self._nginx_routes() if self.nginx else self._haproxy_routes()
+        except Unreadable as error:
+            raise refusal(text, place, error.offset, CAUSES[error.cause]) from None
         if not self.routes:
             raise InputError(f"{place} forwards no TCP port; it may be truncated, or include the file that does")
+        if not self.nginx and not text.endswith("\n"):
+            raise refusal(text, place, len(text), "haproxy refuses a last line with no line end; it may be truncated")
 
     def refuse(self, statement: _Statement, cause: str) -> InputError:
-        return InputError(f"{self._place}, line {line_of(self._text, statement.end - 1)}: {cause}")
+        return refusal(self._text, self._place, statement.end - 1, cause)
 
     def _address(self, statement: _Statement, word: str, default_port: int | None = None) -> Address:
         if is_masked(word):
@@ -139,9 +148,14 @@ class _Config:
         return routes
 
 
+@by_text
+def _listeners(text: str, place: str) -> list[Listener]:
+    return [route.listener for route in _Config(text, place).routes]
+
+
 def read_proxy_config(text: str, place: str) -> list[Listener]:
     """The listeners that forward connections. Health and statistics listeners do not."""
-    return [route.listener for route in _Config(text, place).routes]
+    return [Listener(list(found.listen), list(found.upstreams)) for found in _listeners(text, place)]
 
 
 def _line(text: str, statement: _Statement) -> tuple[int, int] | None:

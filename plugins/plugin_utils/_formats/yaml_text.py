@@ -18,7 +18,9 @@ _PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
 _LINE_END = re.compile(r"[^\r\n]*")
 _SAFE_PLAIN = re.compile(r"(?:--)?[\w/][\w./:=@+,\[\]-]*(?<!:)", re.ASCII)
 # Whatever some YAML parser takes for a number, a date or a constant.
-_NOT_TEXT = re.compile(r"[\d_:-]+(?:\.\d*)?(?:e[-+]?\d+)?|0[xob]\w+|y|n|yes|no|on|off|true|false|null", re.IGNORECASE)
+_NOT_TEXT = re.compile(
+    r"[\d_:-]+(?:\.[\d_]*)?(?:e[-+]?\d+)?|0[xob]\w+|\d{4}-\d+-\d+T.*|y|n|yes|no|on|off|true|false|null", re.IGNORECASE
+)
 
 
 def load_all(text: str, place: str) -> list[Any]:
@@ -31,6 +33,11 @@ def load_one(text: str, place: str) -> Any:
     if len(documents) > 1:
         raise InputError(f"{place} holds {len(documents)} documents, and Kubernetes would read only the first")
     return documents[0]
+
+
+def load_first(text: str, place: str) -> Any:
+    """All that Kubernetes reads of a kubeconfig or a static pod's manifest."""
+    return compose(text, place, first_counts=True)[0].value
 
 
 def path_name(path: Path) -> str:
@@ -49,14 +56,13 @@ def _spell(value: Any, style: str, flow: bool) -> str:
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(_spell(item, style, True) for item in value) + "]"
-    if is_masked(value):
-        raise InputError("a masked value cannot be written")
     if isinstance(value, str) and style != '"':
         if style == "'" and value.isprintable():
             return "'" + value.replace("'", "''") + "'"
         if _SAFE_PLAIN.fullmatch(value) and not _NOT_TEXT.fullmatch(value) and not (flow and set(value) & set(":,[]")):
             return value
-    return json.dumps(value)
+    # YAML has no surrogate pairs, which is how JSON escapes some characters.
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
 def _block_lines(value: Any, style: str = "") -> list[str]:
@@ -96,7 +102,7 @@ class _Editor:
         self._key: Node | None = None
         self._is_json = self.node.flow and bool(self.node.items) and self.node.items[0].style == '"'
         self.rest = list(path)
-        while self.rest and self._descend(self.rest[0]):
+        while self.rest and self._descend(self.node, self.rest[0]):
             del self.rest[0]
         self.current = self.node.value
         for step in self.rest:
@@ -107,19 +113,26 @@ class _Editor:
     def refuse(self, cause: str) -> InputError:
         return InputError(f"{self._place}: cannot change {path_name(self._path)}: {cause}")
 
-    def _descend(self, step: str | int) -> bool:
-        holder = self.node.target or self.node
+    def _descend(self, node: Node, step: str | int) -> bool:
+        holder = node.target or node
         if isinstance(holder.value, list) and isinstance(step, int) and 0 <= step < len(holder.items):
             self._parent, self._key, self.node = holder, None, holder.items[step]
             return True
-        if isinstance(holder.value, dict):
-            for key, value in zip(holder.items[::2], holder.items[1::2], strict=True):
-                if key.value == step:
-                    self._parent, self._key, self.node = holder, key, value
-                    return True
-        return False
+        if not isinstance(holder.value, dict) or step not in holder.value:
+            return False
+        pairs = {key.value: (key, value) for key, value in zip(holder.items[::2], holder.items[1::2], strict=True)}
+        if step in pairs:
+            self._parent, (self._key, self.node) = holder, pairs[step]
+            return True
+        merged = pairs["<<"][1]
+        sources = (merged.target or merged).items if isinstance(merged.value, list) else [merged]
+        source = next(source for source in sources if step in source.value)
+        # A value that comes from an anchor is overridden, so that its other uses stay as they are.
+        return not (source.target and len(self.rest) == 1) and self._descend(source, step)
 
     def checked(self, edits: list[Edit], value: Any) -> list[Edit]:
+        if any(is_masked(edit.text) for edit in edits):
+            raise self.refuse("that would write a masked value; change it by hand")
         expected = [root.value for root in self._roots]
         expected[self._document] = _with_value(expected[self._document], self._path, value)
         try:
@@ -166,7 +179,7 @@ class _Editor:
             return [Edit(start, end, ""), self._lines_after(node, column, _block_lines(value))]
         spelled = _spell(value, node.style or style, self._parent.flow)
         header = re.compile(r"[|>]-[^\r\n]*\s+").match(self._text, start, end)
-        if header and node.style and isinstance(value, str) and value.isprintable():
+        if header and node.style and isinstance(value, str) and _SAFE_PLAIN.fullmatch(value):
             return [Edit(header.end(), end, value)]
         return [Edit(start, end, spelled if end > start else f" {spelled}")]
 
@@ -221,8 +234,9 @@ def change_list(
     if not add and not remove:
         return []
     wanted = [item for index, item in enumerate(editor.current or []) if index not in remove] + list(add)
-    if not editor.current or editor.rest or editor.node.target:
-        # A list that comes from an anchor is written out, so that its other uses stay as they are.
+    in_list = bool(path) and isinstance(path[-1], int)
+    if not editor.current or editor.rest or editor.node.target or (in_list and 0 in remove):
+        # Written out whole: a list that an anchor shares, or whose first item shares a line with its parent's dash.
         return editor.checked(editor.put(wanted), wanted)
     change = editor.change_flow_list if editor.node.flow else editor.change_block_list
     return editor.checked(change(editor.node, remove, add), wanted)

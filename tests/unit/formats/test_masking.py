@@ -1,0 +1,152 @@
+"""No secret survives masking, whatever state its file is in."""
+
+import json
+import random
+
+import pytest
+from ansible_collections.apiwire.k8s.plugins.module_utils import _scan
+from ansible_collections.apiwire.k8s.plugins.module_utils._edits import decode, encode
+from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
+from ansible_collections.apiwire.k8s.plugins.module_utils._mask import (
+    mask,
+    mask_hosts,
+    mask_object,
+    mask_proxy_config,
+    mask_setting,
+)
+from unit.formats.corpus import CA, KEY, PLACE, PROXIES, SECRETS, YAML, b64, every_form, load, masked, read, sample
+
+WITH_SECRETS = ["admin.conf", "several.conf", "kubeadm-v1beta3.yaml", "kubeadm-join.yaml", "kube-vip.yaml", *PROXIES]
+
+
+def assert_hidden(text, hidden):
+    assert len(hidden) == len(text)
+    assert not SECRETS.search(hidden), hidden
+    hidden.encode()  # It must survive the trip as JSON.
+
+
+@pytest.mark.parametrize("name", YAML + PROXIES)
+def test_every_form(name):
+    assert name not in WITH_SECRETS or SECRETS.search(sample(name))
+    for text in every_form(name).values():
+        assert_hidden(text, masked(name, text))
+
+
+def damaged(text, chance):
+    at = chance.randrange(len(text))
+    lines = text.splitlines(keepends=True)
+    line = chance.randrange(len(lines))
+    return chance.choice(
+        [
+            text[:at],
+            text[:at] + "\0" * 64,
+            text[:at] + text[at + 1 :],
+            text[:at] + chance.choice(" \t\n:-#'\"{}[],&*|\udcff") + text[at:],
+            "".join(lines[:line] + lines[line + 1 :]),
+            "".join(lines[: line + 1] + lines[line:]),
+        ]
+    )
+
+
+@pytest.mark.parametrize("name", WITH_SECRETS)
+def test_a_damaged_file_leaks_nothing_and_is_read_or_refused_by_name(name):
+    chance, texts = random.Random(0), list(every_form(name).values())
+    for _ in range(200):
+        text = damaged(chance.choice(texts), chance)
+        hidden = masked(name, text)
+        assert_hidden(text, hidden)
+        _scan.values(text, "server"), _scan.flags(text)
+        for version in (text, hidden):
+            try:
+                read(name, version)
+            except InputError as error:
+                assert str(error).startswith(PLACE)
+                assert not SECRETS.search(str(error))
+
+
+@pytest.mark.parametrize("masker", [mask, mask_proxy_config, mask_hosts])
+def test_a_file_of_another_kind(masker):
+    for text in [
+        KEY,
+        CA + KEY,
+        b64(KEY),
+        "PLANTED,admin,1\n",
+        "PASSWORD=PLANTED\n",
+        *map(sample, [*WITH_SECRETS, "hosts"]),
+    ]:
+        assert_hidden(text, masker(text))
+
+
+@pytest.mark.parametrize("masker", [mask, mask_proxy_config, mask_hosts])
+def test_binary_and_utf16(masker):
+    for data in (random.Random(0).randbytes(4096), sample("several.conf").encode("utf-16")):
+        assert encode(decode(data)) == data
+        assert not any(map(str.isalnum, masker(decode(data))))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user:\n  token:PLANTED\n",
+        "user:\n  password PLANTED\n",
+        "user: {token:PLANTED}\n",
+        "users:\n- user:\n    PLANTED\n",
+        "users:\n- user:\n    <<: {env: [{name: HOST, value: PLANTED}]}\n",
+        "token: &PLANTED\n",
+        "token: !PLANTED\n",
+        "token: *PLANTED\n",
+        "password: a #PLANTED\n",
+        "token: &t PLANTED\nname: *t\n",
+        "name: &t PLANTED\ntoken: *t\n",
+        "auth-provider: {config: {name: PLANTED}}\n",
+        "server: https://admin:PLANTED/x@lb.example.test\n",
+        "server: https://lb.example.test/?token=PLANTED\n",
+        "proxy-url: http://PLANTED:1234",
+        "unheard-of: PLANTED\n",
+        "command: [sh, -c, 'login -p PLANTED']\n",
+        "args: [-p, PLANTED]\n",
+        "kind: Secret\ndata: {server: PLANTED}\n",
+        f"certificate-authority-data: {b64(CA + KEY)}\n",
+        f"client-certificate-data: {b64(KEY.replace('PRIVATE KEY', 'CERTIFICATE'))}\n",
+        f"client-key: {b64(KEY)}\n",
+    ],
+    ids=lambda text: text[:40],
+)
+def test_secrets_in_odd_places(text):
+    hidden = mask(text)
+    assert_hidden(text, hidden)
+    assert not any(word in hidden for word in text.split() if len(word) > 64)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("server", "https://rancher.example.test/k8s/clusters/c-m-4x7k2p9q"),
+        ("service-account-issuer", "https://oidc.example.test/id/0A1B2C3D4E5F60718293A4B5C6D7E8F9"),
+        ("current-context", "arn:aws:eks:eu-west-1:111122223333:cluster/private-prod"),
+        ("current-context", "default/api-example-test:6443/kube:admin"),
+        ("NO_PROXY", "10.96.0.0/12,.svc,.cluster.local,[::1]"),
+        ("url", "https://hook.example.test:9443/validate-cert-manager-io-v1"),
+        ("token-auth-file", "/etc/kubernetes/tokens.csv"),
+    ],
+)
+def test_look_alikes_are_kept(name, value):
+    assert mask_setting(name, value) == value
+
+
+def test_objects():
+    config_map = {
+        "kind": "ConfigMap",
+        "data": {"kubeconfig": sample("admin.conf"), "ca": CA, "jws-kubeconfig-abcdef": "PLANTED"},
+    }
+    objects = [config_map, {"kind": "Secret", "data": {"server": "PLANTED"}}, *load(sample("kube-vip.yaml"))]
+    hidden = mask_object(objects)
+    assert not SECRETS.search(json.dumps(hidden))
+    assert read("admin.conf", hidden[0]["data"]["kubeconfig"]) == read("admin.conf", sample("admin.conf"))
+    assert hidden[0]["data"]["ca"] == CA
+    assert hidden[2]["spec"]["containers"][1]["env"][0] == {"name": "address", "value": "192.0.2.100"}
+
+
+def test_a_bundle_in_a_config_maps_manifest_is_kept():
+    text = "kind: ConfigMap\ndata:\n  ca.crt: |\n" + "".join(f"    {line}\n" for line in CA.splitlines())
+    assert mask(text) == text
