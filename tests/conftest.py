@@ -1,4 +1,4 @@
-"""Makes the checkout importable as ansible_collections.apiwire.k8s, and forbids skips in CI."""
+"""Makes the checkout importable as ansible_collections.apiwire.k8s, orders the tests, and forbids skips in CI."""
 
 import os
 import sys
@@ -20,6 +20,16 @@ def pytest_configure(config):
     from ansible.plugins.loader import init_plugin_loader
 
     init_plugin_loader([path])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The full lab's tests share one cluster, so one xdist worker runs them. Being the longest job, they go first."""
+    for item in items:
+        if "full_lab" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("full"))
+            item.add_marker(pytest.mark.full)
+    items.sort(key=lambda item: "full_lab" not in item.fixturenames)
 
 
 def _fail_if_skipped(report):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from .system import LabError, run
 
-DEFAULT_VERSION = "1.34.3"
+DEFAULT_VERSION = "1.34"
+_TESTED = {"1.34": "1.34.3", "1.29": "1.29.4"}
 COMPONENTS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
 NODE_TOOLS = ("kubeadm", "kubelet", "kubectl")
 
@@ -24,12 +25,13 @@ def find_programs(version: str | None = None) -> Path:
     """Return a directory that holds kubeadm, kubectl, the components and etcd."""
     own = os.environ.get("APIWIRE_LAB_BIN")
     if not own:
-        return _fetch((version or os.environ.get("APIWIRE_LAB_KUBERNETES") or DEFAULT_VERSION).lstrip("v"))
+        wanted = (version or os.environ.get("APIWIRE_LAB_KUBERNETES") or DEFAULT_VERSION).lstrip("v")
+        return _fetch(_TESTED.get(wanted, wanted))
     directory = Path(own).resolve()
     missing = [name for name in (*COMPONENTS, *NODE_TOOLS, "etcd") if not (directory / name).is_file()]
     if missing:
         raise LabError(f"APIWIRE_LAB_BIN={own} lacks {', '.join(missing)}")
-    if version and (found := kubernetes_version(directory)) != "v" + version.lstrip("v"):
+    if version and not f"{(found := kubernetes_version(directory))}.".startswith(f"v{version.lstrip('v')}."):
         raise LabError(f"APIWIRE_LAB_BIN={own} holds Kubernetes {found}, not {version}")
     return directory
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 class LabError(Exception):
@@ -44,6 +45,6 @@ def wait_for(what: str, check: Callable[[], T], seconds: float = 60, pause: floa
         time.sleep(pause)
 
 
-def in_parallel(action: Callable[[str], T], names: Iterable[str]) -> list[T]:
+def in_parallel(action: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
     with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(action, names))
+        return list(pool.map(action, items))

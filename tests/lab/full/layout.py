@@ -1,0 +1,98 @@
+"""The hosts of one lab, their addresses, and where their files are."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..programs import etcd_image_tag, kubernetes_version
+from ..system import LabError, run, write
+
+# Raise it with any change to the nodes' disks, so that kept labs are built again.
+REVISION = 1
+
+GUEST = Path(__file__).with_name("guest")
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+NODE_ENV = {"PATH": SYSTEM_PATH, "HOME": "/root", "LANG": "C.UTF-8"}
+CNI_PLUGINS = Path("/usr/lib/cni")
+
+LB_HOST, OTHER_LB_HOST = "lb.lab.test", "api.lab.test"
+LB_PORT, BIND_PORT = 8443, 6443
+POD_CIDR, SERVICE_CIDR, API_SERVICE = "10.244.0.0/16", "10.96.0.0/16", "10.96.0.1"
+SUDO_USER = "ops"
+
+
+@dataclass(frozen=True)
+class Layout:
+    directory: Path
+    programs: Path
+    control_plane: list[str]
+    workers: list[str]
+    spares: list[str]
+    version: str
+    pause_image: str
+    etcd_tag: str
+    token: str
+    certificate_key: str
+    revision: int = REVISION
+
+    @classmethod
+    def new(cls, directory: Path, programs: Path, cp: int, workers: int, spare: int) -> "Layout":
+        if not (1 <= cp <= 9 and workers >= 0 and spare >= 0 and workers + spare <= 9):
+            raise LabError("a lab has 1 to 9 control-plane nodes, and at most 9 workers and spares together")
+        version = kubernetes_version(programs)
+        images = run(programs / "kubeadm", "config", "images", "list", "--kubernetes-version", version).split()
+        return cls(
+            directory=directory,
+            programs=programs,
+            control_plane=[f"cp{i + 1}" for i in range(cp)],
+            workers=[f"w{i + 1}" for i in range(workers)],
+            spares=[f"w{workers + i + 1}" for i in range(spare)],
+            version=version,
+            pause_image=next(image for image in images if "/pause:" in image),
+            etcd_tag=etcd_image_tag(programs),
+            token=f"{os.urandom(3).hex()}.{os.urandom(8).hex()}",
+            certificate_key=os.urandom(32).hex(),
+        )
+
+    @classmethod
+    def load(cls, directory: Path) -> "Layout":
+        try:
+            saved = json.loads((directory / "layout.json").read_text())
+        except FileNotFoundError:
+            raise LabError(f"there is no lab in {directory}") from None
+        return cls(**{**saved, "directory": directory, "programs": Path(saved["programs"])})
+
+    def save(self) -> None:
+        write(self.directory / "layout.json", json.dumps(asdict(self), default=str, indent=1), 0o600)
+
+    @property
+    def minor(self) -> int:
+        return int(self.version.split(".")[1])
+
+    @property
+    def nodes(self) -> list[str]:
+        """The hosts that can run a kubelet, joined or not."""
+        return self.control_plane + self.workers + self.spares
+
+    @property
+    def hosts(self) -> list[str]:
+        return ["controller", "lb", *self.nodes]
+
+    def number(self, host: str) -> int:
+        if host not in self.hosts:
+            raise LabError(f"no host {host!r}; this lab has {', '.join(self.hosts)}")
+        return {"controller": 1, "lb": 2}.get(host) or int(host[-1]) + (10 if host in self.control_plane else 20)
+
+    def address(self, host: str) -> str:
+        return f"10.77.0.{self.number(host)}"
+
+    def pod_subnet(self, node: str) -> str:
+        return f"10.244.{self.number(node)}.0/24"
+
+    def disk(self, host: str) -> Path:
+        """Holds `root`, the changes to /usr, and containerd's store."""
+        return self.directory / "nodes" / host
+
+    def path(self, host: str, path: str = "/") -> Path:
+        return self.disk(host) / "root" / path.lstrip("/")
