@@ -1,0 +1,86 @@
+"""Starts a run or advances it by one turn, and writes its reports when it ends. Private to the roles."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections import ChainMap
+from typing import Any
+
+from ansible import constants
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+from ..module_utils._errors import ApiwireError
+from ..plugin_utils._context import Context
+from ..plugin_utils._engine.driver import advance
+from ..plugin_utils._engine.start import Play, start
+from ..plugin_utils._engine.store import Store
+from ..plugin_utils._report.files import write_reports
+from ..plugin_utils._report.outcome import Outcome, as_report
+from ..plugin_utils._report.terminal import diffs, render
+from ..plugin_utils._settings import Settings, read_report_dir
+from ..plugin_utils._topology.declared import cluster_hosts
+from ..plugin_utils._variables import Evaluated
+
+_OPTIONS = {"job": {"type": "str"}, "directory": {"type": "str"}}
+
+
+class ActionModule(ActionBase):
+    _requires_connection = False
+
+    def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        _, options = self.validate_argument_spec(_OPTIONS, required_one_of=[list(_OPTIONS)])
+        store = Store(options["directory"] or tempfile.mkdtemp(prefix="apiwire-", dir=constants.DEFAULT_LOCAL_TMP))
+        try:
+            if options["job"]:
+                variables = self._variables(task_vars)
+                try:
+                    store.save_context(start(options["job"], self._play(task_vars), variables))
+                except ApiwireError as error:
+                    refused = Context(options["job"], time.time(), Settings(report_dir=read_report_dir(variables)))
+                    return self._end(store, refused, Outcome(error=str(error)))
+            state = advance(store)
+            if isinstance(state, Outcome):
+                return self._end(store, store.context(), state)
+        except ApiwireError as error:
+            return {"failed": True, "msg": str(error)}
+        return {"directory": str(store.directory), "rounds": state, "driver": task_vars["inventory_hostname"]}
+
+    def _variables(self, task_vars: Any) -> Any:
+        """This host's, completed by a node's if it is not one itself."""
+        own = Evaluated(task_vars, self._templar.template)
+        nodes = cluster_hosts(task_vars["groups"])
+        if not nodes or task_vars["inventory_hostname"] in nodes:
+            return own
+        return ChainMap[str, Any](own, task_vars["hostvars"][next(iter(nodes))])  # type: ignore[arg-type]
+
+    def _play(self, task_vars: Any) -> Play:
+        play = self._task.get_play()
+        return Play(
+            groups=task_vars["groups"],
+            hosts=task_vars["ansible_play_hosts_all"],
+            alive=task_vars["ansible_play_hosts"],
+            batch=task_vars["ansible_play_batch"],
+            inventories=[_shortest(source) for source in task_vars.get("ansible_inventory_sources", [])],
+            check_mode=bool(self._task.check_mode),
+            lockstep=str(play.strategy).rpartition(".")[2] in ("linear", "debug", "mitogen_linear"),
+            pid=os.getppid(),
+        )
+
+    def _end(self, store: Store, context: Context, outcome: Outcome) -> dict[str, Any]:
+        store.remove()
+        report = as_report(context, outcome)
+        report = write_reports(context.settings.report_dir, report, outcome.snapshot)
+        # Other callbacks print a document that a program reads, which stray text would spoil.
+        if "json" not in str(constants.DEFAULT_STDOUT_CALLBACK):
+            Display().display(render(report, os.path.abspath(context.settings.report_dir)))
+        changed = outcome.changed or (context.check_mode and bool(report["changes"]))
+        result = {"changed": changed, "rounds": [], "report": report}
+        return {**result, "diff": diffs(report)} if self._task.diff else result
+
+
+def _shortest(source: str) -> str:
+    return min(source, os.path.relpath(source), key=len) if os.path.exists(source) else source

@@ -1,0 +1,48 @@
+"""The hosts of the collection's playbooks."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: internal_hosts
+short_description: Internal to the playbooks of this collection
+description:
+  - Gives the pattern for the inventory's cluster nodes, else for every host, else for localhost.
+  - Do not use it in playbooks. It can change in any release.
+author: The apiwire.k8s contributors
+"""
+
+EXAMPLES = r"""
+- name: Use the playbooks instead of this lookup
+  ansible.builtin.import_playbook: apiwire.k8s.verify
+"""
+
+RETURN = r"""
+_raw:
+  description: Host patterns.
+  type: list
+  elements: str
+"""
+
+from typing import Any
+
+from ansible.errors import AnsibleLookupError
+from ansible.plugins.lookup import LookupBase
+
+from ..module_utils._errors import ApiwireError
+from ..plugin_utils._topology.groups import GROUPS
+from ..plugin_utils._values import as_list, lookup
+
+
+class LookupModule(LookupBase):
+    def run(self, terms: Any, variables: Any = None, **options: Any) -> list[str]:
+        groups = variables.get("groups", {})
+        try:
+            chosen = as_list(lookup(variables, "apiwire_hosts"), "apiwire_hosts")
+        except ApiwireError as error:
+            raise AnsibleLookupError(str(error)) from None
+        known = [name for *names, _ in GROUPS for name in names if groups.get(name)]
+        patterns = chosen or known or ["all"] * bool(groups.get("all"))
+        # A play that matches nothing would pass. The implicit localhost keeps it alive, so that it can refuse.
+        if chosen or not patterns:
+            patterns = patterns + ["localhost"] * ("localhost" not in groups.get("all", ()))
+        return patterns

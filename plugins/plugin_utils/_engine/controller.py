@@ -1,0 +1,77 @@
+"""Answer the requests that are addressed to the controller, with the code that answers them on a node."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._api import Api
+from ...module_utils._apply import apply
+from ...module_utils._journal import run_summaries
+from ...module_utils._layout import Layout
+from ...module_utils._lock import current_lock
+from ...module_utils._observe import READINGS, observe
+from .._operator.client import authority, open_api
+from .._settings import Settings
+
+
+class Controller(Layout):
+    """Reaches the API with the operator's kubeconfig, and keeps its journal in the operator's home."""
+
+    other_layout = None
+
+    def __init__(self, settings: Settings, state_dir: str) -> None:
+        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        super().__init__({"timeout": settings.timeout, "state_dir": state_dir or os.path.join(home, "apiwire")})
+        self.settings = settings
+        self._api: Api | None = None
+
+    def open_api(self) -> Api:
+        if self._api is None:
+            self._api = open_api(self.settings.kubeconfig or None, self.settings.context or None, self.seconds)
+        return self._api
+
+
+def identify_process(pid: int) -> dict[str, Any]:
+    """What tells a process from every other, or nothing where /proc cannot say."""
+    with contextlib.suppress(OSError):
+        return {
+            "boot": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+            "namespace": os.readlink("/proc/self/ns/pid"),
+            "pid": pid,
+        }
+    return {}
+
+
+def _has_ended(_: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+    """Whether a process is known to be gone. One on another controller never is."""
+    process = spec["process"]
+    if not process or identify_process(process["pid"]) != process:
+        return {"ended": False}
+    try:
+        os.kill(process["pid"], 0)
+    except OSError as error:
+        return {"ended": isinstance(error, ProcessLookupError)}
+    return {"ended": False}
+
+
+def _operator(layout: Controller, _: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "authority": authority(layout.settings.kubeconfig or None, layout.settings.context or None),
+        "lock": current_lock(layout.state_dir),
+        "runs": run_summaries(layout.state_dir),
+    }
+
+
+CONTROLLER_READINGS: dict[str, Callable[[Any, dict[str, Any]], dict[str, Any]]] = {
+    **READINGS,
+    "has_ended": _has_ended,
+    "operator": _operator,
+}
+
+
+def answer(controller: Controller, request: dict[str, Any], writes: bool) -> dict[str, Any]:
+    return apply(controller, request) if writes else observe(controller, request, CONTROLLER_READINGS)

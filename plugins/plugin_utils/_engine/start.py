@@ -1,0 +1,70 @@
+"""Turn the play into a run's context."""
+
+from __future__ import annotations
+
+import getpass
+import secrets
+import shlex
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...module_utils._errors import InputError
+from .._context import Context
+from .._rules._model import check_rule_names
+from .._settings import read_settings
+from .._topology.declared import cluster_hosts, read_declared
+from .controller import identify_process
+from .driver import find_job
+
+
+@dataclass(frozen=True)
+class Play:
+    groups: Mapping[str, Sequence[str]]
+    # Every host of the play, those that have not failed, and those of the current batch.
+    hosts: Sequence[str]
+    alive: Sequence[str]
+    batch: Sequence[str]
+    inventories: Sequence[str]
+    check_mode: bool
+    lockstep: bool
+    pid: int
+
+
+def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
+    if set(play.batch) != set(play.alive) or not play.lockstep:
+        raise InputError(
+            "This role must see all nodes at once and orders its own steps, so it cannot run under `serial` or under a "
+            "strategy other than `linear`. Give it a play of its own; apiwire_batch_size sets its pace. "
+            "Nothing was changed."
+        )
+    settings = read_settings(variables)
+    check_rule_names(settings)
+    # The implicit localhost is in no group, and is never taken for a node.
+    roles: Mapping[str, str | None] = cluster_hosts(play.groups) or dict.fromkeys(play.groups.get("all", ()))
+    in_play, alive, now = set(play.hosts), set(play.alive), time.time()
+    context = Context(
+        job=job,
+        started=now,
+        settings=settings,
+        declared=read_declared(variables),
+        hosts={host: role for host, role in roles.items() if host in alive},
+        excluded=[host for host in roles if host not in in_play],
+        lost=[host for host in roles if host in in_play and host not in alive],
+        check_mode=play.check_mode,
+        run_id=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(now))}-{secrets.token_hex(3)}",
+        holder=f"{_user()}@{socket.gethostname()}",
+        process=identify_process(play.pid),
+        arguments=" ".join(f"-i {shlex.quote(source)}" for source in play.inventories if roles),
+    )
+    prepare = getattr(find_job(job), "prepare", None)
+    return replace(context, prepared=prepare(context, variables)) if prepare else context
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under an id that has no name.
+        return "unknown"

@@ -1,0 +1,68 @@
+"""How a job asks for work on nodes. It yields rounds and is sent their replies, so it does no I/O itself."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+# Places that are not inventory hosts. API stands for whichever place has been found to reach the API.
+CONTROLLER = "(controller)"
+API = "(api)"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Round:
+    """One request for each place, all made side by side. Rounds that are yielded together run in order."""
+
+    title: str
+    requests: dict[str, dict[str, Any]]
+    # A round that writes is left out once an earlier one of its list has failed.
+    writes: bool = False
+
+
+# By place. Each reply has `at`, the controller's time; one that failed has `error`, and maybe `unreachable`.
+Replies = dict[str, dict[str, Any]]
+Conversation = Generator[list[Round], list[Replies], T]
+
+
+def read(title: str, readings: dict[str, dict[str, dict[str, Any]]]) -> Conversation[Replies]:
+    """Take named readings at each place. A place that fails gives its error for each of them."""
+    if not readings:
+        return {}
+    (replies,) = yield [Round(title, {place: {"readings": named} for place, named in readings.items()})]
+    return {
+        place: replies[place].get("readings") or {name: {"error": replies[place]["error"]} for name in named}
+        for place, named in readings.items()
+    }
+
+
+def together(conversations: Sequence[Conversation[T]]) -> Conversation[list[T]]:
+    """Advance several conversations that only read, sharing a round where they ask different places."""
+    results: dict[int, T] = {}
+    replies: dict[int, Any] = dict.fromkeys(range(len(conversations)))
+    while replies:
+        rounds: list[Round] = []
+        positions: dict[int, list[tuple[int, Round]]] = {}
+        for index, reply in replies.items():
+            try:
+                asked = conversations[index].send(reply)
+            except StopIteration as end:
+                results[index] = end.value
+                continue
+            positions[index] = [(_place(rounds, one), one) for one in asked]
+        answers = (yield rounds) if rounds else []
+        replies = {
+            index: [{place: answers[at][place] for place in one.requests} for at, one in asked]
+            for index, asked in positions.items()
+        }
+    return [results[index] for index in range(len(conversations))]
+
+
+def _place(rounds: list[Round], one: Round) -> int:
+    if not (rounds and rounds[-1].title == one.title and rounds[-1].requests.keys().isdisjoint(one.requests)):
+        rounds.append(Round(one.title, {}))
+    rounds[-1].requests.update(one.requests)
+    return len(rounds) - 1

@@ -1,0 +1,110 @@
+"""The `apiwire_` variables that steer a run."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any
+
+from ._values import VariableError, as_bool, as_int, as_list, as_text, lookup
+
+PREFIX = "apiwire_"
+# Read by the topology stage, by the playbooks, or set by the roles.
+_ELSEWHERE = (
+    "endpoint",
+    "external_endpoints",
+    "extra_sans",
+    "installer",
+    "installer_version",
+    "role",
+    "hosts",
+    "result",
+)
+
+
+def _setting(read: Callable[[Any, str], Any], default: Any) -> Any:
+    return field(default_factory=lambda: default, metadata={"read": read})
+
+
+def _path(value: Any, name: str) -> str:
+    text = as_text(value, name)
+    return text and os.path.abspath(os.path.expanduser(text))
+
+
+def _names(value: Any, name: str) -> list[str]:
+    return ["all"] * value if isinstance(value, bool) else as_list(value, name)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is the variable of that name. The values are plain JSON, so that they pass between tasks."""
+
+    endpoint: str = _setting(as_text, "")
+    retire_sans: list[str] = _setting(as_list, [])
+    kubeconfig: str = _setting(as_text, "")
+    context: str = _setting(as_text, "")
+    also_repair: list[str] = _setting(as_list, [])
+    ignore: list[str] = _setting(as_list, [])
+    accept_unchecked: list[str] = _setting(_names, [])
+    report_dir: str = _setting(_path, "apiwire-report")
+    timeout: int = _setting(partial(as_int, minimum=1), 5)
+    step_timeout: int = _setting(partial(as_int, minimum=1), 180)
+    batch_size: int = _setting(partial(as_int, minimum=1), 10)
+    canary_pause: int = _setting(as_int, 0)
+    run_id: str = _setting(as_text, "")
+    break_lock: str = _setting(as_text, "")
+    force: bool = _setting(as_bool, False)
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    """Variables that may differ from host to host."""
+
+    root: str = _setting(as_text, "")
+    kubernetes_dir: str = _setting(as_text, "")
+    state_dir: str = _setting(as_text, "")
+    kubeadm_files: list[str] = _setting(as_list, [])
+    not_running: list[str] = _setting(as_list, [])
+
+
+def _read(kind: type, variables: Mapping[str, Any]) -> dict[str, Any]:
+    values = {entry: lookup(variables, PREFIX + entry.name) for entry in fields(kind)}
+    return {
+        entry.name: entry.metadata["read"](value, PREFIX + entry.name)
+        for entry, value in values.items()
+        if value not in (None, "")
+    }
+
+
+def read_settings(variables: Mapping[str, Any]) -> Settings:
+    check_names(variables)
+    return Settings(**_read(Settings, variables))
+
+
+def read_node_settings(variables: Mapping[str, Any]) -> NodeSettings:
+    check_names(variables)
+    return NodeSettings(**_read(NodeSettings, variables))
+
+
+def read_report_dir(variables: Mapping[str, Any]) -> str:
+    """On its own, since a run that is refused for another variable still writes its report."""
+    name = PREFIX + "report_dir"
+    return _path(lookup(variables, name) or Settings().report_dir, name)
+
+
+def variable_names() -> list[str]:
+    names = [*_ELSEWHERE, *(entry.name for kind in (Settings, NodeSettings) for entry in fields(kind))]
+    return sorted({PREFIX + name for name in names})
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Refuse a near miss, which would be ignored in silence. Other names with our prefix are the user's own."""
+    known = [name.removeprefix(PREFIX) for name in variable_names()]
+    for name in names:
+        given = str(name).removeprefix(PREFIX)
+        if given != name and given not in known:
+            for close in difflib.get_close_matches(given.lower(), known, 1, 0.8):
+                raise VariableError(name, f"is not a variable of this collection. Did you mean {PREFIX}{close}?")

@@ -1,0 +1,30 @@
+---
+# kubespray makes this group at run time, and until then its variables are not loaded.
+- name: Load the variables of kubespray's k8s_cluster group
+  ansible.builtin.group_by:
+    key: k8s_cluster
+  changed_when: false
+  when:
+    - "'k8s_cluster' not in group_names"
+    - group_names | intersect(['kube_control_plane', 'kube_node', 'kube-master', 'kube-node']) | length > 0
+
+- name: Read the variables # noqa: run-once[task]
+  apiwire.k8s.internal_decide:
+    job: "{{ internal_engine_job }}"
+  run_once: true
+  register: _internal_engine_run
+
+- name: Work until the job is done
+  ansible.builtin.include_tasks: turn.yml
+  when: _internal_engine_run.rounds | length > 0
+
+- name: Set apiwire_result # noqa: run-once[task] var-naming[no-role-prefix]
+  ansible.builtin.set_fact:
+    apiwire_result: "{{ _internal_engine_run.report }}"
+  run_once: true
+
+- name: Give the verdict # noqa: run-once[task]
+  ansible.builtin.fail:
+    msg: "{{ _internal_engine_run.report.summary }}"
+  run_once: true
+  when: not _internal_engine_run.report.passed

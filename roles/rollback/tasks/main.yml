@@ -1,0 +1,6 @@
+---
+- name: Undo a repair or a move
+  ansible.builtin.import_role:
+    name: apiwire.k8s.internal_engine
+  vars:
+    internal_engine_job: rollback
