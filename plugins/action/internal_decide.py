@@ -73,7 +73,7 @@ class ActionModule(ActionBase):
     def _end(self, store: Store, context: Context, outcome: Outcome) -> dict[str, Any]:
         store.remove()
         report = as_report(context, outcome)
-        report = write_reports(context.settings.report_dir, report, outcome.snapshot)
+        write_reports(context.settings.report_dir, report, outcome.cluster)
         # Other callbacks print a document that a program reads, which stray text would spoil.
         if "json" not in str(constants.DEFAULT_STDOUT_CALLBACK):
             Display().display(render(report, os.path.abspath(context.settings.report_dir)))

@@ -42,7 +42,9 @@ class LookupModule(LookupBase):
             raise AnsibleLookupError(str(error)) from None
         known = [name for *names, _ in GROUPS for name in names if groups.get(name)]
         patterns = chosen or known or ["all"] * bool(groups.get("all"))
-        # A play that matches nothing would pass. The implicit localhost keeps it alive, so that it can refuse.
+        # A play that matches nothing would pass. Hosts that are not nodes keep it alive, so that it can refuse.
+        if known and not chosen and variables.get("ansible_limit"):
+            patterns.append("all")
         if chosen or not patterns:
             patterns = patterns + ["localhost"] * ("localhost" not in groups.get("all", ()))
         return patterns

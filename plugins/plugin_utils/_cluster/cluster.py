@@ -1,0 +1,154 @@
+"""The snapshot, read: the one view that observers, rules and steps share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+
+from ...module_utils._errors import InputError
+from .._address import Address, as_ip
+from .._context import Context
+from .._formats.kubeadm import KubeadmConfig, read_kubeadm
+from .._snapshot import Snapshot
+from .._x509 import Certificate, read_certificates, trusted
+from .held import Held, in_configmap
+from .node import Node
+from .wire import Reach, Trust, judge_probe, unchecked
+
+T = TypeVar("T")
+# By the name of its query: the namespace, and the key that holds the endpoint.
+CONFIGMAPS = {
+    "kubeadm-config": ("kube-system", "ClusterConfiguration"),
+    "kube-proxy": ("kube-system", "kubeconfig.conf"),
+    "cluster-info": ("kube-public", "kubeconfig"),
+}
+
+
+class Cluster:
+    def __init__(self, context: Context, snapshot: Snapshot) -> None:
+        self.context, self.snapshot, self.settings = context, snapshot, context.settings
+        self.now = snapshot.time
+        # The hosts that were examined and are nodes, control plane first.
+        self.nodes: dict[str, Node] = {}
+        for host, role in context.hosts.items():
+            readings = snapshot.readings.get(host, {})
+            if readings.get("survey", {}).get("kubeconfigs", {}).keys() - {"root"} or self._has_api_server(readings):
+                self.nodes[host] = Node(host, role, readings, snapshot.hosts.get(host, {}))
+        self.nodes = dict(sorted(self.nodes.items(), key=lambda entry: not entry[1].is_control_plane))
+        self.control_plane = [node for node in self.nodes.values() if node.is_control_plane]
+        self.derived: dict[Any, Any] = {}
+        self._reached: dict[Any, Reach] = {}
+
+    @staticmethod
+    def _has_api_server(readings: dict[str, Any]) -> bool:
+        return bool(readings.get("survey", {}).get("own_server"))
+
+    def reading(self, place: str, name: str) -> dict[str, Any] | None:
+        return self.snapshot.readings.get(place, {}).get(name)
+
+    def object(self, name: str) -> dict[str, Any] | None:
+        """A query's object. None if it is absent or could not be read; the latter is a finding of its own."""
+        return self.snapshot.objects.get(name, {}).get("object")
+
+    def items(self, name: str) -> list[dict[str, Any]] | None:
+        """A query's list. None if it could not be read."""
+        return self.snapshot.objects.get(name, {}).get("items")
+
+    def configmap(self, name: str) -> Held | None:
+        namespace, key = CONFIGMAPS[name]
+        return in_configmap(self.object(name), namespace, name, key)
+
+    @cached_property
+    def kubeadm(self) -> KubeadmConfig | None:
+        """The configuration in the kubeadm-config ConfigMap."""
+        held = self.configmap("kubeadm-config")
+        try:
+            return read_kubeadm(held.text, held.subject) if held else None
+        except InputError:
+            return None  # Reported where the copies are read.
+
+    @cached_property
+    def installer(self) -> str | None:
+        if self.context.declared.installer:
+            return self.context.declared.installer
+        if any((node.serving_path or "").endswith("/ssl/apiserver.crt") for node in self.control_plane):
+            return "kubespray"
+        return "kubeadm" if self.kubeadm or self.nodes else None
+
+    @cached_property
+    def bind_port(self) -> int:
+        return next((node.own_server.port for node in self.control_plane if node.own_server), 6443)
+
+    @cached_property
+    def intermediates(self) -> list[Certificate]:
+        return [one for node in self.control_plane for one in node.certificates.get(node.serving_path or "", ())[1:]]
+
+    @cached_property
+    def authority(self) -> tuple[Certificate, ...]:
+        """This cluster's CA: the one most kubeconfigs trust, among those that accept an API server's certificate."""
+        clients = (client for node in self.nodes.values() for client in node.clients.values() if client.name != "root")
+        bundles = [bundle for bundle, _ in Counter(client.authority for client in clients).most_common() if bundle]
+        leaves = [node.certificates[path][0] for node in self.control_plane if (path := node.serving_path) in node.certificates]
+        accepting = (bundle for bundle in bundles if any(trusted(one, bundle, self.intermediates) for one in leaves))
+        return next(accepting, bundles[0] if bundles else ())
+
+    def reach(self, host: str, address: Address, credential: str | None = None, name: str | None = None) -> Reach:
+        """How `address` answers on a host. A refusal of the client counts only if `credential` was the one presented."""
+        key = (host, address, credential, name)
+        if key not in self._reached:
+            probes = self.nodes[host].probes.get(address, [])
+            probes = [probe for probe in probes if probe.get("server_name") == name] or probes
+            trust = Trust(self.authority, self.intermediates, self.now)
+            judged = [
+                judge_probe(probe, address, name or address.host, trust, bool(credential) and probe.get("credential") == credential)
+                for probe in probes
+            ]
+            attempts = tuple(attempt for one in judged for attempt in one.attempts)
+            self._reached[key] = Reach(attempts, judged[0].addresses) if attempts else unchecked(address)
+        return self._reached[key]
+
+    def served(self, node: Node) -> Certificate | None:
+        """The certificate that a node's own API server presents."""
+        for probe in node.probes.get(node.own_server, []) if node.own_server else []:
+            for attempt in probe["attempts"]:
+                try:
+                    return read_certificates(attempt.get("certificate", ""), node.name)[0]
+                except InputError:
+                    continue
+        return None
+
+    @cached_property
+    def api_servers(self) -> dict[Address, str]:
+        """The addresses of single API servers, each with its node's name. Nodes that were not examined count too."""
+        found: dict[Address, str] = {}
+        for item in self.items("nodes") or []:
+            if "node-role.kubernetes.io/control-plane" in item["metadata"].get("labels", {}):
+                for entry in item.get("status", {}).get("addresses", []):
+                    found[Address(str(as_ip(entry["address"]) or entry["address"].lower()), self.bind_port)] = item["metadata"]["name"]
+        for node in self.control_plane:
+            if node.advertised:
+                found[node.advertised] = found[Address(node.node_name, node.advertised.port)] = node.node_name
+        return found
+
+    def server_at(self, address: Address, hosts: Sequence[str]) -> str | None:
+        """The node whose API server is all that `address` leads to from these hosts."""
+        if address in self.api_servers:
+            return self.api_servers[address]
+        resolved = {ip for host in hosts[:20] for ip in self.reach(host, address).addresses}
+        names = {self.api_servers.get(Address(ip, address.port)) for ip in resolved}
+        return names.pop() if len(names) == 1 else None
+
+
+def derived(function: Callable[[Cluster], T]) -> Callable[[Cluster], T]:
+    """Work a function of the cluster out once."""
+
+    @wraps(function)
+    def cached(cluster: Cluster) -> T:
+        if function not in cluster.derived:
+            cluster.derived[function] = function(cluster)
+        value: T = cluster.derived[function]
+        return value
+
+    return cached

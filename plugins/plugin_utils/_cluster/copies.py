@@ -1,0 +1,70 @@
+"""The copies of the API server's address. Each module of `_copies` finds those of one owner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+from .._address import Address
+from .._discover import modules_of
+from .cluster import Cluster, derived
+from .held import Held, Rewrite
+
+
+class Use(Enum):
+    """Who dials a copy, which decides the servers that suit it."""
+
+    # A program or person on one node.
+    NODE = "node"
+    # A pod on every node.
+    EVERY_NODE = "every node"
+    # kubeadm, for nodes and files that do not exist yet.
+    FUTURE = "future"
+    # Left over from this node's own join, and read again only if it joins again.
+    JOIN = "join"
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    rule: str
+    client: str
+    use: Use
+    held: Held
+    # Where its clients stand.
+    hosts: tuple[str, ...]
+    written: str
+    # None if nothing is written.
+    address: Address | None
+    rewrite: Callable[[Address], Rewrite]
+    # How this place spells an address.
+    spell: Callable[[Address], str] = lambda address: address.url
+    # The kubeconfig whose certificate a probe may present, and the name that the client checks if not the host.
+    credential: str | None = None
+    server_name: str | None = None
+
+    @property
+    def subject(self) -> str:
+        return self.held.subject
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """An object that should hold a copy, and cannot be understood."""
+
+    subject: str
+    why: str
+
+
+@derived
+def _found(cluster: Cluster) -> list[Copy | Unreadable]:
+    return [found for module in modules_of("_copies") for found in module.find(cluster)]
+
+
+@derived
+def copies(cluster: Cluster) -> list[Copy]:
+    return [found for found in _found(cluster) if isinstance(found, Copy)]
+
+
+def unreadable_copies(cluster: Cluster) -> list[Unreadable]:
+    return [found for found in _found(cluster) if isinstance(found, Unreadable)]

@@ -1,0 +1,120 @@
+"""Fill a snapshot: survey every node, then ask for whatever the observers still want."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..module_utils._errors import InputError
+from ._address import parse_address, split_address
+from ._cluster.cluster import Cluster
+from ._context import Context
+from ._discover import modules_of
+from ._observers._model import Want, samples
+from ._rounds import API, CONTROLLER, Conversation, Replies, Round
+from ._snapshot import Snapshot
+from ._x509 import read_certificates
+
+_MOST_ROUNDS = 10
+Readings = dict[str, dict[str, dict[str, Any]]]
+
+
+def collect(context: Context, title: str = "Examine the nodes") -> Conversation[Cluster]:
+    snapshot = Snapshot(context.started)
+    readings = _first_readings(context)
+    for number in range(_MOST_ROUNDS):
+        cluster = Cluster(context, snapshot)
+        _add_wants(cluster, readings, first=not number)
+        if not readings:
+            return cluster
+        requests = {place: {"readings": named} for place, named in readings.items()}
+        (replies,) = yield [Round("Follow up" if number else title, requests)]
+        if not number:
+            snapshot.time = max(reply["at"] for reply in replies.values())
+        _store(snapshot, readings, replies)
+        readings = {}
+    raise InputError(f"the cluster still raised new questions after {_MOST_ROUNDS} rounds")
+
+
+def _first_readings(context: Context) -> Readings:
+    declared = context.declared.endpoint
+    survey = {
+        "op": "survey",
+        "samples": samples(len(context.hosts), list(context.hosts.values()).count("control_plane") or 3),
+        "servers": [parse_address(declared, 0).url] if declared and split_address(declared)[1] else [],
+    }
+    readings: Readings = {host: {"survey": survey} for host in context.hosts}
+    if context.settings.kubeconfig or context.settings.context:
+        readings[CONTROLLER] = {"operator": {"op": "operator"}}
+    return readings
+
+
+def _add_wants(cluster: Cluster, readings: Readings, first: bool) -> None:
+    snapshot, queries = cluster.snapshot, {}
+    wanted: list[Want] = [want for module in modules_of("_observers") for want in module.wants(cluster)]
+    for want in wanted:
+        if want.place == API:
+            if want.name not in snapshot.objects:
+                queries[want.name] = want.spec
+        elif cluster.reading(want.place, want.name) is None:
+            readings.setdefault(want.place, {})[want.name] = want.spec
+    for place in _ways_to_the_api(cluster, first) if queries else []:
+        readings.setdefault(place, {})["query"] = {"op": "query", "queries": queries}
+
+
+def _ways_to_the_api(cluster: Cluster, first: bool) -> list[str]:
+    """A node comes before the operator's kubeconfig, since it works when the load balancer does not."""
+    api, context = cluster.snapshot.api, cluster.context
+    if "via" in api:
+        return [api["via"]]
+    if first:
+        operator = [CONTROLLER] if context.settings.kubeconfig or context.settings.context else []
+        return [host for host, role in context.hosts.items() if role != "worker"][:1] or operator * (not context.hosts)
+    failed = api.setdefault("errors", {})
+    able = [name for name, node in cluster.nodes.items() if {"admin", "super-admin"} & node.survey["kubeconfigs"].keys()]
+    if untried := [name for name in able if name not in failed]:
+        return untried[:5]
+    if CONTROLLER in failed or (operator_reading := cluster.reading(CONTROLLER, "operator")) is None:
+        return []
+    if doubt := operator_reading.get("error") or _another_cluster(cluster, operator_reading["authority"]):
+        failed[CONTROLLER] = doubt
+        return []
+    return [CONTROLLER]
+
+
+def _another_cluster(cluster: Cluster, authority: str | None) -> str | None:
+    try:
+        theirs = read_certificates(authority or "", "apiwire_kubeconfig")
+    except InputError:
+        theirs = ()
+    if cluster.nodes and set(theirs).isdisjoint(cluster.authority):
+        return "apiwire_kubeconfig does not trust the same CA as the nodes, so it may be for another cluster"
+    return None
+
+
+def _store(snapshot: Snapshot, asked: Readings, replies: Replies) -> None:
+    for place, reply in replies.items():
+        failure = {key: reply[key] for key in ("error", "unreachable") if key in reply}
+        got = dict(reply.get("readings") or dict.fromkeys(asked[place], failure))
+        if place != CONTROLLER:
+            about = {key: reply[key] for key in ("address", "not_running") if key in reply}
+            snapshot.hosts.setdefault(place, {}).update(about)
+        if answer := got.pop("query", None):
+            _store_queries(snapshot, place, asked[place]["query"]["queries"], answer)
+        snapshot.readings.setdefault(place, {}).update(got)
+
+
+def _store_queries(snapshot: Snapshot, place: str, queries: dict[str, Any], answer: dict[str, Any]) -> None:
+    api = snapshot.api
+    if "results" in answer and api.get("via", place) == place:
+        api.update(via=place, server=answer["server"], identity=answer["identity"])
+        results = answer["results"].items()
+        snapshot.objects.update({name: {**result, **_about(queries[name])} for name, result in results})
+    elif api.get("via") == place:
+        snapshot.objects.update({name: {"error": answer["error"], "status": 0, **_about(spec)} for name, spec in queries.items()})
+    elif "error" in answer:
+        api.setdefault("errors", {})[place] = answer["error"]
+
+
+def _about(spec: dict[str, Any]) -> dict[str, Any]:
+    """A failed query is reported as unchecked, unless `own_errors` says that its rule judges the failure."""
+    return {key: spec[key] for key in ("path", "own_errors") if key in spec}

@@ -1,0 +1,90 @@
+"""Verify, mend, and verify again: the loop that `repair` and `migrate` share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...module_utils._errors import ApiwireError
+from .._cluster.cluster import Cluster
+from .._cluster.runs import runs
+from .._collect import collect
+from .._context import Context
+from .._judge import Judgement, judge
+from .._report.outcome import Outcome
+from .._rounds import Conversation, together
+from .._rules._model import Finding
+from .._steps.gates import second_gate
+from .._steps.schedule import Wave, schedule
+from .._steps.session import Session
+
+# Mending one layer can bring the next into view, as when the API answers again.
+_PASSES = 3
+
+
+def to_mend(cluster: Cluster, judgement: Judgement) -> list[Finding]:
+    asked = cluster.settings.also_repair
+    wanted = (finding for finding in judgement.findings if not finding.opt_in or finding.rule in asked)
+    return [finding for finding in wanted if finding.remedies and not finding.accepted and not finding.blocked]
+
+
+def _plan(cluster: Cluster, findings: list[Finding], last_sequence: int) -> Conversation[list[Wave]]:
+    remedies = list(dict.fromkeys(remedy for finding in findings for remedy in finding.remedies))
+    prepared = yield from together([remedy.prepare(cluster) for remedy in remedies])
+    steps = [step for listed in prepared for step in listed]
+    gates = second_gate(cluster, (gate for remedy in remedies for gate in remedy.gates(cluster)))
+    return schedule(cluster, [*steps, *gates], last_sequence) if steps else []
+
+
+def _session(cluster: Cluster) -> tuple[Session, dict[str, Any]]:
+    """A run that was cut short goes on under its own id, so that one rollback undoes all of it."""
+    context = cluster.context
+    record = {"job": context.job, "endpoint": context.declared.endpoint or context.settings.endpoint, "state": "started"}
+    for run in runs(cluster)[-1:]:
+        if all(run.get(key) == value for key, value in record.items()):
+            return Session(context, run["id"], run["last"]), {**record, "began": run["began"], "places": run["places"]}
+    # Later than every earlier run, whatever this controller's clock says.
+    began = max([context.started, *(run["began"] + 1 for run in runs(cluster))])
+    return Session(context, context.run_id), {**record, "began": began, "places": []}
+
+
+def _identity(finding: Finding) -> set[tuple[str, str, str | None]]:
+    return {(finding.rule, finding.subject, host) for host in finding.hosts or [None]}  # type: ignore[list-item]
+
+
+def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) -> Conversation[tuple[Outcome, Cluster]]:
+    """The outcome, and the cluster as it was at first. `refusal` may stop the run before any change."""
+    first = cluster = yield from collect(context)
+    judgement = judge(cluster)
+    if why := refusal(cluster, judgement):
+        return Outcome(cluster, judgement, error=f"Nothing was changed: {why}"), first
+    session, record = _session(cluster)
+    tried: set[tuple[str, str, str | None]] = set()
+    error = None
+    for _ in range(_PASSES):
+        # What one pass did not mend, another would only restart again.
+        findings = [finding for finding in to_mend(cluster, judgement) if not _identity(finding) <= tried]
+        tried.update(*map(_identity, findings))
+        done = len(session.changes)
+        try:
+            waves = yield from _plan(cluster, findings, session.last_sequence)
+            if not waves:
+                break
+            writers = (one.place for wave in waves for one in wave if one.request["change"])
+            record["places"] = list(dict.fromkeys([*record["places"], *writers]))
+            yield from session.perform(cluster, waves, record)
+        except ApiwireError as failure:
+            error = str(failure)
+        if context.check_mode:
+            break
+        if len(session.changes) > done:
+            cluster = yield from collect(context, "Examine the nodes again")
+            judgement = judge(cluster)
+        if error:
+            break
+    if session.run_id != context.run_id and not error:
+        yield from session.adopt(cluster)
+    yield from session.close({} if error else {"state": "finished"})
+    planned = to_mend(cluster, judgement) if context.check_mode and not error else []
+    run_id = session.run_id if session.changes and not context.check_mode else None
+    return Outcome(cluster, judgement, session.changes, session.changed, error, run_id, planned), first

@@ -1,0 +1,13 @@
+"""Mend what can be mended safely, and report the rest."""
+
+from __future__ import annotations
+
+from .._context import Context
+from .._report.outcome import Outcome
+from .._rounds import Conversation
+from ._mend import mend
+
+
+def run(context: Context) -> Conversation[Outcome]:
+    outcome, _ = yield from mend(context, lambda cluster, judgement: None)
+    return outcome

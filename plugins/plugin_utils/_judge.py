@@ -1,0 +1,73 @@
+"""Run the rules over a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from ._cluster.cluster import Cluster
+from ._cluster.coverage import accepts
+from ._rules._model import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, Rule, all_rules
+
+
+@dataclass
+class Judgement:
+    findings: list[Finding] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    out_of_scope: list[OutOfScope] = field(default_factory=list)
+
+    @property
+    def failing(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity != WARNING and not finding.accepted]
+
+
+def _apply(one: Rule, cluster: Cluster) -> Iterable[Finding | Path | OutOfScope]:
+    try:
+        yield from one.check(cluster)
+    except Exception as error:  # A cluster can hold anything. One rule's failure must not hide what the others found.
+        cause = f"This check stopped at something that it did not expect: {type(error).__name__}: {error}"
+        yield Finding("rule-failed", UNKNOWN, one.check.__name__, cause, "Report this, with snapshot.json attached.")
+
+
+def judge(cluster: Cluster, rules: Iterable[Rule] | None = None) -> Judgement:
+    return gather(cluster, (item for one in (all_rules() if rules is None else rules) for item in _apply(one, cluster)))
+
+
+def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Judgement:
+    """Make one finding of each cause, mark those that the operator accepts, and put warnings last."""
+    judgement = Judgement()
+    alike: dict[object, list[Finding]] = {}
+    left_out: dict[tuple[str, str], list[str]] = {}
+    for item in items:
+        if isinstance(item, Path):
+            judgement.paths.append(item)
+        elif isinstance(item, OutOfScope):
+            left_out.setdefault((item.subject, item.reason), []).extend(item.hosts)
+        else:
+            item = replace(item, accepted=True) if _is_accepted(cluster, item) else item
+            key = (item.rule, item.severity, item.subject, item.expected, item.found, item.cause, item.accepted)
+            alike.setdefault(key, []).append(item)
+    judgement.out_of_scope = [OutOfScope(*key, list(dict.fromkeys(hosts))) for key, hosts in left_out.items()]
+    merged = [_merge(cluster, findings) for findings in alike.values()]
+    judgement.findings = sorted(merged, key=lambda one: (one.accepted, one.severity == WARNING))
+    return judgement
+
+
+def _is_accepted(cluster: Cluster, finding: Finding) -> bool:
+    ignored = cluster.settings.ignore
+    if ignored and (finding.rule in ignored or f"{finding.rule}:{finding.subject}" in ignored):
+        return True
+    if ignored and finding.hosts and all(f"{finding.rule}:{host}" in ignored for host in finding.hosts):
+        return True
+    return finding.severity == UNKNOWN and accepts(cluster, finding.rule)
+
+
+def _merge(cluster: Cluster, findings: list[Finding]) -> Finding:
+    remedies = list(dict.fromkeys(remedy for finding in findings for remedy in finding.remedies))
+    return replace(
+        findings[0],
+        hosts=list(dict.fromkeys(host for finding in findings for host in finding.hosts)),
+        remedies=remedies,
+        opt_in=findings[0].opt_in or findings[0].severity != ERROR,
+        blocked=next(filter(None, (remedy.obstacle(cluster) for remedy in remedies)), None),
+    )

@@ -1,0 +1,43 @@
+"""What an observer asks for. Each module here has `wants(cluster)`, and is asked again until it wants nothing new."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._address import Address
+from .._cluster.cluster import Cluster
+from .._rounds import API
+
+
+@dataclass(frozen=True)
+class Want:
+    place: str
+    name: str
+    spec: dict[str, Any]
+
+
+def query(name: str, path: str, keep: Sequence[Any] | None = None, **more: Any) -> Want:
+    """An API query, as module_utils/_queries.py reads it. `keep` names the fields that may leave the node."""
+    return Want(API, name, {"path": path, **({"keep": list(keep)} if keep else {}), **more})
+
+
+def samples(hosts: int, api_servers: int) -> int:
+    """How often each node dials a shared address. Between them, the nodes should meet every backend."""
+    return 2 if hosts > 20 else min(max(2 * api_servers, 4), 12)
+
+
+def probe(cluster: Cluster, host: str, address: Address, server_name: str | None = None) -> list[Want]:
+    """A probe of an API server's address from a node, unless there has been one."""
+    node = cluster.nodes[host]
+    if any(found.get("server_name") == server_name for found in node.probes.get(address, [])):
+        return []
+    spec = {
+        "op": "probe",
+        "server": address.url,
+        "credential": node.survey["kubeconfigs"].get("kubelet"),
+        "samples": samples(len(cluster.nodes), len(cluster.control_plane)),
+        **({"server_name": server_name} if server_name else {}),
+    }
+    return [Want(host, f"probe {address} {server_name or ''}".strip(), spec)]

@@ -1,0 +1,102 @@
+"""What could not be checked, and what the operator left out. Neither reads as a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._cluster.cluster import Cluster
+from .._cluster.copies import unreadable_copies
+from .._cluster.coverage import absent_nodes, accepts
+from .._cluster.node import Node
+from .._rounds import CONTROLLER
+from ._model import ERROR, UNKNOWN, Finding, Layer, OutOfScope, rule
+
+
+@rule(Layer.INPUT, "nothing-examined")
+def examined_something(cluster: Cluster) -> Iterator[Finding]:
+    if not cluster.nodes and "via" not in cluster.snapshot.api:
+        cause = "No node and no API server was examined."
+        fix = "Give an inventory of the nodes with -i, or a kubeconfig with -e apiwire_kubeconfig=PATH."
+        yield Finding("nothing-examined", ERROR, "cluster", cause, fix)
+
+
+@rule(Layer.NODE, "node-unreachable", "unknown-layout", "not-a-node")
+def hosts_were_examined(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    accepted = {absent.name for absent in absent_nodes(cluster) if absent.accepted}
+    for host in [*cluster.context.lost, *(host for host in cluster.context.hosts if host not in cluster.nodes)]:
+        survey = cluster.reading(host, "survey") or {"error": "it failed earlier in this playbook"}
+        excused = host in accepted or accepts(cluster, host)
+        if "error" in survey:
+            # Without the address, so that nodes that are lost in the same way make one finding.
+            why = survey["error"].replace(cluster.snapshot.hosts.get(host, {}).get("address") or "\0", "HOST")
+            fix = "Restore access, or accept the gap with -e apiwire_accept_unchecked=HOST."
+            cause = f"These nodes could not be examined: {why}"
+            yield Finding("node-unreachable", UNKNOWN, "node", cause, fix, [host], accepted=excused)
+        elif "other_layout" in survey:
+            cause = f"These are {survey['other_layout']} nodes, whose files this collection does not understand."
+            fix = "Check what the API alone shows: run with no inventory and -e apiwire_kubeconfig=PATH."
+            yield Finding("unknown-layout", UNKNOWN, "node", cause, fix, [host], accepted=excused)
+        elif cluster.context.hosts[host] or _is_listed(cluster, survey):
+            cause = f"There is no kubelet.conf in {survey['directory']}, so this host has not joined or keeps it elsewhere."
+            fix = "Join it, take it out of the inventory, or set apiwire_kubernetes_dir."
+            yield Finding("not-a-node", UNKNOWN, "node", cause, fix, [host], accepted=excused)
+        else:
+            yield OutOfScope("host", "It has no Kubernetes files.", [host])
+
+
+def _is_listed(cluster: Cluster, survey: dict) -> bool:
+    names = {item["metadata"]["name"] for item in cluster.items("nodes") or []}
+    return survey["hostname"].lower() in names or any(process["name"] == "kubelet" for process in survey["processes"])
+
+
+@rule(Layer.COVERAGE)
+def left_out(cluster: Cluster) -> Iterator[OutOfScope]:
+    untried = [absent.name for absent in absent_nodes(cluster) if not absent.tried]
+    if hosts := [*untried, *cluster.context.excluded]:
+        yield OutOfScope("node", "These nodes were not part of the run.", hosts)
+    if not cluster.context.hosts:
+        yield OutOfScope("files, processes and probes on nodes", "The run had no inventory, and used the API alone.")
+    for node in cluster.nodes.values():
+        for name in node.not_running:
+            yield OutOfScope(f"the running {name}", "apiwire_not_running names it.", [node.name])
+
+
+@rule(Layer.COVERAGE, "api-unreachable", "api-forbidden", "object-unreadable")
+def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    api = cluster.snapshot.api
+    errors = {place: why for place, why in api.get("errors", {}).items() if place in (*cluster.nodes, CONTROLLER)}
+    if "via" not in api:
+        if cluster.control_plane or CONTROLLER in errors or any(absent.tried for absent in absent_nodes(cluster)):
+            tried = "; ".join(f"{place}: {why}" for place, why in errors.items()) or "no node has an admin.conf"
+            fix = "Mend the findings above and run again, or give -e apiwire_kubeconfig=PATH."
+            yield Finding("api-unreachable", UNKNOWN, "API", f"No object in the cluster was checked. {tried}", fix)
+        elif cluster.nodes:
+            yield OutOfScope("objects in the cluster", "The run had no control-plane node and no apiwire_kubeconfig.")
+    for result in cluster.snapshot.objects.values():
+        if "error" in result and not result.get("own_errors"):
+            subject = result["path"].partition("?")[0]
+            if result["status"] == 403:
+                yield Finding("api-forbidden", UNKNOWN, subject, result["error"], "Grant the permission that it names.")
+            else:
+                yield Finding("object-unreadable", UNKNOWN, subject, result["error"], "Run again once the API answers.")
+    for copy in unreadable_copies(cluster):
+        yield Finding("object-unreadable", ERROR, copy.subject, copy.why, "Correct it by hand, and run again.")
+
+
+def _matters(node: Node, path: str) -> bool:
+    """root's kubeconfig and a proxy's configuration may serve other ends, which are none of our business."""
+    if path == node.survey["kubeconfigs"].get("root"):
+        return False
+    on_loopback = any(client.address.is_loopback for client in node.clients.values())
+    return node.files.get(path, {}).get("kind") != "proxy" or (on_loopback and not node.is_control_plane)
+
+
+@rule(Layer.NODE, "file-unreadable")
+def files_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    for node in cluster.nodes.values():
+        for path, why in node.unreadable.items():
+            if _matters(node, path):
+                fix = "Run as root if access was denied. Otherwise restore the file, which its program cannot read either."
+                yield Finding("file-unreadable", UNKNOWN, path, why, fix, [node.name])
+            else:
+                yield OutOfScope(path, why, [node.name])

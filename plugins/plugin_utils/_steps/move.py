@@ -1,0 +1,54 @@
+"""Point one copy at another address."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from .._address import Address
+from .._cluster.cluster import Cluster
+from .._cluster.copies import Copy, Use
+from .._cluster.coverage import missing_word
+from .._rounds import API
+from .gates import first_gate
+from .model import Gate, Phase, Reload, Remedy, Step
+from .reload import reload_on_node, restart_proxy
+
+
+@dataclass(frozen=True)
+class Move(Remedy):
+    copy: Copy
+    to: Address
+
+    def obstacle(self, cluster: Cluster) -> str | None:
+        gap = missing_word(cluster) if self.copy.held.place == API else None
+        return gap or first_gate(cluster, self.copy.hosts, self.to)
+
+    def gates(self, cluster: Cluster) -> list[Gate]:
+        return [Gate(host, self.to, self.copy.server_name) for host in self.copy.hosts]
+
+    def steps(self, cluster: Cluster) -> list[Step]:
+        copy, old = self.copy, self.copy.address
+        worked = bool(old and all(cluster.reach(host, old, name=copy.server_name).usable for host in copy.hosts))
+        step = Step(
+            phase=Phase.SHARED if copy.held.place == API else Phase.NODES,
+            place=copy.held.place,
+            title=f"Point {copy.client} at {self.to}",
+            subject=copy.subject,
+            before=copy.written,
+            after=copy.spell(self.to),
+            held=copy.held,
+            rewrite=copy.rewrite(self.to),
+            restore=worked,
+            remember={"client": copy.client, "server": old and old.url, "moved_to": self.to.url},
+        )
+        if copy.use is Use.NODE:
+            node = cluster.nodes[copy.hosts[0]]
+            unload = reload_on_node(node, copy.client, old or self.to)
+            return [replace(step, reload=reload_on_node(node, copy.client, self.to), unload=unload)]
+        if copy.rule == "kube-proxy-server":
+            return [step, *(one for host in copy.hosts for one in restart_proxy(cluster.nodes[host], self.to))]
+        if copy.rule == "cluster-info-server":
+            signed = any("controller-manager" not in node.not_running for node in cluster.control_plane)
+            reload = Reload(proofs=[{"op": "cluster_info_signed"}] * signed)
+            return [replace(step, reload=reload, unload=reload)]
+        return [replace(step, phase=Phase.RECORD) if copy.rule == "control-plane-endpoint" else step]
