@@ -71,7 +71,9 @@ def read_certificate(path: str, key_path: str | None) -> dict[str, Any]:
 def _files(layout: Layout) -> dict[str, dict[str, Any]]:
     kinds = dict.fromkeys(layout.manifests, "manifest")
     kubeadm = [os.path.join(layout.directory, name) for name in KUBEADM_FILES]
-    kinds.update(dict.fromkeys(filter(os.path.lexists, [*kubeadm, *layout.options.get("kubeadm_files", [])]), "kubeadm"))
+    kinds.update(
+        dict.fromkeys(filter(os.path.lexists, [*kubeadm, *layout.options.get("kubeadm_files", [])]), "kubeadm")
+    )
     kinds.update(dict.fromkeys(filter(os.path.lexists, map(layout.under_root, PROXY_FILES)), "proxy"))
     kinds.update(dict.fromkeys(layout.kubeconfigs.values(), "kubeconfig"))
     return {path: read_file(path, kind) for path, kind in kinds.items()}

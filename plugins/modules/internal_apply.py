@@ -34,8 +34,8 @@ import json
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._layout import Layout
 from ..module_utils._apply import apply
+from ..module_utils._layout import Layout
 
 
 def main() -> None:

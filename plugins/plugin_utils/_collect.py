@@ -70,7 +70,9 @@ def _ways_to_the_api(cluster: Cluster, first: bool) -> list[str]:
         operator = [CONTROLLER] if context.settings.kubeconfig or context.settings.context else []
         return [host for host, role in context.hosts.items() if role != "worker"][:1] or operator * (not context.hosts)
     failed = api.setdefault("errors", {})
-    able = [name for name, node in cluster.nodes.items() if {"admin", "super-admin"} & node.survey["kubeconfigs"].keys()]
+    able = [
+        name for name, node in cluster.nodes.items() if {"admin", "super-admin"} & node.survey["kubeconfigs"].keys()
+    ]
     if untried := [name for name in able if name not in failed]:
         return untried[:5]
     if CONTROLLER in failed or (operator_reading := cluster.reading(CONTROLLER, "operator")) is None:
@@ -96,7 +98,7 @@ def _store(snapshot: Snapshot, asked: Readings, replies: Replies) -> None:
         failure = {key: reply[key] for key in ("error", "unreachable") if key in reply}
         got = dict(reply.get("readings") or dict.fromkeys(asked[place], failure))
         if place != CONTROLLER:
-            about = {key: reply[key] for key in ("address", "not_running") if key in reply}
+            about: dict[str, Any] = {key: reply[key] for key in ("address", "not_running") if key in reply}
             snapshot.hosts.setdefault(place, {}).update(about)
         if answer := got.pop("query", None):
             _store_queries(snapshot, place, asked[place]["query"]["queries"], answer)
@@ -110,7 +112,9 @@ def _store_queries(snapshot: Snapshot, place: str, queries: dict[str, Any], answ
         results = answer["results"].items()
         snapshot.objects.update({name: {**result, **_about(queries[name])} for name, result in results})
     elif api.get("via") == place:
-        snapshot.objects.update({name: {"error": answer["error"], "status": 0, **_about(spec)} for name, spec in queries.items()})
+        snapshot.objects.update(
+            {name: {"error": answer["error"], "status": 0, **_about(spec)} for name, spec in queries.items()}
+        )
     elif "error" in answer:
         api.setdefault("errors", {})[place] = answer["error"]
 

@@ -90,19 +90,29 @@ class Cluster:
         """This cluster's CA: the one most kubeconfigs trust, among those that accept an API server's certificate."""
         clients = (client for node in self.nodes.values() for client in node.clients.values() if client.name != "root")
         bundles = [bundle for bundle, _ in Counter(client.authority for client in clients).most_common() if bundle]
-        leaves = [node.certificates[path][0] for node in self.control_plane if (path := node.serving_path) in node.certificates]
+        leaves = [
+            node.certificates[path][0]
+            for node in self.control_plane
+            if (path := node.serving_path) in node.certificates
+        ]
         accepting = (bundle for bundle in bundles if any(trusted(one, bundle, self.intermediates) for one in leaves))
         return next(accepting, bundles[0] if bundles else ())
 
     def reach(self, host: str, address: Address, credential: str | None = None, name: str | None = None) -> Reach:
-        """How `address` answers on a host. A refusal of the client counts only if `credential` was the one presented."""
+        """How `address` answers on a host. A 401 or 403 counts only if `credential` was presented."""
         key = (host, address, credential, name)
         if key not in self._reached:
             probes = self.nodes[host].probes.get(address, [])
             probes = [probe for probe in probes if probe.get("server_name") == name] or probes
             trust = Trust(self.authority, self.intermediates, self.now)
             judged = [
-                judge_probe(probe, address, name or address.host, trust, bool(credential) and probe.get("credential") == credential)
+                judge_probe(
+                    probe,
+                    address,
+                    name or address.host,
+                    trust,
+                    bool(credential) and probe.get("credential") == credential,
+                )
                 for probe in probes
             ]
             attempts = tuple(attempt for one in judged for attempt in one.attempts)
@@ -126,7 +136,9 @@ class Cluster:
         for item in self.items("nodes") or []:
             if "node-role.kubernetes.io/control-plane" in item["metadata"].get("labels", {}):
                 for entry in item.get("status", {}).get("addresses", []):
-                    found[Address(str(as_ip(entry["address"]) or entry["address"].lower()), self.bind_port)] = item["metadata"]["name"]
+                    found[Address(str(as_ip(entry["address"]) or entry["address"].lower()), self.bind_port)] = item[
+                        "metadata"
+                    ]["name"]
         for node in self.control_plane:
             if node.advertised:
                 found[node.advertised] = found[Address(node.node_name, node.advertised.port)] = node.node_name

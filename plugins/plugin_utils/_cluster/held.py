@@ -10,7 +10,7 @@ from ...module_utils._edits import Edit
 from .._rounds import API
 from .node import Node
 
-# From what the place holds, a list of parts, to the new parts: each {"edits": ...}, {"value": ...} or {"certificate": ...}.
+# From the parts that a place holds to their changes: each {"edits": ...}, {"value": ...} or {"certificate": ...}.
 Rewrite = Callable[[list[Any]], list[dict[str, Any]]]
 
 

@@ -41,7 +41,9 @@ def is_alive(cluster: Cluster, address: Address) -> bool:
 
 def _voters(cluster: Cluster) -> list[Copy]:
     clients = ("kubelet", "admin", "kube-proxy", "cluster-info")
-    return [copy for copy in copies(cluster) if copy.client in clients and copy.address and not copy.address.is_loopback]
+    return [
+        copy for copy in copies(cluster) if copy.client in clients and copy.address and not copy.address.is_loopback
+    ]
 
 
 def _recorded(cluster: Cluster) -> tuple[Address | None, str]:
@@ -52,7 +54,9 @@ def _recorded(cluster: Cluster) -> tuple[Address | None, str]:
     # A control-plane node's own address counts last, since its kubelet may dial that whatever the endpoint is.
     votes = Counter(copy.address for copy in _voters(cluster) if copy.address)
     if votes:
-        return max(votes, key=lambda address: (address not in cluster.api_servers, votes[address])), "the nodes' kubeconfigs"
+        return max(
+            votes, key=lambda address: (address not in cluster.api_servers, votes[address])
+        ), "the nodes' kubeconfigs"
     on_disk = (copy for copy in copies(cluster) if copy.use is Use.FUTURE and copy.address)
     return next(((copy.address, copy.subject) for copy in on_disk), (None, "nothing"))
 

@@ -36,7 +36,9 @@ def _has_listeners(cluster: Cluster, copy: Copy, address: Address) -> bool:
         return True
     nodes = [cluster.nodes[host] for host in copy.hosts]
     serving = [node for node in nodes if not node.local_proxy(address.port)]
-    return len(serving) < len(nodes) and all(node.own_server and node.own_server.port == address.port for node in serving)
+    return len(serving) < len(nodes) and all(
+        node.own_server and node.own_server.port == address.port for node in serving
+    )
 
 
 def suits(cluster: Cluster, copy: Copy) -> bool:
@@ -92,10 +94,10 @@ def target(cluster: Cluster, copy: Copy) -> Address | None:
     """What a copy that does not suit should hold."""
     meant, node = intent(cluster), _own_node(cluster, copy)
     prefers_local = meant.local and copy.use is not Use.FUTURE and not meant.declared
+    own = node.advertised if node else None
     # The control plane must not need the load balancer in order to start.
-    if node and node.advertised and (copy.client in _BESIDE_THE_SERVER or prefers_local):
-        if prefers_local or _usable(cluster, copy, node.advertised):
-            return node.advertised
+    if own and (prefers_local or (copy.client in _BESIDE_THE_SERVER and _usable(cluster, copy, own))):
+        return own
     return meant.local if prefers_local else meant.endpoint
 
 

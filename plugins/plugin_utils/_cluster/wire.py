@@ -120,7 +120,10 @@ def _connection_fault(attempt: dict[str, Any], address: Address) -> tuple[State,
     if reason == "refused":
         return State.REFUSED, f"Nothing listens on {address}"
     if reason == "timeout":
-        return State.TIMEOUT, f"{'Connecting to' if stage == 'connect' else 'The TLS handshake with'} {address} times out"
+        return (
+            State.TIMEOUT,
+            f"{'Connecting to' if stage == 'connect' else 'The TLS handshake with'} {address} times out",
+        )
     if stage == "connect":
         return State.NO_ROUTE, f"There is no route to {address} ({attempt.get('detail')})"
     return State.NO_TLS, f"{address} accepts the connection but completes no TLS handshake"

@@ -39,7 +39,11 @@ def _plan(cluster: Cluster, findings: list[Finding], last_sequence: int) -> Conv
 def _session(cluster: Cluster) -> tuple[Session, dict[str, Any]]:
     """A run that was cut short goes on under its own id, so that one rollback undoes all of it."""
     context = cluster.context
-    record = {"job": context.job, "endpoint": context.declared.endpoint or context.settings.endpoint, "state": "started"}
+    record = {
+        "job": context.job,
+        "endpoint": context.declared.endpoint or context.settings.endpoint,
+        "state": "started",
+    }
     for run in runs(cluster)[-1:]:
         if all(run.get(key) == value for key, value in record.items()):
             return Session(context, run["id"], run["last"]), {**record, "began": run["began"], "places": run["places"]}
@@ -52,7 +56,9 @@ def _identity(finding: Finding) -> set[tuple[str, str, str | None]]:
     return {(finding.rule, finding.subject, host) for host in finding.hosts or [None]}  # type: ignore[list-item]
 
 
-def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) -> Conversation[tuple[Outcome, Cluster]]:
+def mend(
+    context: Context, refusal: Callable[[Cluster, Judgement], str | None]
+) -> Conversation[tuple[Outcome, Cluster]]:
     """The outcome, and the cluster as it was at first. `refusal` may stop the run before any change."""
     first = cluster = yield from collect(context)
     judgement = judge(cluster)

@@ -96,7 +96,10 @@ def as_report(context: Context, outcome: Outcome) -> dict[str, Any]:
         "endpoint": {"address": str(meant.endpoint), "source": meant.source} if meant and meant.endpoint else None,
         "installer": cluster.installer if cluster else None,
         "api": {key: api[key] for key in ("via", "server", "identity")} if "via" in api else None,
-        "nodes": {name: "control_plane" if node.is_control_plane else "worker" for name, node in (cluster.nodes if cluster else {}).items()},
+        "nodes": {
+            name: "control_plane" if node.is_control_plane else "worker"
+            for name, node in (cluster.nodes if cluster else {}).items()
+        },
         "findings": [_finding(finding) for finding in judgement.findings],
         "paths": [{**vars(path), "backends": list(path.backends)} for path in judgement.paths],
         "out_of_scope": [asdict(entry) for entry in judgement.out_of_scope],

@@ -57,7 +57,9 @@ def _lines(report: dict[str, Any], directory: str) -> Iterator[str]:
         yield ""
     yield from report["notes"]
     if left_out := list(dict.fromkeys(_left_out(entry) for entry in report["out_of_scope"])):
-        yield textwrap.fill(f"Not examined: {'; '.join(left_out[:12])}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+        yield textwrap.fill(
+            f"Not examined: {'; '.join(left_out[:12])}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False
+        )
     yield f"{'PASSED' if report['passed'] else 'FAILED'}: {report['summary']}"
     yield f"Reports:  {directory}"
     for label, key in (("Next:", "next"), ("To undo:", "rollback")):

@@ -14,7 +14,13 @@ from .._cluster.wire import State
 from .._steps.move import Move
 from ._model import ERROR, WARNING, Finding, Layer, rule
 
-_IDS = ("kube-proxy-server", "kubeconfig-server", "cluster-info-server", "control-plane-endpoint", "kubeadm-file-endpoint")
+_IDS = (
+    "kube-proxy-server",
+    "kubeconfig-server",
+    "cluster-info-server",
+    "control-plane-endpoint",
+    "kubeadm-file-endpoint",
+)
 
 
 def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str, bool]:
@@ -30,14 +36,22 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
         return list(failing), cause, False
     if node := cluster.server_at(address, copy.hosts):
         return list(copy.hosts), f"It names {node} alone, so it bypasses the endpoint and fails when {node} does.", True
-    return list(copy.hosts), f"It is not the endpoint that {intent(cluster).source} gives, and fails once it is closed.", True
+    return (
+        list(copy.hosts),
+        f"It is not the endpoint that {intent(cluster).source} gives, and fails once it is closed.",
+        True,
+    )
 
 
 @rule(Layer.COPY, *_IDS)
 def copies_suit_their_clients(cluster: Cluster) -> Iterator[Finding]:
     settled = not intent(cluster).candidates
     for copy, target in misplaced(cluster).items():
-        hosts, cause, works = list(copy.hosts), "No endpoint is set, so the next join or upgrade uses one node's.", False
+        hosts, cause, works = (
+            list(copy.hosts),
+            "No endpoint is set, so the next join or upgrade uses one node's.",
+            False,
+        )
         if copy.address:
             hosts, cause, works = _why(cluster, copy, copy.address)
         expected = copy.spell(target) if target and settled else None

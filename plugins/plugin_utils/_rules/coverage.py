@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from .._cluster.cluster import Cluster
 from .._cluster.copies import unreadable_copies
@@ -37,14 +38,16 @@ def hosts_were_examined(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
             fix = "Check what the API alone shows: run with no inventory and -e apiwire_kubeconfig=PATH."
             yield Finding("unknown-layout", UNKNOWN, "node", cause, fix, [host], accepted=excused)
         elif cluster.context.hosts[host] or _is_listed(cluster, survey):
-            cause = f"There is no kubelet.conf in {survey['directory']}, so this host has not joined or keeps it elsewhere."
+            cause = (
+                f"There is no kubelet.conf in {survey['directory']}, so this host has not joined or keeps it elsewhere."
+            )
             fix = "Join it, take it out of the inventory, or set apiwire_kubernetes_dir."
             yield Finding("not-a-node", UNKNOWN, "node", cause, fix, [host], accepted=excused)
         else:
             yield OutOfScope("host", "It has no Kubernetes files.", [host])
 
 
-def _is_listed(cluster: Cluster, survey: dict) -> bool:
+def _is_listed(cluster: Cluster, survey: dict[str, Any]) -> bool:
     names = {item["metadata"]["name"] for item in cluster.items("nodes") or []}
     return survey["hostname"].lower() in names or any(process["name"] == "kubelet" for process in survey["processes"])
 
@@ -96,7 +99,7 @@ def files_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     for node in cluster.nodes.values():
         for path, why in node.unreadable.items():
             if _matters(node, path):
-                fix = "Run as root if access was denied. Otherwise restore the file, which its program cannot read either."
+                fix = "If access was denied, run as root. Otherwise restore the file from a backup or another node."
                 yield Finding("file-unreadable", UNKNOWN, path, why, fix, [node.name])
             else:
                 yield OutOfScope(path, why, [node.name])

@@ -28,18 +28,19 @@ def endpoint_is_settled(cluster: Cluster) -> Iterator[Finding]:
             "endpoint-unclear",
             ERROR,
             str(meant.endpoint),
-            f"No variable declares the endpoint. {meant.source} gives {meant.endpoint}, {state} {' and '.join(others)}.",
+            f"No variable declares the endpoint. {meant.source} gives {meant.endpoint}, {state} {', '.join(others)}.",
             f"Say which is meant, for example: {context.command('migrate' if alive else 'repair', endpoint=others[0])}",
             expected=" or ".join(map(str, meant.candidates)),
             found=str(meant.endpoint),
         )
     if meant.disputed:
+        move = context.command("migrate", endpoint=str(meant.declared))
         yield Finding(
             "endpoint-disputed",
             ERROR,
             meant.source,
-            f"{context.declared.source} declares {meant.declared}, but the cluster records {meant.recorded}, which works.",
-            f"If the inventory is stale, correct it. To move: {context.command('migrate', endpoint=str(meant.declared))}",
+            f"{context.declared.source} gives {meant.declared}, but the cluster has {meant.recorded}, which works.",
+            f"If the inventory is stale, correct it. To move: {move}",
             expected=str(meant.declared),
             found=str(meant.recorded),
         )

@@ -42,9 +42,14 @@ def paths_work(cluster: Cluster) -> Iterator[Finding | Path]:
         if not copy.hosts:
             yield Path(copy.client, None, copy.address.url, State.UNCHECKED.value)
         for host in copy.hosts:
-            reach, stale = cluster.reach(host, copy.address, copy.credential, copy.server_name), copy in misplaced(cluster)
+            reach, stale = (
+                cluster.reach(host, copy.address, copy.credential, copy.server_name),
+                copy in misplaced(cluster),
+            )
             backends = sorted({attempt.backend for attempt in reach.attempts if attempt.backend})
-            yield Path(copy.client, host, copy.address.url, "stale" if stale and reach.works else reach.state.value, backends)
+            yield Path(
+                copy.client, host, copy.address.url, "stale" if stale and reach.works else reach.state.value, backends
+            )
             # A stale copy has a finding of its own.
             if not reach.works and not stale:
                 yield _diagnose(cluster, host, copy.address, reach, copy)

@@ -38,7 +38,11 @@ def _waves(cluster: Cluster, steps: list[Step]) -> Iterator[tuple[list[Step], bo
     workers = [name for name, node in cluster.nodes.items() if name in by_place and not node.is_control_plane]
     size = cluster.settings.batch_size
     # A worker is the cheapest place to learn that a change does harm, so the canary goes first.
-    batches = [workers[:1], *([name] for name in alone), *(workers[at : at + size] for at in range(1, len(workers), size))]
+    batches = [
+        workers[:1],
+        *([name] for name in alone),
+        *(workers[at : at + size] for at in range(1, len(workers), size)),
+    ]
     batches = [batch for batch in batches if batch]
     for number, batch in enumerate(batches):
         wave = [step for place in batch for step in by_place.pop(place)]
@@ -69,7 +73,10 @@ class _Requests:
         key = repr((step.held.place, step.held.target))
         earlier, content = self._written.get(key, (None, step.held.content))
         parts = step.rewrite(content)
-        new = [apply_edits(old, part["edits"]) if "edits" in part else part.get("value", old) for old, part in zip(content, parts, strict=True)]
+        new = [
+            apply_edits(old, part["edits"]) if "edits" in part else part.get("value", old)
+            for old, part in zip(content, parts, strict=True)
+        ]
         self._written[key] = self.sequence, new
         guard = {"follows": earlier} if earlier else {"expect": step.held.digests}
         return {"target": step.held.target, "parts": parts, **guard}
@@ -85,7 +92,12 @@ class _Requests:
             "change": self._change(step),
             **_actions(step.reload),
             "restore": step.restore,
-            "undo": {**remembered, **_actions(step.unload), "checks": list(step.unload.checks), "restarts": step.unload.restarts},
+            "undo": {
+                **remembered,
+                **_actions(step.unload),
+                "checks": list(step.unload.checks),
+                "restarts": step.unload.restarts,
+            },
         }
 
 

@@ -45,7 +45,9 @@ class Session:
         """Run the waves in order, and raise StepError at the first that fails. Check mode only lists them."""
         self.last_sequence = max([self.last_sequence, *(one.request["sequence"] for wave in waves for one in wave)])
         if self.context.check_mode:
-            self.changes += [_change(one, "planned") for wave in waves for one in wave if one.step.phase is not Phase.GATE]
+            self.changes += [
+                _change(one, "planned") for wave in waves for one in wave if one.step.phase is not Phase.GATE
+            ]
             return
         yield from self.check_locks(cluster)
         # Any two runs share a control-plane node, so the lock there keeps them apart.
@@ -72,12 +74,16 @@ class Session:
     def _account(self, wave: Wave, replies: Replies) -> None:
         for one in wave:
             reply = replies[one.place]
-            result = next((step for step in reply.get("steps", []) if step["sequence"] == one.request["sequence"]), None)
+            result = next(
+                (step for step in reply.get("steps", []) if step["sequence"] == one.request["sequence"]), None
+            )
             # A call whose reply was lost may have done its work.
             lost = "steps" not in reply and not reply.get("not_run")
             if one.step.phase is not Phase.GATE and (result or lost):
                 self.changed = self.changed or bool(result and result["changed"])
-                self.changes.append(_change(one, "unknown" if result is None else "failed" if "error" in result else "done"))
+                self.changes.append(
+                    _change(one, "unknown" if result is None else "failed" if "error" in result else "done")
+                )
 
     def adopt(self, cluster: Cluster) -> Conversation[None]:
         """Take over a run that was cut short after its last step, so that it can be closed."""
@@ -107,7 +113,7 @@ def _failures(title: str, replies: Replies) -> Iterable[str]:
     for place, reply in replies.items():
         if "error" in reply and not reply.get("not_run"):
             places.setdefault(reply["error"].rstrip("."), []).append(place)
-    return [f"Stopped at \"{title}\" on {some(hosts)}: {why}." for why, hosts in list(places.items())[:5]]
+    return [f'Stopped at "{title}" on {some(hosts)}: {why}.' for why, hosts in list(places.items())[:5]]
 
 
 def _change(one: Scheduled, status: str) -> dict[str, Any]:

@@ -1,0 +1,31 @@
+"""What many tests ask of a lab."""
+
+from lab.base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG
+
+
+def shared(lab, place):
+    namespace, name, key = place
+    return lab.configmap(namespace, name)["data"][key]
+
+
+def contents(lab):
+    """Every byte, mode and owner that a run could change."""
+    found = {place: shared(lab, place) for place in (KUBE_PROXY, KUBEADM_CONFIG, CLUSTER_INFO)}
+    for node in lab.nodes:
+        for directory in ("/etc/kubernetes", "/etc/nginx/nginx.conf", "/root/.kube"):
+            top = lab.path(node, directory)
+            for path in [top, *top.rglob("*")]:
+                if path.is_file():
+                    stat = path.stat()
+                    found[node, str(path.relative_to(lab.path(node)))] = path.read_bytes(), stat.st_mode, stat.st_uid
+    return found
+
+
+def kubespray(lab):
+    """The variables of a kubespray cluster behind this lab's load balancer."""
+    return {
+        "loadbalancer_apiserver": {"address": lab.lb_host, "port": lab.lb_port},
+        "apiserver_loadbalancer_domain_name": lab.lb_host,
+        "loadbalancer_apiserver_localhost": False,
+        "kube_apiserver_port": lab.bind_port,
+    }
