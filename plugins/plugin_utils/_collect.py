@@ -36,7 +36,7 @@ def collect(context: Context, title: str = "Examine the nodes") -> Conversation[
 
 
 def _first_readings(context: Context) -> Readings:
-    declared = context.declared.endpoint
+    declared = context.declared.endpoint or context.declared.loopback_endpoint
     survey = {
         "op": "survey",
         "samples": samples(len(context.hosts), list(context.hosts.values()).count("control_plane") or 3),

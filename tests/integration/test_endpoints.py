@@ -113,7 +113,7 @@ def test_a_shared_value_needs_the_word_of_every_node(light):
 
 
 def test_a_run_that_examined_nothing_fails(light):
-    run = light.playbook("verify", inventory={})
+    run = light.playbook("verify", inventory={"all": {"hosts": {}}})
     assert (run.rc, [finding["rule"] for finding in run.findings()]) == (2, ["nothing-examined"])
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from .._address import Address, is_loopback, parse_address, split_address
+from .._address import Address, split_address
 from .cluster import Cluster, derived
 from .copies import Copy, Use, copies
 from .runs import runs
 
 # Where load balancers usually listen, for when the recorded port is dead.
 USUAL_PORTS = (443, 6443, 8443)
+LOCALHOST = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,13 @@ def is_alive(cluster: Cluster, address: Address) -> bool:
     return not reached or any(reach.usable for reach in reached)
 
 
+@derived
 def _voters(cluster: Cluster) -> list[Copy]:
     clients = ("kubelet", "admin", "kube-proxy", "cluster-info")
     return [
-        copy for copy in copies(cluster) if copy.client in clients and copy.address and not copy.address.is_loopback
+        copy
+        for copy in copies(cluster)
+        if copy.client in clients and copy.address and not differs_by_node(cluster, copy.address)
     ]
 
 
@@ -61,8 +65,21 @@ def _recorded(cluster: Cluster) -> tuple[Address | None, str]:
     return next(((copy.address, copy.subject) for copy in on_disk), (None, "nothing"))
 
 
-def _declared(cluster: Cluster, recorded: Address | None) -> Address | None:
-    written = cluster.context.declared.endpoint
+@derived
+def _proxy_ports(cluster: Cluster) -> set[int]:
+    files = (listeners for node in cluster.nodes.values() for listeners in node.proxy_files.values())
+    return {address.port for listeners in files for listener in listeners for address in listener.listen}
+
+
+def differs_by_node(cluster: Cluster, address: Address) -> bool:
+    """It means each node's own API server or proxy. A tunnel to one load balancer may be on loopback too."""
+    if address.host not in LOCALHOST:
+        return False
+    return address.port == cluster.bind_port or address.port in _proxy_ports(cluster)
+
+
+def _stated(cluster: Cluster, recorded: Address | None) -> Address | None:
+    written = cluster.context.declared.endpoint or cluster.context.declared.loopback_endpoint
     if not written:
         return None
     host, port = split_address(written)
@@ -71,11 +88,12 @@ def _declared(cluster: Cluster, recorded: Address | None) -> Address | None:
     return Address(host, port or cluster.bind_port)
 
 
-def _local(cluster: Cluster) -> Address | None:
-    ours, port = cluster.settings.endpoint, cluster.context.declared.local_proxy_port
-    if ours and is_loopback(split_address(ours)[0]):
-        return parse_address(ours, cluster.bind_port)
-    return Address("127.0.0.1", port) if port else None
+def _declared(cluster: Cluster, recorded: Address | None) -> tuple[Address | None, Address | None]:
+    """The shared endpoint and the node-local proxy that the variables ask for."""
+    stated, port = _stated(cluster, recorded), cluster.context.declared.local_proxy_port
+    if stated and stated.is_loopback:
+        return (None, stated) if differs_by_node(cluster, stated) else (stated, None)
+    return stated, Address("127.0.0.1", port) if port else None
 
 
 def other_ports(address: Address) -> list[Address]:
@@ -98,7 +116,7 @@ def _candidates(cluster: Cluster, recorded: Address) -> tuple[Address, ...]:
 @derived
 def intent(cluster: Cluster) -> Intent:
     recorded, source = _recorded(cluster)
-    declared, local = _declared(cluster, recorded), _local(cluster)
+    declared, local = _declared(cluster, recorded)
     moving, stated = cluster.context.job == "migrate", cluster.context.declared.source or ""
     # A recorded endpoint that works is left to `migrate`, so that a stale inventory cannot drag a cluster back.
     if declared and (moving or recorded in (None, declared) or not is_alive(cluster, recorded or declared)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._address import Address
 from .cluster import Cluster, derived
 from .copies import Copy, Use, copies
-from .intent import intent
+from .intent import LOCALHOST, differs_by_node, intent
 from .node import Node
 
 _BESIDE_THE_SERVER = ("controller-manager", "scheduler")
@@ -26,7 +26,11 @@ def _is_own_server(cluster: Cluster, copy: Copy, address: Address) -> bool:
     node = _own_node(cluster, copy)
     if not node or not node.own_server or address.port != node.own_server.port:
         return False
-    return address.is_loopback or cluster.server_at(address, copy.hosts) == node.node_name
+    return (
+        address.host in LOCALHOST
+        or address == node.own_server
+        or cluster.server_at(address, copy.hosts) == node.node_name
+    )
 
 
 def _has_listeners(cluster: Cluster, copy: Copy, address: Address) -> bool:
@@ -53,7 +57,7 @@ def suits(cluster: Cluster, copy: Copy) -> bool:
         return _usable(cluster, copy, address) or address == meant.endpoint
     if _is_own_server(cluster, copy, address):
         return _stays_on_own_server(cluster, copy, address)
-    if address.is_loopback and address not in cluster.api_servers:
+    if differs_by_node(cluster, address) or (address.host in LOCALHOST and meant.endpoint.host not in LOCALHOST):
         return _usable(cluster, copy, address) or _has_listeners(cluster, copy, address)
     if copy.client == "root" and str(address) in cluster.context.declared.external_endpoints:
         return True
@@ -66,7 +70,7 @@ def suits(cluster: Cluster, copy: Copy) -> bool:
 @derived
 def _endpoint_is_a_node(cluster: Cluster) -> bool:
     endpoint = intent(cluster).endpoint
-    return bool(endpoint and (endpoint.is_loopback or cluster.server_at(endpoint, list(cluster.nodes))))
+    return bool(endpoint and (differs_by_node(cluster, endpoint) or cluster.server_at(endpoint, list(cluster.nodes))))
 
 
 def _stays_on_own_server(cluster: Cluster, copy: Copy, address: Address) -> bool:
@@ -85,7 +89,7 @@ def _suits_after_move(cluster: Cluster, copy: Copy, address: Address) -> bool:
         return not follows and _stays_on_own_server(cluster, copy, address)
     if copy.client == "root" and str(address) in cluster.context.declared.external_endpoints:
         return True
-    if address.is_loopback and meant.local and address.port == meant.local.port:
+    if address.host in LOCALHOST and meant.local and address.port == meant.local.port:
         return _usable(cluster, copy, address)
     return address == meant.endpoint and not (meant.local and not meant.declared and copy.use is not Use.FUTURE)
 

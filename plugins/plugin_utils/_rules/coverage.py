@@ -8,6 +8,7 @@ from typing import Any
 from .._cluster.cluster import Cluster
 from .._cluster.copies import unreadable_copies
 from .._cluster.coverage import absent_nodes, accepts
+from .._cluster.intent import LOCALHOST
 from .._cluster.node import Node
 from .._rounds import CONTROLLER
 from ._model import ERROR, UNKNOWN, Finding, Layer, OutOfScope, rule
@@ -90,7 +91,7 @@ def _matters(node: Node, path: str) -> bool:
     """root's kubeconfig and a proxy's configuration may serve other ends, which are none of our business."""
     if path == node.survey["kubeconfigs"].get("root"):
         return False
-    on_loopback = any(client.address.is_loopback for client in node.clients.values())
+    on_loopback = any(client.address.host in LOCALHOST for client in node.clients.values())
     return node.files.get(path, {}).get("kind") != "proxy" or (on_loopback and not node.is_control_plane)
 
 

@@ -19,6 +19,8 @@ class Declared:
     installer: str | None = None
     # "host:port", or "host" where no port was written.
     endpoint: str | None = None
+    # The same, if it is on loopback. Only the nodes can tell whether that means a proxy on each of them.
+    loopback_endpoint: str | None = None
     source: str | None = None
     local_proxy_port: int | None = None
     sans: list[str] = field(default_factory=list)
@@ -38,6 +40,7 @@ def read_declared(
     return Declared(
         installer=context.installer,
         endpoint=str(endpoint) if endpoint and not endpoint.is_loopback else None,
+        loopback_endpoint=str(endpoint) if endpoint and endpoint.is_loopback else None,
         source=endpoint.source if endpoint else None,
         local_proxy_port=cluster.local_proxy_port,
         sans=list(cluster.sans),
