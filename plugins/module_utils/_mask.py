@@ -16,7 +16,10 @@ from ._yaml_tree import MAX_DEPTH, Node, Tree, Unreadable, check_limits
 _KEY = re.compile(r"<<|[\w./:-]{0,200}")
 _RANDOM = re.compile(r"\d[A-Za-z]+\d+[A-Za-z]+\d|[0-9a-f]{24}")
 _DOCUMENT = re.compile(r"""\s*[{\[]|[^\n]*\n\s*\S|[\w"']+: """)
-_PUBLIC_IN_USER = frozenset({"client-certificate", "client-certificate-data", "client-key", "tokenFile"})
+_PUBLIC_IN_USERS = {
+    "users": ("name", "user"),
+    "user": ("client-certificate", "client-certificate-data", "client-key", "tokenFile"),
+}
 _KEPT_PARTS = frozenset(
     {"labels", "ownerReferences", "selector", "nodeSelector", "tolerations", "affinity", "volumeMounts", "finalizers"}
     | {"configMapKeyRef", "secretKeyRef", "configMapRef", "secretRef", "imagePullSecrets", "generation"}
@@ -85,9 +88,8 @@ class _Masker:
     def _visit(self, node: Node, key: str, parent: str, sealed: bool, depth: int) -> None:
         self._visits += 1 + len(node.value or "") // 256
         check_limits(node.start, depth, self._visits)
-        is_user = (parent, key) == ("users", "user")
         if node.value is not None:
-            self._visit_scalar(node, node.value, key, parent, sealed or is_user, depth)
+            self._visit_scalar(node, node.value, key, parent, sealed or (parent, key) == ("users", "user"), depth)
             return
         sealed = sealed or (suggests_secret(key) and key != "bootstrapToken")
         if key in ("command", "args") and not sealed:
@@ -97,17 +99,27 @@ class _Masker:
         else:
             for item in node.items:
                 self._visit(item, key, parent, sealed, depth + 1)
-        fields = {name.value: value.value for name, value in node.pairs}
-        for name, value in node.pairs:
+        self._visit_pairs(node.pairs, key, parent, sealed, depth + 1)
+
+    def _visit_pairs(self, pairs: list[tuple[Node, Node]], key: str, parent: str, sealed: bool, depth: int) -> None:
+        def field(wanted: str) -> str:
+            # Two list items that have run together give a key twice, and then neither can vouch for a value.
+            found = [value.value or "" for name, value in pairs if name.value == wanted]
+            return found[0] if len(found) == 1 else ""
+
+        label, kind = field("name"), field("kind")
+        public = _PUBLIC_IN_USERS.get(key) if "users" in (key, parent) else None
+        for name, value in pairs:
             word = name.value or ""
             self._visits += 1 + len(word) // 256
             self._keep(name, self._key_spelling(name, word), False)
             if word == "<<":
-                self._visit(value, key, parent, sealed, depth + 1)
-                continue
-            hidden = sealed or (word == "data" and fields.get("kind") != "ConfigMap")
-            hidden = hidden or (is_user and word not in _PUBLIC_IN_USER)
-            self._visit(value, fields.get("name") or word if word == "value" else word, key, hidden, depth + 1)
+                self._visit(value, key, parent, sealed, depth)
+            else:
+                hidden = (
+                    sealed or (word == "data" and kind != "ConfigMap") or (public is not None and word not in public)
+                )
+                self._visit(value, label if word == "value" and label else word, key, hidden, depth)
 
     def _visit_words(self, items: list[Node], is_command: bool) -> None:
         words = [item.value or "" for item in items]

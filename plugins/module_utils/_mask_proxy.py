@@ -59,8 +59,8 @@ def statements(text: str, nginx: bool) -> Iterator[tuple[list[Word], Word]]:
 
 
 def _address(word: str) -> str:
-    match = re.fullmatch(r"""(["']?(?:ipv[46]@|unix:)?)([^"']*)(["']?)""", word)
-    return match.group(1) + mask_value("address", match.group(2)) + match.group(3) if match else blank(word)
+    match = re.fullmatch(r"""((["']?)(?:ipv[46]@|unix:)?)([^"']*)\2""", word)
+    return match.group(1) + mask_value("address", match.group(3)) + match.group(2) if match else blank(word)
 
 
 def _masked(words: list[Word], index: int, nginx: bool) -> str:

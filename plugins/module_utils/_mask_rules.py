@@ -41,7 +41,7 @@ _BLOB = re.compile(r"[A-Za-z0-9+]{65}|eyJ[\w-]{8}|PRIVATE KEY")
 # A slip such as `token:abc` makes one value of a key and its secret.
 _RUN_TOGETHER = re.compile(r"(?<![\w/.:@-])(?:token|password|client-key-data|certificateKey)[:=\s]")
 # Chat and alerting services put the credential in a URL's path.
-_RANDOM_PATH = re.compile(r"(?=[a-z]{0,15}[A-Z0-9])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
+_RANDOM_PATH = re.compile(r"[A-Z]|\d[a-z]+\d+[a-z]|\d{6}|[0-9a-f]{8}|[a-z0-9]{32}")
 _CONSTANT = re.compile(r"true|false|null|~|", re.IGNORECASE)
 _HARMLESS = re.compile(
     r"yes|no|on|off|-?\d{1,5}|(?:\d{1,5}(?:ms|[hms]|[KMG]i)){1,3}|\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)",
@@ -120,7 +120,7 @@ def _certificate_data(value: str) -> str | None:
 def _address(word: str, public_path: bool) -> str:
     if len(word) >= 1024 or not _ADDRESS.fullmatch(word) or looks_secret(word):
         return blank(word)
-    path = word.partition("://")[2].partition("/")[2]
+    path = word.split("://", 1)[-1].partition("/")[2]
     return word if public_path or not _RANDOM_PATH.search(path) else word[: -len(path)] + blank(path)
 
 

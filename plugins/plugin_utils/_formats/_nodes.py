@@ -127,7 +127,9 @@ class _Composer:
         return node
 
     def _fill(self, node: Node, opening: Any, depth: int) -> None:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+        for event in self._events:
+            if type(event) in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
+                break
             node.items.append(self._node(event, depth + 1))
         node.flow = bool(opening.flow_style)
         node.end = event.end_mark.index + self._shift if node.flow else node.items[-1].end

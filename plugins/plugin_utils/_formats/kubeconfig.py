@@ -10,7 +10,6 @@ from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
 from ...module_utils._mask import is_masked
 from ._fields import Field
-from ._memo import by_text
 from ._same import same_server
 from .yaml_text import load_first, set_scalar
 
@@ -95,7 +94,6 @@ def _embedded_or_path(holder: Field, key: str) -> tuple[str | None, str | None]:
     return pem, path
 
 
-@by_text
 def read_kubeconfig(text: str, place: str, context: str | None = None) -> Kubeconfig:
     cluster, user = _select(text, place, context)
     ca_pem, ca_path = _embedded_or_path(cluster, "certificate-authority")

@@ -12,7 +12,6 @@ from ...module_utils._mask import is_masked
 from ...module_utils._mask_proxy import SECTIONS, Word, is_nginx, statements
 from ...module_utils._yaml_tree import CONTROL, Unreadable
 from .._address import Address, canonical_host, parse_port
-from ._memo import by_text
 from ._nodes import CAUSES, check_text, refusal
 from .yaml_text import newline_of
 
@@ -148,14 +147,9 @@ class _Config:
         return routes
 
 
-@by_text
-def _listeners(text: str, place: str) -> list[Listener]:
-    return [route.listener for route in _Config(text, place).routes]
-
-
 def read_proxy_config(text: str, place: str) -> list[Listener]:
     """The listeners that forward connections. Health and statistics listeners do not."""
-    return [Listener(list(found.listen), list(found.upstreams)) for found in _listeners(text, place)]
+    return [route.listener for route in _Config(text, place).routes]
 
 
 def _line(text: str, statement: _Statement) -> tuple[int, int] | None:

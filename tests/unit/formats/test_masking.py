@@ -102,6 +102,8 @@ def test_binary_and_utf16(masker):
         "server: https://admin:PLANTED/x@lb.example.test\n",
         "server: https://lb.example.test/?token=PLANTED\n",
         "proxy-url: http://PLANTED:1234",
+        "url: https://chat.example.test/hooks/PLANTED",
+        "env:\n- name: password\n  value: PLANTED\n  name: host\n",
         "unheard-of: PLANTED\n",
         "command: [sh, -c, 'login -p PLANTED']\n",
         "args: [-p, PLANTED]\n",
@@ -132,6 +134,11 @@ def test_secrets_in_odd_places(text):
 )
 def test_look_alikes_are_kept(name, value):
     assert mask_setting(name, value) == value
+
+
+def test_a_lost_quote_does_not_turn_a_secret_into_a_directive():
+    text = sample("nginx.conf").replace('"Bearer', "Bearer")
+    assert_hidden(text, mask_proxy_config(text))
 
 
 def test_objects():

@@ -129,11 +129,6 @@ def test_proxy(name):
     assert seen(name, sample(name)) == [Listener([Address("127.0.0.1", 6443), Address("::1", 6443)], upstreams)]
 
 
-def test_a_caller_cannot_change_what_the_next_one_reads():
-    read("nginx.conf", sample("nginx.conf"))[0].upstreams.clear()
-    assert len(read("nginx.conf", sample("nginx.conf"))[0].upstreams) == 2
-
-
 @pytest.mark.parametrize("name", KUBECONFIGS)
 def test_a_node_finds_the_same_cluster_and_user(name):
     found = read(name, sample(name))
