@@ -23,7 +23,15 @@ SYSCTLS = {
     "kernel/keys/root_maxbytes": 25000000,
 }
 # kmsg is a second null: the machine's kernel log is none of a node's business.
-DEVICES = dict(null=(1, 3), zero=(1, 5), full=(1, 7), random=(1, 8), urandom=(1, 9), tty=(5, 0), kmsg=(1, 3))
+DEVICES = {
+    "null": (1, 3),
+    "zero": (1, 5),
+    "full": (1, 7),
+    "random": (1, 8),
+    "urandom": (1, 9),
+    "tty": (5, 0),
+    "kmsg": (1, 3),
+}
 DEVICE_LINKS = {"ptmx": "pts/ptmx", "fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"}
 
 
