@@ -1,6 +1,7 @@
 """The main job on the light lab: a wrong copy of the endpoint is found and mended, and a right one is left alone."""
 
 import pytest
+from direct import job
 from lab import faults
 from lab.base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG
 from lab.system import LabError
@@ -54,7 +55,7 @@ def test_an_endpoint_without_its_port_is_mended_while_it_is_dead(light):
         dial(light, "w1")
     broken = contents(light)
 
-    guess = light.playbook("repair")
+    guess = job(light, "repair")
     assert guess.rc == 2
     assert guess.findings(severity="error")
     assert contents(light) == broken
@@ -68,7 +69,7 @@ def test_an_endpoint_without_its_port_is_mended_while_it_is_dead(light):
 
 def test_kube_proxy_that_bypasses_the_load_balancer_is_an_error(light):
     faults.kube_proxy_on_first_node(light)
-    (finding,) = light.playbook("verify").findings(severity="error")
+    (finding,) = job(light, "verify").findings(severity="error")
     assert finding["rule"] == "kube-proxy-server"
     assert "cp1 alone" in finding["cause"]
 
@@ -76,7 +77,7 @@ def test_kube_proxy_that_bypasses_the_load_balancer_is_an_error(light):
 def test_a_stale_inventory_never_drags_the_cluster_back(light):
     old = f"{light.lb_host}:{light.open_port()}"
     before = contents(light)
-    run = light.playbook("repair", {"apiwire_endpoint": old})
+    run = job(light, "repair", {"apiwire_endpoint": old})
     assert [finding["rule"] for finding in run.findings(severity="error")] == ["endpoint-disputed"]
     assert (run.rc, contents(light)) == (2, before)
 
@@ -85,7 +86,7 @@ def test_an_edit_to_kubeadm_config_alone_is_contested_and_nothing_follows_it(lig
     other = f"{light.lb_host}:{light.open_port()}"
     light.replace_in_configmap(*KUBEADM_CONFIG, light.endpoint, other)
     before = contents(light)
-    run = light.playbook("repair")
+    run = job(light, "repair")
     (finding,) = run.findings(severity="error")
     assert (finding["rule"], finding["expected"]) == ("endpoint-unclear", f"{other} or {light.endpoint}")
     assert contents(light) == before

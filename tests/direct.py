@@ -1,0 +1,73 @@
+"""Run a job on the light lab without Ansible, which is ten times as fast.
+
+The job, the rules and the node code are the real ones. Only the carrying of requests to nodes is left out.
+"""
+
+import json
+import os
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+from ansible_collections.apiwire.k8s.plugins.module_utils._apply import apply
+from ansible_collections.apiwire.k8s.plugins.module_utils._layout import Layout
+from ansible_collections.apiwire.k8s.plugins.module_utils._observe import observe
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import controller, driver, start, store
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._report import files, outcome, terminal
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._rounds import CONTROLLER
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_node_settings
+
+
+class Result:
+    """Has the attributes of a finished lab.playbook.Run."""
+
+    def __init__(self, context, ended):
+        self.report_dir = Path(context.settings.report_dir)
+        files.write_reports(str(self.report_dir), outcome.as_report(context, ended), ended.cluster)
+        self.report = json.loads((self.report_dir / "report.json").read_text())
+        self.output = terminal.render(self.report, str(self.report_dir))
+        self.rc = 0 if self.report["passed"] else 2
+        self.changed = int(ended.changed)
+
+    def findings(self, rule=None, severity=None):
+        return [f for f in self.report["findings"] if rule in (None, f["rule"]) and severity in (None, f["severity"])]
+
+
+def _hosts(inventory):
+    groups = {name: group.get("hosts", {}) for name, group in inventory["all"].get("children", {}).items()}
+    hosts = {host: own for members in groups.values() for host, own in members.items()}
+    return {"all": list(hosts), **{name: list(members) for name, members in groups.items()}}, hosts
+
+
+def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, before_round=None, pid=None):
+    """`before_round(title)` is called before each round; it may change the lab, or raise to kill the run."""
+    directory = Path(tempfile.mkdtemp(prefix="direct-", dir=lab.directory))
+    groups, hosts = _hosts(lab.inventory() if inventory is None else inventory)
+    variables = {"apiwire_report_dir": str(directory / "report"), **(variables or {})}
+    in_play = limit or list(hosts)
+    play = start.Play(groups, in_play, in_play, in_play, [], check, True, pid or os.getpid())
+    context, kept = start.start(name, play, variables), store.Store(str(directory))
+    kept.save_context(context)
+
+    def visit(key, place):
+        if not (asked := kept.request(key, place)):
+            return
+        request, writes = asked
+        own = read_node_settings({**hosts.get(place, {}), **variables})
+        if place == CONTROLLER:
+            state = own.state_dir or str(lab.directory / "controller-state")
+            reply = controller.answer(controller.Controller(context.settings, state), request, writes)
+        else:
+            layout = Layout({**asdict(own), "timeout": context.settings.timeout})
+            reply = {**(apply if writes else observe)(layout, request), "not_running": own.not_running}
+        kept.answer(key, place, {**reply, "at": time.time()}, writes)
+
+    while isinstance(state := driver.advance(kept), list):
+        for one in state:
+            if before_round:
+                before_round(one["title"])
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda place, key=one["key"]: visit(key, place), [*in_play, CONTROLLER]))
+    return Result(context, state)
