@@ -24,11 +24,16 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The full lab's tests share one cluster, so one xdist worker runs them. Being the longest job, they go first."""
+    """The full lab's tests share one cluster, so one xdist worker runs them. Being the longest job, they go first.
+
+    Other tests are grouped by file, so that no two workers build the same module's fixtures.
+    """
     for item in items:
         if "full_lab" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("full"))
             item.add_marker(pytest.mark.full)
+        elif not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: "full_lab" not in item.fixturenames)
 
 

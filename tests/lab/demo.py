@@ -1,0 +1,59 @@
+"""The main job on the light lab: break, verify, repair, verify. tests/demo runs it."""
+
+import signal
+import sys
+import time
+
+from . import faults
+from .light import LightLab
+from .system import LabError
+
+_STORIES = {
+    faults.kube_proxy_on_loopback: "kube-proxy's shared ConfigMap is given a control-plane node's loopback address",
+    faults.endpoint_without_port: "controlPlaneEndpoint loses its port, so every copy names one that is not served",
+    faults.kube_proxy_on_first_node: "kube-proxy is pointed at the first control-plane node, past the load balancer",
+}
+_QUIET = {"ANSIBLE_DISPLAY_OK_HOSTS": "false", "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false"}
+
+
+def _say(text: str) -> None:
+    print(f"\n\033[1m== {text}\033[0m" if sys.stdout.isatty() else f"\n== {text}")
+
+
+def _play(lab: LightLab, playbook: str, *, should_pass: bool) -> None:
+    print(f"\n$ ansible-playbook -i inventory apiwire.k8s.{playbook}")
+    kubespray = {
+        "loadbalancer_apiserver": {"address": lab.lb_host, "port": lab.lb_port},
+        "apiserver_loadbalancer_domain_name": lab.lb_host,
+        "loadbalancer_apiserver_localhost": False,
+        "kube_apiserver_port": lab.bind_port,
+    }
+    run = lab.playbook(playbook, kubespray, env=_QUIET)
+    if (run.rc == 0) != should_pass or bool(run.findings(severity="error")) == should_pass:
+        raise LabError(f"{playbook} should have {'passed' if should_pass else 'found an error'}:\n{run.output}")
+    print(run.output.partition("PLAY RECAP")[0].rstrip())
+
+
+def main() -> None:
+    started = time.monotonic()
+    _say("Starting etcd and two API servers behind a load balancer (the first run downloads them)")
+    with LightLab(cp=2) as lab:
+        print(f"Nodes: {', '.join(lab.nodes)}. Endpoint: {lab.endpoint}.")
+        for number, (fault, story) in enumerate(_STORIES.items(), 1):
+            _say(f"Fault {number} of {len(_STORIES)}: {story}")
+            fault(lab)
+            _play(lab, "verify", should_pass=False)
+            _play(lab, "repair", should_pass=True)
+        _say("The mended cluster")
+        _play(lab, "verify", should_pass=True)
+    _say(f"Each fault was found and mended in {time.monotonic() - started:.0f} s. The cluster is gone.")
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab is cleaned up
+    try:
+        main()
+    except LabError as error:
+        sys.exit(f"demo: {error}")
+    except KeyboardInterrupt:
+        sys.exit("demo: interrupted")
