@@ -5,22 +5,21 @@ It never fails, so that Ansible keeps the host in the play: a lost node is a fin
 
 from __future__ import annotations
 
-import json
 import time
 from dataclasses import asdict
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
-from ansible.plugins.action import ActionBase
 
 from ..module_utils._errors import ApiwireError
+from ..plugin_utils._ansible import Carrier, last_line
 from ..plugin_utils._engine.store import Store
 from ..plugin_utils._rounds import CONTROLLER
 from ..plugin_utils._settings import read_node_settings
 from ..plugin_utils._variables import Evaluated
 
 
-class ActionModule(ActionBase):
+class ActionModule(Carrier):
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
         # The base class is not called, since it could connect before there is anything to ask.
         options, host = self._task.args, task_vars["inventory_hostname"]
@@ -47,22 +46,6 @@ class ActionModule(ActionBase):
             about = {"address": self._play_context.remote_addr, "not_running": own.not_running}
             return {**self._call(request, {**asdict(own), "timeout": store.timeout()}, writes, task_vars), **about}
         except AnsibleConnectionFailure as error:
-            return {"error": _last_line(error), "unreachable": True, "address": self._play_context.remote_addr}
+            return {"error": last_line(error), "unreachable": True, "address": self._play_context.remote_addr}
         except (AnsibleError, ApiwireError, OSError) as error:
-            return {"error": _last_line(error)}
-
-    def _call(self, request: dict[str, Any], layout: dict[str, Any], writes: bool, task_vars: Any) -> Any:
-        # One JSON string each way, so that Ansible neither templates nor rewrites anything inside.
-        arguments = {"request": json.dumps({**request, "layout": layout})}
-        module = f"apiwire.k8s.internal_{'apply' if writes else 'observe'}"
-        try:
-            result = self._execute_module(module_name=module, module_args=arguments, task_vars=task_vars)
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
-        if "reply" in result:
-            return json.loads(result["reply"])
-        return {"error": _last_line(result.get("module_stderr") or result.get("msg") or "the module gave no reply")}
-
-
-def _last_line(text: object) -> str:
-    return (str(text).strip().splitlines() or [""])[-1][:500]
+            return {"error": last_line(error)}

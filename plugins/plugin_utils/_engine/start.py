@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import os
 import secrets
 import shlex
 import socket
@@ -14,7 +15,7 @@ from typing import Any
 from ...module_utils._errors import InputError
 from .._context import Context
 from .._rules._model import check_rule_names
-from .._settings import read_settings
+from .._settings import PREFIX, read_settings
 from .._topology.declared import cluster_hosts, read_declared
 from .controller import identify_process
 from .driver import find_job
@@ -54,13 +55,33 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         excluded=[host for host in roles if host not in in_play],
         lost=[host for host in roles if host in in_play and host not in alive],
         check_mode=play.check_mode,
-        run_id=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(now))}-{secrets.token_hex(3)}",
+        run_id=_run_id(now),
         holder=f"{_user()}@{socket.gethostname()}",
         process=identify_process(play.pid),
         arguments=" ".join(f"-i {shlex.quote(source)}" for source in play.inventories if roles),
     )
     prepare = getattr(find_job(job), "prepare", None)
     return replace(context, prepared=prepare(context, variables)) if prepare else context
+
+
+def start_module(name: str, host: str, options: Mapping[str, Any], check_mode: bool) -> Context:
+    """The context of one call of a public module. Its options stand in for the variables of the same names."""
+    shared = ("kubeconfig", "context", "timeout", "force")
+    settings, now = read_settings({PREFIX + option: options.get(option) for option in shared}), time.time()
+    return Context(
+        job=name,
+        started=now,
+        settings=settings,
+        hosts={} if settings.kubeconfig or settings.context else {host: None},
+        check_mode=check_mode,
+        run_id=_run_id(now),
+        holder=f"{_user()}@{socket.gethostname()}",
+        process=identify_process(os.getpid()),
+    )
+
+
+def _run_id(now: float) -> str:
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(now))}-{secrets.token_hex(3)}"
 
 
 def _user() -> str:
