@@ -37,12 +37,13 @@ class ActionModule(Carrier):
 
     def _answer(self, store: Store, place: str, request: dict[str, Any], writes: bool, task_vars: Any) -> Any:
         try:
-            own = read_node_settings(Evaluated(task_vars, self._templar.template))
+            variables = Evaluated(task_vars, self._templar.template)
+            own = read_node_settings(variables)
             if place == CONTROLLER:
                 # Imported here, so that the workers of other hosts do not pay for it.
                 from ..plugin_utils._engine.controller import Controller, answer
 
-                return answer(Controller(store.context().settings, own.state_dir), request, writes)
+                return answer(Controller(store.context().settings, own.state_dir, variables), request, writes)
             about = {"address": self._play_context.remote_addr, "not_running": own.not_running}
             return {**self._call(request, {**asdict(own), "timeout": store.timeout()}, writes, task_vars), **about}
         except AnsibleConnectionFailure as error:

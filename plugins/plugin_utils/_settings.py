@@ -21,6 +21,7 @@ _ELSEWHERE = (
     "installer_version",
     "role",
     "hosts",
+    "access_proxy_url",
     "result",
 )
 
@@ -57,6 +58,12 @@ class Settings:
     run_id: str = _setting(as_text, "")
     break_lock: str = _setting(as_text, "")
     force: bool = _setting(as_bool, False)
+    access_minutes: int = _setting(as_int, 60)
+    access_mend: bool = _setting(as_bool, False)
+    access_export: str = _setting(_path, "")
+    access_address: str = _setting(as_text, "")
+    access_name: str = _setting(as_text, "")
+    access_from: str = _setting(as_text, "")
 
 
 @dataclass(frozen=True)

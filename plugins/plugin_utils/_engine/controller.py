@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ...module_utils._layout import Layout
 from ...module_utils._lock import current_lock
 from ...module_utils._observe import READINGS, observe
 from .._operator.client import authority, open_api
+from .._operator.requests import change_kubeconfig, look_at_kubeconfig, probe_external
 from .._settings import Settings
 
 
@@ -23,10 +24,12 @@ class Controller(Layout):
 
     other_layout = None
 
-    def __init__(self, settings: Settings, state_dir: str) -> None:
+    def __init__(self, settings: Settings, state_dir: str, variables: Mapping[str, Any] | None = None) -> None:
         home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         super().__init__({"timeout": settings.timeout, "state_dir": state_dir or os.path.join(home, "apiwire")})
         self.settings = settings
+        # For secrets, which the settings must not hold, since those are stored.
+        self.variables = variables or {}
         self._api: Api | None = None
 
     def open_api(self) -> Api:
@@ -68,10 +71,14 @@ def _operator(layout: Controller, _: dict[str, Any]) -> dict[str, Any]:
 
 CONTROLLER_READINGS: dict[str, Callable[[Any, dict[str, Any]], dict[str, Any]]] = {
     **READINGS,
+    "access": lambda layout, _: look_at_kubeconfig(layout.settings),
+    "external": lambda layout, spec: probe_external(layout.settings, spec["address"], spec["authority"]),
     "has_ended": _has_ended,
     "operator": _operator,
 }
 
 
 def answer(controller: Controller, request: dict[str, Any], writes: bool) -> dict[str, Any]:
+    if "kubeconfig" in request:
+        return change_kubeconfig(controller.settings, controller.variables, request["kubeconfig"], writes)
     return apply(controller, request) if writes else observe(controller, request, CONTROLLER_READINGS)
