@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 import yaml
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._operator.client import open_api
 from lab.base import CLUSTER_INFO, KUBE_PROXY
 from lab.proxies import PASSWORD
 from lab.sites import INSIDE_NAME, PUBLIC_ADDRESS, PUBLIC_NAME, behind_nat
 from lab.system import LabError
 from lab.workstation import Operator
+
+NO_NODES = {"all": {"children": {}}}
 
 
 @pytest.fixture(scope="module")
@@ -44,25 +47,38 @@ def test_a_private_cluster_through_a_proxy(sites, operator):
 
     # Each way of changing the file is offered an address that would work too.
     wishes = {"access_address": public, "access_proxy_url": "none", "access_minutes": 90}
-    run = play(operator, "access", {**wishes, "access_mend": True}, {"KUBECONFIG": str(kubeconfig)}, inventory={})
+    run = play(operator, "access", {**wishes, "access_mend": True}, {"KUBECONFIG": str(kubeconfig)}, inventory=NO_NODES)
     assert (run.rc, run.changed) == (0, 0), run.output
     assert [finding["rule"] for finding in run.findings()] == ["operator-credential-expiry"]
     assert f"Route:    through http://{sites.proxy.address}, from proxy-url" in run.output
     assert run.report["access"]["user"] == "alice"
-    exported = play(operator, "access", {**wishes, "kubeconfig": kubeconfig, "access_export": kubeconfig}, inventory={})
+    exported = play(
+        operator, "access", {**wishes, "kubeconfig": kubeconfig, "access_export": kubeconfig}, inventory=NO_NODES
+    )
     assert (exported.rc, exported.changed) == (0, 0), exported.output
     assert kubeconfig.read_bytes() == before
     assert PASSWORD not in run.output + json.dumps(run.report)
 
-    # The first token is valid when the plugin prints it, and its end is not declared, so only a 401 can reveal it.
-    admins = ["brief1", "later1"]
-    users = [f"--user=system:bootstrap:{name}" for name in admins]
-    lab.kubectl("create", "clusterrolebinding", "operators", "--clusterrole=cluster-admin", *users)
-    lasting = operator.token("later1")
-    user = operator.plugin({"token": operator.token("brief1", -1)}, {"token": lasting})
-    kubeconfig = Path(operator.kubeconfig(user, proxy_url=sites.proxy.url()))
+
+def test_a_run_outlives_its_token(sites, operator):
+    lab = sites.lab
+    lab.kubectl("create", "clusterrolebinding", "op", "--clusterrole=cluster-admin", "--group=system:bootstrappers")
+    lasting, brief = operator.token("later1"), operator.token("brief1", 5)
+    # The plugin does not say when a token ends, so only a 401 can reveal it.
+    kubeconfig = Path(
+        operator.kubeconfig(operator.plugin({"token": brief}, {"token": lasting}), proxy_url=sites.proxy.url())
+    )
+    api = open_api(str(kubeconfig), None, 20)
+
+    def has_renewed():
+        assert api.request("GET", "/api/v1/namespaces/default")["kind"] == "Namespace"
+        return len(operator.plugin_calls()) == 2
+
+    sites.outside.call(lab.wait_for, "the first token to run out", has_renewed, 120, 1)
+
+    operator.plugin({"token": brief}, {"token": lasting})
     before, tunnels = kubeconfig.read_bytes(), sites.proxy.tunnels()
-    run = play(operator, "verify", {"kubeconfig": kubeconfig, "external_endpoints": [lab.endpoint]}, inventory={})
+    run = play(operator, "verify", {"kubeconfig": kubeconfig, "external_endpoints": [lab.endpoint]}, inventory=NO_NODES)
     assert run.rc == 0, run.output
     assert run.report["api"]["server"] == f"https://{lab.endpoint}"
     assert outside_paths(run) == {f"https://{lab.endpoint}": "ok"}
@@ -74,7 +90,7 @@ def test_a_private_cluster_through_a_proxy(sites, operator):
 def test_proxy_variables_serve_too(sites, operator):
     variables = {"HTTPS_PROXY": sites.proxy.url(), "NO_PROXY": PUBLIC_NAME}
     assert operator.whoami(operator.kubeconfig(), env=variables, prefix=sites.outside.prefix)
-    run = play(operator, "access", {"kubeconfig": operator.kubeconfig()}, variables, inventory={})
+    run = play(operator, "access", {"kubeconfig": operator.kubeconfig()}, variables, inventory=NO_NODES)
     assert (run.rc, run.findings(), run.report["access"]["proxy_source"]) == (0, [], "HTTPS_PROXY"), run.output
 
 
