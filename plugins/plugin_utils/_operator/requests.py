@@ -52,6 +52,13 @@ def change_kubeconfig(
     settings: Settings, variables: Mapping[str, Any], spec: dict[str, Any], write: bool
 ) -> dict[str, Any]:
     """Mend or export, towards `chosen` or else one of the `known` addresses. `seen` is the context afterwards."""
+    try:
+        return _change(settings, variables, spec, write)
+    except ApiwireError as error:
+        return {"error": str(error)}
+
+
+def _change(settings: Settings, variables: Mapping[str, Any], spec: dict[str, Any], write: bool) -> dict[str, Any]:
     chosen, known = ([parse_server(text) for text in spec[key]] for key in ("chosen", "known"))
     operator, proxy = _operator(settings), chosen_proxy(variables)
     source = _source(settings, variables)
