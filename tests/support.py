@@ -1,6 +1,17 @@
 """What many tests ask of a lab."""
 
+import yaml
 from lab.base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG
+
+
+def dial(lab, node, name="kubelet.conf"):
+    """Ask the API as the real kubectl does with one of a node's kubeconfigs."""
+    kubeconfig = lab.path(node, f"/etc/kubernetes/{name}")
+    return lab.run(node, lab.programs / "kubectl", f"--kubeconfig={kubeconfig}", "get", "--raw=/api")
+
+
+def server_of(lab, node, name="kubelet.conf"):
+    return yaml.safe_load(lab.path(node, f"/etc/kubernetes/{name}").read_text())["clusters"][0]["cluster"]["server"]
 
 
 def shared(lab, place):
@@ -24,7 +35,7 @@ def contents(lab):
 def kubespray(lab):
     """The variables of a kubespray cluster behind this lab's load balancer."""
     return {
-        "loadbalancer_apiserver": {"address": lab.lb_host, "port": lab.lb_port},
+        "loadbalancer_apiserver": {"address": lab.address("lb") if lab.lb_host[0].isalpha() else lab.lb_host, "port": lab.lb_port},
         "apiserver_loadbalancer_domain_name": lab.lb_host,
         "loadbalancer_apiserver_localhost": False,
         "kube_apiserver_port": lab.bind_port,

@@ -24,4 +24,4 @@ def connections_to(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
             count = sum(at.state == ESTABLISHED and at.remote in peers for at in sockets_of(pid, tables[network]))
             if count:
                 found.append({"process": read_proc(pid, "comm").strip(), "pid": pid, "count": count})
-    return {"connections": found}
+    return {"connections": found, "addresses": sorted(address for address, _ in peers)}

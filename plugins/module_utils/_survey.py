@@ -17,7 +17,7 @@ from ._files import CERTIFICATE, digest, read_text
 from ._journal import run_summaries
 from ._layout import Layout
 from ._lock import current_lock
-from ._mask import mask, mask_proxy_config, mask_setting
+from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
 from ._parallel import describe, run_all
 from ._probe import host_and_port, probe
 from ._processes import LISTENING, Process, dialled, proxy_metrics, read_proc, socket_table, sockets_of
@@ -46,7 +46,7 @@ def read_file(path: str, kind: str) -> dict[str, Any]:
     except (OSError, ApiwireError) as error:
         return {"kind": kind, "error": describe(error)}
     if kind == "hosts":
-        masked = re.sub(r"#[^\r\n]*", lambda comment: "#" * len(comment[0]), text)
+        masked = mask_hosts(text)
     else:
         masked = mask_proxy_config(text) if kind == "proxy" else mask(text)
     return {"kind": kind, "text": masked, "digest": digest(text), "changed": changed, "real": os.path.realpath(path)}

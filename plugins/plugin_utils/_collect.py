@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from ..module_utils._errors import InputError
@@ -19,16 +20,26 @@ Readings = dict[str, dict[str, dict[str, Any]]]
 
 
 def collect(context: Context, title: str = "Examine the nodes") -> Conversation[Cluster]:
-    snapshot = Snapshot(context.started)
-    readings = _first_readings(context)
+    return (yield from _fill(context, Snapshot(context.started), _first_readings(context), title))
+
+
+def look_further(cluster: Cluster, wanted: Iterable[Want], title: str) -> Conversation[Cluster]:
+    """The same cluster, with readings on its nodes that only one job needs."""
+    readings: Readings = {}
+    for want in wanted:
+        readings.setdefault(want.place, {})[want.name] = want.spec
+    return (yield from _fill(cluster.context, cluster.snapshot, readings, title))
+
+
+def _fill(context: Context, snapshot: Snapshot, readings: Readings, title: str) -> Conversation[Cluster]:
     for number in range(_MOST_ROUNDS):
-        cluster = Cluster(context, snapshot)
-        _add_wants(cluster, readings, first=not number)
+        cluster, first = Cluster(context, snapshot), not snapshot.readings
+        _add_wants(cluster, readings, first)
         if not readings:
             return cluster
         requests = {place: {"readings": named} for place, named in readings.items()}
         (replies,) = yield [Round("Follow up" if number else title, requests)]
-        if not number:
+        if first:
             snapshot.time = max(reply["at"] for reply in replies.values())
         _store(snapshot, readings, replies)
         readings = {}

@@ -5,13 +5,7 @@ from direct import job
 from lab import faults
 from lab.base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG
 from lab.system import LabError
-from support import contents, kubespray, shared
-
-
-def dial(lab, node, name="kubelet.conf"):
-    """Ask the API as the real kubectl does with one of a node's kubeconfigs."""
-    kubeconfig = lab.path(node, f"/etc/kubernetes/{name}")
-    return lab.run(node, lab.programs / "kubectl", f"--kubeconfig={kubeconfig}", "get", "--raw=/api")
+from support import contents, dial, kubespray, shared
 
 
 def test_a_healthy_cluster_passes_and_is_left_alone(light):

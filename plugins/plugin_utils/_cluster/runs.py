@@ -10,6 +10,7 @@ from .cluster import Cluster, derived
 _STATES = ("started", "finished", "rolling back", "rolled back")
 
 
+@derived
 def journals(cluster: Cluster) -> dict[str, dict[str, Any]]:
     """By place, the reading that has its `runs` and its `lock`."""
     found = {place: named.get("survey") or named.get("operator") for place, named in cluster.snapshot.readings.items()}
@@ -26,4 +27,6 @@ def runs(cluster: Cluster) -> list[dict[str, Any]]:
             state = max(known["state"], run.get("state", "started"), key=_STATES.index)
             places = list(dict.fromkeys([*known["places"], *run.get("places", []), *[place] * bool(run["last"])]))
             known.update({**run, "state": state, "places": places, "last": max(known["last"], run["last"])})
-    return sorted(merged.values(), key=lambda run: (run["began"], run["id"]))
+    # One that wrote nothing is left out, unless it may have written on a node that is away.
+    real = [run for run in merged.values() if run["last"] or not journals(cluster).keys() >= set(run["places"])]
+    return sorted(real, key=lambda run: (run["began"], run["id"]))

@@ -46,7 +46,8 @@ def _session(cluster: Cluster) -> tuple[Session, dict[str, Any]]:
     }
     for run in runs(cluster)[-1:]:
         if all(run.get(key) == value for key, value in record.items()):
-            return Session(context, run["id"], run["last"]), {**record, "began": run["began"], "places": run["places"]}
+            kept = {key: run[key] for key in ("began", "places", "left") if key in run}
+            return Session(context, run["id"], max(run["last"], run.get("planned", 0))), {**record, **kept}
     # Later than every earlier run, whatever this controller's clock says.
     began = max([context.started, *(run["began"] + 1 for run in runs(cluster))])
     return Session(context, context.run_id), {**record, "began": began, "places": []}
@@ -56,14 +57,12 @@ def _identity(finding: Finding) -> set[tuple[str, str, str | None]]:
     return {(finding.rule, finding.subject, host) for host in finding.hosts or [None]}  # type: ignore[list-item]
 
 
-def mend(
-    context: Context, refusal: Callable[[Cluster, Judgement], str | None]
-) -> Conversation[tuple[Outcome, Cluster]]:
-    """The outcome, and the cluster as it was at first. `refusal` may stop the run before any change."""
-    first = cluster = yield from collect(context)
+def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) -> Conversation[Outcome]:
+    """`refusal` may stop the run before any change."""
+    cluster = yield from collect(context)
     judgement = judge(cluster)
     if why := refusal(cluster, judgement):
-        return Outcome(cluster, judgement, error=f"Nothing was changed: {why}"), first
+        return Outcome(cluster, judgement, error=f"Nothing was changed: {why}")
     session, record = _session(cluster)
     tried: set[tuple[str, str, str | None]] = set()
     error = None
@@ -78,6 +77,8 @@ def mend(
                 break
             writers = (one.place for wave in waves for one in wave if one.request["change"])
             record["places"] = list(dict.fromkeys([*record["places"], *writers]))
+            left = (one.step.remember.get("server") for wave in waves for one in wave if one.step.remember)
+            record["left"] = list(dict.fromkeys([*record.get("left", []), *filter(None, left)]))
             yield from session.perform(cluster, waves, record)
         except ApiwireError as failure:
             error = str(failure)
@@ -93,4 +94,4 @@ def mend(
     yield from session.close({} if error else {"state": "finished"})
     planned = to_mend(cluster, judgement) if context.check_mode and not error else []
     run_id = session.run_id if session.changes and not context.check_mode else None
-    return Outcome(cluster, judgement, session.changes, session.changed, error, run_id, planned), first
+    return Outcome(cluster, judgement, session.changes, session.changed, error, run_id, planned)

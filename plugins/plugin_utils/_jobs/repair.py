@@ -9,5 +9,4 @@ from ._mend import mend
 
 
 def run(context: Context) -> Conversation[Outcome]:
-    outcome, _ = yield from mend(context, lambda cluster, judgement: None)
-    return outcome
+    return mend(context, lambda cluster, judgement: None)

@@ -28,6 +28,8 @@ class Outcome:
     run_id: str | None = None
     # In check mode, the findings that the listed steps would mend.
     planned: list[Finding] = field(default_factory=list)
+    # The findings only describe the cluster, and do not decide whether the job did its work.
+    informative: bool = False
     # Lines for the operator, and the keys that this job adds to its report.
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
@@ -70,6 +72,8 @@ def _summary(context: Context, outcome: Outcome) -> str:
 def _next(context: Context, outcome: Outcome) -> str | None:
     """The command that the operator most likely wants now."""
     mendable = [finding for finding in outcome.judgement.failing if finding.remedies and not finding.blocked]
+    if context.job == "rollback":
+        return None
     if not mendable and not (outcome.error and outcome.changes):
         return None
     opted = ",".join(dict.fromkeys([*context.settings.also_repair, *(one.rule for one in mendable if one.opt_in)]))
@@ -90,7 +94,7 @@ def as_report(context: Context, outcome: Outcome) -> dict[str, Any]:
         "job": context.job,
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cluster.now if cluster else context.started)),
         "check_mode": context.check_mode,
-        "passed": not outcome.error and all(id(finding) in planned for finding in judgement.failing),
+        "passed": not outcome.error and (outcome.informative or planned.issuperset(map(id, judgement.failing))),
         "summary": _summary(context, outcome),
         "error": outcome.error,
         "endpoint": {"address": str(meant.endpoint), "source": meant.source} if meant and meant.endpoint else None,

@@ -67,6 +67,8 @@ class Step:
     remember: dict[str, Any] | None = None
     # In an outage no node can be proved alone, so all that have such steps in a phase go at once.
     together: bool = False
+    # In a rollback, the sequence of the journal entry whose old content comes back.
+    undoes: int | None = None
 
 
 @dataclass(frozen=True)

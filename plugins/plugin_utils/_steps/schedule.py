@@ -46,7 +46,7 @@ def _waves(cluster: Cluster, steps: list[Step]) -> Iterator[tuple[list[Step], bo
     batches = [batch for batch in batches if batch]
     for number, batch in enumerate(batches):
         wave = [step for place in batch for step in by_place.pop(place)]
-        yield wave, number == 0 and len(batches) > 1 and any(step.reload.restarts for step in wave)
+        yield wave, number == 0 and len(batches) > 1
     for rest in by_place.values():
         yield rest, False
 
@@ -83,7 +83,8 @@ class _Requests:
 
     def make(self, step: Step) -> dict[str, Any]:
         self.sequence += 1
-        remembered = {"phase": step.phase.name, "before": step.before, "after": step.after, **(step.remember or {})}
+        shown = {"phase": step.phase.name, "before": step.before, "after": step.after, "together": step.together}
+        remembered = {**shown, **(step.remember or {})}
         return {
             "sequence": self.sequence,
             "title": step.title,
@@ -92,6 +93,7 @@ class _Requests:
             "change": self._change(step),
             **_actions(step.reload),
             "restore": step.restore,
+            **({"undoes": step.undoes} if step.undoes else {}),
             "undo": {
                 **remembered,
                 **_actions(step.unload),
@@ -108,10 +110,15 @@ def resolve(cluster: Cluster, place: str) -> str:
 
 
 def schedule(cluster: Cluster, steps: Iterable[Step], last_sequence: int = 0) -> list[Wave]:
+    return schedule_as_given(cluster, sorted(_distinct(steps), key=lambda step: step.phase), last_sequence)
+
+
+def schedule_as_given(cluster: Cluster, steps: Iterable[Step], last_sequence: int) -> list[Wave]:
+    """Keep the steps' order of phases, which a rollback has in reverse."""
     requests, waves, pause = _Requests(last_sequence), [], cluster.settings.canary_pause
-    for phase, of_phase in groupby(sorted(_distinct(steps), key=lambda step: step.phase), lambda step: step.phase):
+    for phase, of_phase in groupby(steps, lambda step: step.phase):
         for wave, canary in _waves(cluster, list(of_phase)):
-            if canary and pause:
+            if canary and pause and phase in (Phase.NODES, Phase.PODS):
                 hold = Reload(actions=[{"op": "hold", "seconds": pause}])
                 wave.append(Step(Phase(phase), wave[0].place, f"Pause for {pause} s after the canary", "", reload=hold))
             waves.append([Scheduled(step, resolve(cluster, step.place), requests.make(step)) for step in wave])

@@ -53,7 +53,7 @@ class Session:
         # Any two runs share a control-plane node, so the lock there keeps them apart.
         places = [*(node.name for node in cluster.control_plane), *(one.place for wave in waves for one in wave)]
         places = list(dict.fromkeys([*self._locked, *places]))
-        self._locked = places
+        self._locked, record = places, {**record, "planned": self.last_sequence}
         rounds = [Round("Take the lock", dict.fromkeys(places, self._request(record=record)), writes=True)]
         rounds += [self._round(wave) for wave in waves]
         replies = yield rounds

@@ -1,0 +1,51 @@
+"""Move the cluster to the declared endpoint. Unlike a repair, it is refused unless all of it can be done."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...module_utils._errors import InputError
+from .._cluster.cluster import Cluster
+from .._cluster.coverage import missing_word
+from .._cluster.intent import intent
+from .._context import Context
+from .._judge import Judgement
+from .._report.outcome import Outcome
+from .._rounds import Conversation
+from .._steps.gates import first_gate
+from .._steps.move import Move
+from ._after_move import inventory_lines, old_endpoints
+from ._mend import mend
+
+# Behind each of these may be a client that would be left on the old endpoint.
+_BLIND_SPOTS = ("node-unreachable", "unknown-layout", "file-unreadable", "object-unreadable", "api-unreachable")
+
+
+def _refusal(cluster: Cluster, judgement: Judgement) -> str | None:
+    meant = intent(cluster)
+    if not cluster.nodes or "via" not in cluster.snapshot.api:
+        return "a move needs the nodes and a working API server. Run repair first."
+    if gap := missing_word(cluster):
+        return gap
+    if meant.declared and (closed := first_gate(cluster, list(cluster.nodes), meant.declared)):
+        return f"{closed}."
+    for finding in judgement.failing:
+        if finding.rule in _BLIND_SPOTS:
+            return f"{finding.rule}: {finding.cause}"
+        if finding.blocked and any(isinstance(remedy, Move) for remedy in finding.remedies):
+            return f"{finding.subject} cannot move: {finding.blocked}."
+    return None
+
+
+def run(context: Context) -> Conversation[Outcome]:
+    if not (context.settings.endpoint or context.declared.endpoint):
+        raise InputError("Nothing was changed: say where to move, with -e apiwire_endpoint=HOST:PORT")
+    outcome = yield from mend(context, _refusal)
+    if outcome.error or outcome.cluster is None:
+        return outcome
+    old, notes = ([], []) if context.check_mode else (yield from old_endpoints(outcome.cluster, outcome.judgement))
+    lines = inventory_lines(outcome.cluster)
+    notes += ["If kubespray manages this cluster, put these lines in group_vars/all, or its next run undoes the move:"]
+    notes += [*(f"  {line}" for line in lines), ""]
+    details = {"old_endpoints": old, "inventory_lines": lines}
+    return replace(outcome, notes=[*outcome.notes, *notes], details={**outcome.details, **details})

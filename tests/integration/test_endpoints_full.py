@@ -1,0 +1,55 @@
+"""The main job on the full cluster, over SSH, judged by whether new Services work."""
+
+from lab import faults
+from support import contents, kubespray
+
+
+def culprits(run):
+    return {(finding["rule"], finding["subject"]) for finding in run.findings(severity="error")}
+
+
+def mend(lab, **options):
+    run = lab.playbook("repair", kubespray(lab), **options)
+    assert run.rc == 0, run.output
+    lab.check_service()
+    return run
+
+
+def test_an_untouched_cluster_gives_no_finding_and_no_change(full):
+    hosts = ",".join(map(full.address, full.nodes)) + ","
+    run = full.playbook("repair", full.inventory()["all"]["vars"], inventory=hosts)
+    assert (run.rc, run.changed, run.findings()) == (0, 0, []), run.output
+    assert "Follow up" not in run.output, "a healthy node is visited once"
+    assert not full.changes()
+
+
+def test_kube_proxy_on_loopback_and_then_on_the_first_node(full):
+    healthy = contents(full)
+    faults.kube_proxy_on_loopback(full)
+    assert set(full.workers) <= set(full.nodes_without_new_service())
+    run = full.playbook("verify", kubespray(full))
+    assert (run.rc, culprits(run)) == (2, {("kube-proxy-server", "ConfigMap/kube-system/kube-proxy")}), run.output
+    assert run.findings("kube-proxy-server")[0]["hosts"] == full.workers
+    mend(full, inventory=full.inventory(user=full.sudo_user))
+    assert contents(full) == healthy
+
+    faults.kube_proxy_on_first_node(full)
+    run = full.playbook("verify", kubespray(full))
+    assert (run.rc, culprits(run)) == (2, {("kube-proxy-server", "ConfigMap/kube-system/kube-proxy")}), run.output
+    mend(full)
+    assert contents(full) == healthy
+    assert full.playbook("repair", kubespray(full)).changed == 0
+
+
+def test_an_endpoint_without_its_port(full):
+    healthy = contents(full)
+    faults.endpoint_without_port(full)
+    assert set(full.workers) <= set(full.nodes_without_new_service())
+    guess = full.playbook("verify")
+    assert guess.findings()[0]["rule"] == "endpoint-unclear", guess.output
+    assert full.endpoint in guess.findings()[0]["expected"]
+    run = full.playbook("verify", kubespray(full))
+    assert run.rc == 2
+    assert ("control-plane-endpoint", "ConfigMap/kube-system/kubeadm-config") in culprits(run), run.output
+    mend(full)
+    assert contents(full) == healthy
