@@ -35,7 +35,10 @@ def contents(lab):
 def kubespray(lab):
     """The variables of a kubespray cluster behind this lab's load balancer."""
     return {
-        "loadbalancer_apiserver": {"address": lab.address("lb") if lab.lb_host[0].isalpha() else lab.lb_host, "port": lab.lb_port},
+        "loadbalancer_apiserver": {
+            "address": lab.address("lb") if lab.lb_host[0].isalpha() else lab.lb_host,
+            "port": lab.lb_port,
+        },
         "apiserver_loadbalancer_domain_name": lab.lb_host,
         "loadbalancer_apiserver_localhost": False,
         "kube_apiserver_port": lab.bind_port,

@@ -45,10 +45,7 @@ def read_file(path: str, kind: str) -> dict[str, Any]:
         changed = os.stat(path).st_ctime
     except (OSError, ApiwireError) as error:
         return {"kind": kind, "error": describe(error)}
-    if kind == "hosts":
-        masked = mask_hosts(text)
-    else:
-        masked = mask_proxy_config(text) if kind == "proxy" else mask(text)
+    masked = {"hosts": mask_hosts, "proxy": mask_proxy_config}.get(kind, mask)(text)
     return {"kind": kind, "text": masked, "digest": digest(text), "changed": changed, "real": os.path.realpath(path)}
 
 
