@@ -19,6 +19,12 @@ class Greeter(http.server.BaseHTTPRequestHandler):
 
 http.server.HTTPServer(("", 8080), Greeter).serve_forever()
 """
+NGINX = """
+load_module /usr/lib/nginx/modules/ngx_stream_module.so;
+daemon off;
+events {}
+stream { server { listen 127.0.0.1:7443; proxy_pass %s; } }
+"""
 
 
 def kube_proxy_kubeconfig(lab):
@@ -47,7 +53,8 @@ def test_both_users_reach_root_and_reading_changes_nothing(full, tmp_path):
     for user in ("root", full.sudo_user):
         run = full.playbook(playbook, inventory=full.inventory(user))
         assert (run.rc, run.changed) == (0, 2), run.output
-    assert "BEGIN CERTIFICATE" in full.run("w3", *"openssl req -x509 -nodes -subj /CN=a -keyout /dev/null".split())
+    certificate = full.run("w3", "openssl", "req", "-x509", "-nodes", "-subj", "/CN=a", "-keyout", "/dev/null")
+    assert "BEGIN CERTIFICATE" in certificate
     assert full.changes() == []
 
 
@@ -55,6 +62,10 @@ def test_full_lab_runs_pods_ports_joins_and_power_cuts(full):
     full.deploy("greeter", GREETER, files={"greeting": "hello"})
     pod = full.kubectl("get", "pods", "-l", "app=greeter", "-o", "jsonpath={.items[0].status.podIP}")
     assert full.wait_for("the pod", lambda: full.run("cp1", "curl", "-fsS", f"http://{pod}:8080")) == "hello"
+
+    full.path("w1", "/etc/proxy.conf").write_text(NGINX % full.endpoint)
+    full.start_service("w1", "nginx", "nginx -c /etc/proxy.conf")
+    assert full.wait_for("nginx", lambda: full.run("w1", "curl", "-fsSk", "https://127.0.0.1:7443/readyz")) == "ok"
 
     port = full.open_port(backends=["cp2"])
     assert readyz(full, port) == "ok"

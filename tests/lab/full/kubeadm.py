@@ -48,7 +48,8 @@ class Kubeadm:
         """`upgrade apply` on cp1 and `upgrade node` elsewhere, to the version that already runs."""
         verb = ["apply", self._layout.version, "--yes"] if node == "cp1" else ["node"]
         ignored = "--ignore-preflight-errors=CoreDNSUnsupportedPlugins,CoreDNSMigration,ImagePull"
-        return self._machines.run(node, "kubeadm", "upgrade", *verb, f"--patches={_PATCHES}", ignored)
+        # Restarting etcd would take most of the time, and it holds no copy of the endpoint.
+        return self._machines.run(node, "kubeadm", "upgrade", *verb, "--etcd-upgrade=false", ignored)
 
     def _configure(self, node: str, *documents: dict[str, Any]) -> None:
         write(self._layout.path(node, _CONFIG), yaml.safe_dump_all(documents), 0o600)
