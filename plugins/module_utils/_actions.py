@@ -105,6 +105,12 @@ def connected(layout: Layout, spec: dict[str, Any]) -> None:
         raise StepError(f"the new {spec['process']} has no connection to {spec['server']}")
 
 
+def has_loaded(layout: Layout, spec: dict[str, Any]) -> None:
+    """A process that started after a file was written holds a connection to the server."""
+    # A kubelet soon points its link at a newer file, so what counts then is the step's own start.
+    connected(layout, {**spec, "since": min(os.stat(spec["path"]).st_ctime, spec["since"])})
+
+
 def proxy_synced(layout: Layout, spec: dict[str, Any]) -> None:
     """A new kube-proxy has been answered by the server and has written its rules."""
     connected(layout, {**spec, "process": "kube-proxy"})
@@ -146,6 +152,7 @@ ACTIONS: dict[str, Action] = {
         restart_static_pod,
         restart_own_pod,
         connected,
+        has_loaded,
         proxy_synced,
         serves,
         cluster_info_signed,

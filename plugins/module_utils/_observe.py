@@ -12,6 +12,7 @@ from ._parallel import describe, run_all
 from ._probe import probe
 from ._queries import LONGEST, run_queries
 from ._signatures import unsigned_tokens
+from ._signing import public_blocks, public_key, sign
 from ._survey import read_certificate, read_file, survey
 
 
@@ -29,6 +30,9 @@ READINGS: dict[str, Callable[[Layout, dict[str, Any]], dict[str, Any]]] = {
     "file": lambda _, spec: read_file(spec["path"], spec["kind"]),
     "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),
     "connections": connections_to,
+    "pem": public_blocks,
+    "public_key": public_key,
+    "sign": sign,
     "journal": describe_run,
     "signatures": lambda layout, _: {"unsigned": len(unsigned_tokens(layout.open_api()))},
 }

@@ -40,7 +40,7 @@ def read(title: str, readings: dict[str, dict[str, dict[str, Any]]]) -> Conversa
 
 
 def together(conversations: Sequence[Conversation[T]]) -> Conversation[list[T]]:
-    """Advance several conversations that only read, sharing a round where they ask different places."""
+    """Advance several conversations that only read, sharing a round where they ask for the same kind of thing."""
     results: dict[int, T] = {}
     replies: dict[int, Any] = dict.fromkeys(range(len(conversations)))
     while replies:
@@ -61,8 +61,19 @@ def together(conversations: Sequence[Conversation[T]]) -> Conversation[list[T]]:
     return [results[index] for index in range(len(conversations))]
 
 
+def _can_share(first: Round, second: Round) -> bool:
+    """No name stands for two different readings at one place."""
+    return all(
+        first.requests.get(place, request)["readings"].get(name, spec) == spec
+        for place, request in second.requests.items()
+        for name, spec in request["readings"].items()
+    )
+
+
 def _place(rounds: list[Round], one: Round) -> int:
-    if not (rounds and rounds[-1].title == one.title and rounds[-1].requests.keys().isdisjoint(one.requests)):
+    if not (rounds and rounds[-1].title == one.title and _can_share(rounds[-1], one)):
         rounds.append(Round(one.title, {}))
-    rounds[-1].requests.update(one.requests)
+    for place, request in one.requests.items():
+        shared = rounds[-1].requests.setdefault(place, {**request, "readings": {}})
+        shared["readings"].update(request["readings"])
     return len(rounds) - 1

@@ -35,6 +35,10 @@ class Certificate:
     def pem(self) -> str:
         return self.parsed.public_bytes(Encoding.PEM).decode()
 
+    @property
+    def is_authority(self) -> bool:
+        return any(isinstance(one.value, x509.BasicConstraints) and one.value.ca for one in self.parsed.extensions)
+
     def covers(self, host: str) -> bool:
         return covers(self.names, host)
 
@@ -97,6 +101,10 @@ def trusted(leaf: Certificate, anchors: Sequence[Certificate], intermediates: Se
             return True
         level = [above for above in intermediates if any(one != above and issued_by(one, above) for one in level)]
     return False
+
+
+def show_day(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(seconds))
 
 
 def show_time(seconds: float) -> str:

@@ -122,6 +122,14 @@ def set_server(text: str, place: str, server: str, context: str | None = None) -
     return [] if same_server(field.raw(), server) else set_scalar(text, place, field.path, server)
 
 
+def set_client_certificate(text: str, place: str, pem: str) -> list[Edit]:
+    """Replace the embedded certificate. A chain that follows it stays."""
+    data = _select(text, place, None)[1]["client-certificate-data"]
+    chain = _CERTIFICATE.findall(_certificates(data) or "")[1:]
+    encoded = base64.b64encode("".join(block.strip() + "\n" for block in [pem, *chain]).encode()).decode()
+    return set_scalar(text, place, data.path, encoded)
+
+
 def set_ca(text: str, place: str, pem: str) -> list[Edit]:
     cluster, _ = _select(text, place, None)
     if path := cluster["certificate-authority"].text():

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from .._address import Address
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy, copies
+from .._cluster.explained import certificates_explain
 from .._cluster.intent import intent
 from .._cluster.targets import misplaced
 from .._cluster.wire import Reach, State
@@ -51,10 +52,11 @@ def paths_work(cluster: Cluster) -> Iterator[Finding | Path]:
                 copy.client, host, copy.address.url, "stale" if stale and reach.works else reach.state.value, backends
             )
             # A stale copy has a finding of its own.
-            if not reach.works and not stale:
+            if not reach.works and not stale and not certificates_explain(cluster, host, copy.address, reach, copy):
                 yield _diagnose(cluster, host, copy.address, reach, copy)
     # The endpoint must work even while no copy holds it.
     if endpoint := intent(cluster).endpoint:
         for host in cluster.nodes:
-            if not (reach := cluster.reach(host, endpoint)).works:
+            reach = cluster.reach(host, endpoint)
+            if not reach.works and not certificates_explain(cluster, host, endpoint, reach, None):
                 yield _diagnose(cluster, host, endpoint, reach, None)

@@ -11,6 +11,7 @@ from .._cluster.coverage import missing_word
 from .._rounds import API
 from .gates import first_gate
 from .model import Gate, Phase, Reload, Remedy, Step
+from .names import name_gate
 from .reload import reload_on_node, restart_proxy
 
 
@@ -21,7 +22,8 @@ class Move(Remedy):
 
     def obstacle(self, cluster: Cluster) -> str | None:
         gap = missing_word(cluster) if self.copy.held.place == API else None
-        return gap or first_gate(cluster, self.copy.hosts, self.to)
+        gap = gap or first_gate(cluster, self.copy.hosts, self.to)
+        return gap or name_gate(cluster, self.to, self.copy.server_name)
 
     def gates(self, cluster: Cluster) -> list[Gate]:
         return [Gate(host, self.to, self.copy.server_name) for host in self.copy.hosts]

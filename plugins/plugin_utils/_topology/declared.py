@@ -24,6 +24,7 @@ class Declared:
     source: str | None = None
     local_proxy_port: int | None = None
     sans: list[str] = field(default_factory=list)
+    incidental_sans: list[str] = field(default_factory=list)
     external_endpoints: list[str] = field(default_factory=list)
     problems: list[dict[str, str]] = field(default_factory=list)
     # Set if the installer rebuilds its nodes' files: the fields of model.Owner, with `dials` as "host:port".
@@ -44,6 +45,7 @@ def read_declared(
         source=endpoint.source if endpoint else None,
         local_proxy_port=cluster.local_proxy_port,
         sans=list(cluster.sans),
+        incidental_sans=list(cluster.incidental_sans),
         external_endpoints=[str(address) for address in cluster.external_endpoints],
         problems=context.problems.as_list(),
         owner={**vars(owner), "dials": str(owner.dials), "own_names": list(owner.own_names)} if owner else None,

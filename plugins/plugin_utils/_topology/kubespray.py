@@ -9,7 +9,7 @@ from .._address import as_ip, is_loopback
 from .._values import VariableError, as_bool, as_list, as_text, lookup
 from . import fields
 from . import kubeadm_rules as rules
-from .model import DEFAULT_PORT, Cluster, Context, Endpoint, Variables, Version
+from .model import DEFAULT_PORT, Cluster, Context, Endpoint, Problems, Variables, Version
 
 LB = "loadbalancer_apiserver"
 LOCAL = "loadbalancer_apiserver_localhost"
@@ -118,6 +118,18 @@ def asked_names(variables: Variables, settings: Settings, context: Context) -> l
     return names
 
 
+def _incidental_names(variables: Variables, settings: Settings) -> list[str]:
+    """What `asked_names` holds only because the load balancer has that name or address."""
+    lists, unheard = [], Problems()  # `asked_names` has reported them.
+    for variable in ("kube_vip_address", EXTRA_NAMES):
+        try:
+            lists.append(rules.accepted_sans(_extra_names(lookup(variables, variable)), variable, unheard))
+        except VariableError:
+            lists.append([])
+    names = rules.accepted_sans([settings.lb_address, settings.domain], LB, unheard)
+    return [name for name in [*names, *lists[0]] if name not in lists[1]]
+
+
 def _warn(settings: Settings, context: Context) -> None:
     problems = context.problems
     if release(context) < (2, 20):
@@ -174,6 +186,7 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
         api_port=settings.api_port,
         local_proxy_port=settings.local_port if context.use_defaults or LOCAL in variables else None,
         sans=tuple(asked_names(variables, settings, context)),
+        incidental_sans=tuple(_incidental_names(variables, settings)),
         provider="kube-vip" if context.planning and uses_kube_vip(variables, settings, context) else None,
         pinned_address=settings.lb_address if release(context) <= (2, 28) and as_ip(settings.lb_address) else None,
     )

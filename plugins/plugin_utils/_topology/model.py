@@ -107,6 +107,8 @@ class Cluster:
     api_port: int = DEFAULT_PORT
     local_proxy_port: int | None = None
     sans: tuple[str, ...] = ()
+    # Those of `sans` that the installer adds of its own accord, and that nobody need dial.
+    incidental_sans: tuple[str, ...] = ()
     external_endpoints: tuple[Address, ...] = ()
     # Our variable names another endpoint than the installer would use.
     overridden: bool = False

@@ -96,5 +96,6 @@ def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
         cluster,
         local_proxy_port=port if endpoint and endpoint.is_loopback else cluster.local_proxy_port,
         sans=tuple(dict.fromkeys([*extra, *(address.host for address in external), *cluster.sans])),
+        incidental_sans=tuple(name for name in cluster.incidental_sans if name not in extra),
         external_endpoints=tuple(dict.fromkeys([*external, *cluster.external_endpoints])),
     )

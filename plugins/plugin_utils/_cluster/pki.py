@@ -1,0 +1,175 @@
+"""The certificates that the paths need, when they end, and who can sign them again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .._drafts import DAY, can_sign
+from .._x509 import Certificate, issued_by, show_time
+from .cluster import Cluster, derived
+from .held import Held, in_file
+from .node import Client, Node
+
+SERVING = "the API server"
+EXPIRED, EXPIRING = "certificate-expired", "certificate-expiring"
+_NOTICE = 30 * DAY
+_API_SERVER_FLAGS = {
+    "tls-cert-file": SERVING,
+    "etcd-certfile": "the API server's etcd client",
+    "kubelet-client-certificate": "the API server's kubelet client",
+    "proxy-client-cert-file": "the front-proxy client",
+}
+_ETCD_FLAGS = {"cert-file": "etcd", "peer-cert-file": "etcd's peer"}
+_CLIENTS = ("admin", "super-admin", "root", "controller-manager", "scheduler", "kube-proxy", "kubelet")
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A certificate that a program or person presents."""
+
+    host: str
+    # The file that holds it, which is the kubeconfig itself if it is embedded.
+    path: str
+    # Who presents it, for a sentence.
+    owner: str
+    certificate: Certificate
+    client: Client | None = None
+
+    @property
+    def embedded(self) -> bool:
+        return bool(self.client and self.client.path == self.path)
+
+
+@dataclass(frozen=True)
+class Signer:
+    host: str
+    key_path: str
+    certificate: Certificate
+
+
+def etcd_flags(node: Node) -> dict[str, str]:
+    if process := node.process("etcd"):
+        return dict(process["flags"])
+    return next((one.flags for one in node.manifests.values() if one.name == "etcd"), {})
+
+
+def _server_files(node: Node) -> Iterator[tuple[str | None, str]]:
+    yield from ((node.api_server_flags.get(flag), owner) for flag, owner in _API_SERVER_FLAGS.items())
+    flags = etcd_flags(node)
+    yield from ((flags.get(flag), owner) for flag, owner in _ETCD_FLAGS.items())
+    if flags.get("cert-file"):
+        # No flag names it, but kubeadm's join and upgrade reach etcd with it.
+        yield os.path.join(os.path.dirname(flags["cert-file"]), "healthcheck-client.crt"), "etcd's health check"
+
+
+def _leaves_of(cluster: Cluster, node: Node) -> list[Leaf]:
+    found: dict[str, Leaf] = {}
+    for path, owner in _server_files(node) if node.is_control_plane else ():
+        if path and path in node.certificates:
+            found.setdefault(path, Leaf(node.name, path, owner, node.certificates[path][0]))
+    for client in filter(None, map(node.clients.get, _CLIENTS)):
+        # root's kubeconfig may be for another cluster.
+        if client.certificate and (client.name != "root" or set(client.authority) & set(cluster.authority)):
+            reference = client.config.cert_path
+            path = os.path.join(os.path.dirname(client.path), reference) if reference else client.path
+            leaf = Leaf(node.name, path, client.name, client.certificate, client)
+            found.setdefault(path if reference else node.files[path]["real"], leaf)
+    return list(found.values())
+
+
+@derived
+def leaves(cluster: Cluster) -> dict[str, list[Leaf]]:
+    """By host. The kubelet's comes last, since its restart starts whatever reads the others."""
+    return {name: _leaves_of(cluster, node) for name, node in cluster.nodes.items()}
+
+
+@derived
+def serving(cluster: Cluster) -> dict[str, Leaf]:
+    """By host, the API server's certificate on disk."""
+    on_servers = (leaf for node in cluster.control_plane for leaf in leaves(cluster)[node.name])
+    return {leaf.host: leaf for leaf in on_servers if leaf.owner == SERVING}
+
+
+def about(cluster: Cluster, leaf: Leaf) -> dict[str, str]:
+    """What the survey says of a certificate's file: `key`, `key_path`, `digest` and `changed`."""
+    return {} if leaf.embedded else dict(cluster.nodes[leaf.host].survey["certificates"][leaf.path])
+
+
+def key_fault(cluster: Cluster, leaf: Leaf) -> str | None:
+    """`mismatch`, `missing` or `unreadable`. An embedded pair is tried when a probe presents it."""
+    if leaf.client and not (leaf.client.config.cert_path and leaf.client.config.key_path):
+        probes = cluster.nodes[leaf.host].probes.get(leaf.client.address, [])
+        tried = [probe["identity"] for probe in probes if probe.get("credential") == leaf.client.path]
+        return "mismatch" if "mismatch" in tried else None
+    state = about(cluster, leaf).get("key", "match")
+    return None if state == "match" else state
+
+
+def held(cluster: Cluster, leaf: Leaf) -> Held:
+    if leaf.embedded:
+        return in_file(cluster.nodes[leaf.host], leaf.path)
+    found = about(cluster, leaf)
+    return Held(leaf.host, leaf.path, {"file": leaf.path}, [found["pem"]], [found["digest"]])
+
+
+@derived
+def _signers(cluster: Cluster) -> list[Signer]:
+    return [
+        Signer(node.name, found["key_path"], node.certificates[path][0])
+        for node in cluster.control_plane
+        for path, found in node.survey["certificates"].items()
+        if found.get("key") == "match" and path in node.certificates and node.certificates[path][0].is_authority
+    ]
+
+
+def signer(cluster: Cluster, leaf: Leaf) -> Signer | None:
+    """Where the key that signed it lies: on its own node, or else on another. None means an external CA."""
+    able = [one for one in _signers(cluster) if issued_by(leaf.certificate, one.certificate)]
+    able = [one for one in able if can_sign(one.certificate)]
+    return max(able, key=lambda one: (one.certificate.not_after, one.host == leaf.host), default=None)
+
+
+@derived
+def clock(cluster: Cluster) -> float:
+    """The time for a new certificate: the earliest of the controller's and the API servers'."""
+    return float(min([cluster.now, *(node.survey["time"] for node in cluster.control_plane)]))
+
+
+def expiry(cluster: Cluster, certificate: Certificate, rotates: bool = False) -> str | None:
+    """The rule that its end falls under. One clock that runs ahead must not set off a renewal."""
+    left, notice = certificate.not_after - clock(cluster), float(_NOTICE)
+    if rotates:
+        # A kubelet replaces its certificate by nine tenths of its life, however short that is.
+        notice = min(notice, (certificate.not_after - certificate.not_before) / 10)
+    return EXPIRED if left < 0 else EXPIRING if left < notice else None
+
+
+def is_out_of_date(cluster: Cluster, certificate: Certificate) -> bool:
+    """By the controller's clock and by every API server's. Where they disagree, the fault is a clock's."""
+    latest = max([cluster.now, *(node.survey["time"] for node in cluster.control_plane)])
+    return certificate.not_after < clock(cluster) or certificate.not_before > latest
+
+
+def leaf_expiry(cluster: Cluster, leaf: Leaf) -> str | None:
+    return expiry(cluster, leaf.certificate, leaf.owner == "kubelet" and not leaf.embedded)
+
+
+def is_ignored(cluster: Cluster, rule: str, subject: str, host: str) -> bool:
+    """For a remedy that mends several findings in one step, and must leave out those that the operator accepts."""
+    return not {rule, f"{rule}:{subject}", f"{rule}:{host}"}.isdisjoint(cluster.settings.ignore)
+
+
+def is_due(cluster: Cluster, leaf: Leaf) -> bool:
+    """Whether this run is to renew it."""
+    rule = leaf_expiry(cluster, leaf)
+    asked = rule == EXPIRED or rule in cluster.settings.also_repair
+    return bool(rule and asked and not is_ignored(cluster, rule, leaf.path, leaf.host))
+
+
+def cannot_sign(cluster: Cluster, by: Signer) -> str | None:
+    if by.certificate.valid_at(clock(cluster)):
+        return None
+    start, end = (show_time(at) for at in (by.certificate.not_before, by.certificate.not_after))
+    return f"the CA {by.certificate.common_name} is valid only from {start} to {end}"

@@ -1,0 +1,191 @@
+"""Renew a node's certificates with the keys that they have, and bring back what stopped when they expired."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass, replace
+
+from cryptography.hazmat.primitives.serialization import load_der_public_key
+
+from .._address import Address
+from .._cluster import pki
+from .._cluster.cluster import Cluster, derived
+from .._cluster.node import Client, Node
+from .._cluster.pki import Leaf
+from .._drafts import Revision
+from .._rounds import Conversation
+from .._x509 import show_day
+from .issue import Order, install, is_served, issue
+from .model import Action, Phase, Reload, Remedy, Step
+from .reload import PROCESSES, reload_on_node
+
+_RESTART_KUBELET = Reload(
+    [{"op": "kubelet_can_restart"}], [{"op": "restart_service", "unit": "kubelet"}], [], "kubelet"
+)
+
+
+@derived
+def _is_outage(cluster: Cluster) -> bool:
+    """No API server works, so nothing can be proved until enough of them, and of etcd, are back."""
+    own = [(node.name, node.own_server) for node in cluster.control_plane if node.own_server]
+    return bool(own) and not any(cluster.reach(host, server, name="kubernetes").works for host, server in own)
+
+
+@derived
+def _members(cluster: Cluster) -> set[str]:
+    return {item["metadata"]["name"] for item in cluster.items("nodes") or []}
+
+
+def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
+    node, by = cluster.nodes[leaf.host], pki.signer(cluster, leaf)
+    if not by:
+        return "no control-plane node of this run has the key of the CA that signed it"
+    if why := pki.cannot_sign(cluster, by):
+        return why
+    if by.certificate.not_after <= leaf.certificate.not_after:
+        return f"it cannot outlive its CA, which ends on {show_day(by.certificate.not_after)}"
+    if pki.key_fault(cluster, leaf):
+        return "it does not match its key"
+    # Renewal must not hand back an access that someone let run out on purpose.
+    if leaf.owner == "root":
+        admins = [node.clients[name].certificate for name in ("admin", "super-admin") if name in node.clients]
+        if leaf.certificate.parsed.subject not in [one.parsed.subject for one in admins if one]:
+            return "it is a person's own credential, and not a copy of this node's admin.conf"
+    if leaf.owner == "kubelet" and not node.is_control_plane:
+        if not leaf.certificate.common_name.startswith("system:node:"):
+            return f"it is for {leaf.certificate.common_name}, which is not a node"
+        if _members(cluster) and node.node_name not in _members(cluster):
+            return "the cluster has no Node of its name, so this machine may have been removed on purpose"
+    return None
+
+
+def _can_connect(cluster: Cluster, node: Node, client: Client) -> bool:
+    """A client whose server is wrong too connects only once it has been moved, which is proved then."""
+    reach = cluster.reach(node.name, client.address, name=client.config.tls_server_name)
+    comes_back = _is_outage(cluster) or not cluster.served(node) if node.own_server else _is_outage(cluster)
+    return reach.usable or (comes_back and not reach.partly_ours)
+
+
+def _accepted(node: Node, client: Client, server: Address | None) -> list[Action]:
+    # Using super-admin.conf sets off audit alarms.
+    if client.name in ("super-admin", "root") or not server:
+        return []
+    return [{"op": "reaches", "server": server.url, "server_name": "kubernetes", "credential": client.path}]
+
+
+def _proofs(cluster: Cluster, leaf: Leaf) -> list[Action]:
+    """That the API accepts a client's new certificate, and that its process started since and has connected."""
+    node, client = cluster.nodes[leaf.host], leaf.client
+    if not client:
+        return []
+    connects = _can_connect(cluster, node, client)
+    own = node.own_server if cluster.served(node) or "kubelet" not in node.not_running else None
+    proofs = _accepted(node, client, own or (client.address if connects else None))
+    if connects and client.name in PROCESSES and client.name not in node.not_running:
+        proofs.append({"op": "has_loaded", "process": client.name, "server": client.address.url, "path": leaf.path})
+    return proofs
+
+
+def _restart(node: Node, leaf: Leaf) -> Reload:
+    """etcd and the API server read their certificates again by themselves. The clients of kubeconfigs do not."""
+    return replace(reload_on_node(node, leaf.client.name, leaf.client.address), proofs=[]) if leaf.client else Reload()
+
+
+def _one_by_one(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[Step]) -> list[Step]:
+    done = []
+    for leaf, step in zip(leaves, steps, strict=True):
+        if leaf.client:
+            reload = replace(_restart(node, leaf), proofs=_proofs(cluster, leaf))
+            step = replace(step, reload=reload, unload=reload)
+        done.append(step)
+    return done
+
+
+def _all_then_start(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[Step]) -> list[Step]:
+    """For a control-plane node that is down: write every file, start what reads them, and prove it at the end."""
+    together, done, proofs = _is_outage(cluster), [], []
+    for leaf, step in zip(leaves, steps, strict=True):
+        # The kubelet, which may be down now, is restarted below and starts these again.
+        restart = Reload() if leaf.owner == "kubelet" else replace(_restart(node, leaf), checks=[])
+        done.append(replace(step, reload=restart, unload=_restart(node, leaf), together=together))
+        proofs += _proofs(cluster, leaf)
+    runs_pods = "kubelet" not in node.not_running
+    if runs_pods:
+        # Even a kubelet that runs: it waits up to five minutes to start a container that has crashed often.
+        title = "Restart the kubelet, which starts the control plane"
+        done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=_RESTART_KUBELET, together=together))
+    if node.own_server and (runs_pods or cluster.served(node)):
+        server = node.own_server.url
+        ready = {
+            "op": "reaches",
+            "server": server,
+            "path": "/readyz",
+            "credential": node.survey["kubeconfigs"].get("kubelet"),
+        }
+        proofs = [{"op": "serves", "server": server, "path": node.serving_path}, ready, *proofs]
+    if proofs:
+        title = "See the control plane use its new certificates"
+        done.append(Step(Phase.RENEW, node.name, title, "control plane", reload=Reload(proofs=proofs)))
+    return done
+
+
+@dataclass(frozen=True)
+class Renew(Remedy):
+    """Every certificate of one node that is due. They were issued together, and the node needs all of them."""
+
+    host: str
+
+    def prepare(self, cluster: Cluster) -> Conversation[list[Step]]:
+        node, now, revision = cluster.nodes[self.host], pki.clock(cluster), Revision(renew=True)
+        due = [leaf for leaf in pki.leaves(cluster)[self.host] if pki.is_due(cluster, leaf)]
+        able = [(leaf, pki.signer(cluster, leaf)) for leaf in due if not why_not_renew(cluster, leaf)]
+        orders = [Order(leaf, by, revision) for leaf, by in able if by]
+        steps = []
+        for order, pem in zip(orders, (yield from issue(cluster, orders)), strict=True):
+            leaf, old = order.leaf, order.leaf.certificate
+            ends = (old.not_after, revision.dates(old, order.by.certificate, now)[1])
+            before, after = (f"valid until {show_day(end)}" for end in ends)
+            steps.append(
+                install(cluster, leaf, pem, Phase.RENEW, f"Renew the certificate of {leaf.owner}", before, after)
+            )
+        is_down = node.own_server and (_is_outage(cluster) or not cluster.served(node))
+        stopped = any(pki.leaf_expiry(cluster, order.leaf) == pki.EXPIRED for order in orders)
+        arrange = _all_then_start if is_down and stopped else _one_by_one
+        return arrange(cluster, node, [order.leaf for order in orders], steps)
+
+
+def key_on_disk(cluster: Cluster, leaf: Leaf) -> str | None:
+    return (cluster.reading(leaf.host, f"public key {leaf.path}") or {}).get("public_key")
+
+
+@dataclass(frozen=True)
+class CertifyKey(Remedy):
+    """Give the API server a certificate for the key that is on its disk."""
+
+    leaf: Leaf
+    by: pki.Signer
+    public_key: str
+
+    def obstacle(self, cluster: Cluster) -> str | None:
+        return pki.cannot_sign(cluster, self.by)
+
+    def prepare(self, cluster: Cluster) -> Conversation[list[Step]]:
+        # The file may be another node's, so the names that this one serves are kept too.
+        leaf, served = self.leaf, cluster.served(cluster.nodes[self.leaf.host])
+        revision = Revision(served.names if served else (), renew=True)
+        key = load_der_public_key(base64.b64decode(self.public_key))
+        (pem,) = yield from issue(cluster, [Order(leaf, self.by, revision, key)])
+        title = "Reissue the API server's certificate for its key"
+        step = install(cluster, leaf, pem, Phase.RENEW, title, "for another key", "for the key on disk")
+        return [replace(step, restore=False, remember={"refuse": f"the old {leaf.path} does not match its key"})]
+
+
+@dataclass(frozen=True)
+class AwaitLoad(Remedy):
+    """An API server whose watch on the file broke still reads it once a minute."""
+
+    leaf: Leaf
+
+    def steps(self, cluster: Cluster) -> list[Step]:
+        title = "Wait for the API server to load its certificate"
+        return [Step(Phase.RENEW, self.leaf.host, title, self.leaf.path, reload=is_served(cluster, self.leaf))]

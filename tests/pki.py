@@ -1,0 +1,81 @@
+"""Read and spoil a lab's certificates, and play an external CA, without the collection's code."""
+
+import base64
+import re
+from datetime import datetime, timedelta, timezone
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+
+PKI = "/etc/kubernetes/pki"
+SERVING = f"{PKI}/apiserver.crt"
+KUBELET = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+_BLOCK = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----\n", re.S)
+_EMBEDDED = re.compile(r"(?<=client-certificate-data: )\S+")
+
+
+def read(path):
+    """The certificate in a file or kubeconfig."""
+    text = path.read_text()
+    if embedded := _EMBEDDED.search(text):
+        text = base64.b64decode(embedded[0]).decode()
+    return x509.load_pem_x509_certificate(_BLOCK.search(text)[0].encode())
+
+
+def pem(certificate):
+    return certificate.public_bytes(serialization.Encoding.PEM).decode()
+
+
+def write(path, certificate):
+    """Replace the certificate by one rename, which a running API server notices at once."""
+    path, new = path.resolve(), pem(certificate)
+    text, embedded = _EMBEDDED.subn(base64.b64encode(new.encode()).decode(), path.read_text())
+    partial = path.with_name(f".{path.name}")
+    partial.write_text(text if embedded else _BLOCK.sub(new, text, count=1))
+    partial.chmod(path.stat().st_mode)
+    partial.rename(path)
+
+
+def names(certificate):
+    return [
+        str(entry.value) for entry in certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    ]
+
+
+def authority(lab, name="ca"):
+    key = lab.path("cp1", f"{PKI}/{name}.key").read_bytes()
+    return read(lab.path("cp1", f"{PKI}/{name}.crt")), serialization.load_pem_private_key(
+        key, None, unsafe_skip_rsa_key_validation=True
+    )
+
+
+def sign(model, by, days=(-1, 365), without=(), key=None):
+    """A certificate like `model`, which may be a request, valid between two numbers of days from now."""
+    start, end = (datetime.now(timezone.utc) + timedelta(days=day) for day in days)
+    builder = x509.CertificateBuilder().subject_name(model.subject).issuer_name(by[0].subject)
+    builder = builder.public_key(key or model.public_key()).serial_number(x509.random_serial_number())
+    for extension in model.extensions:
+        value = extension.value
+        if isinstance(value, x509.SubjectAlternativeName):
+            value = x509.SubjectAlternativeName([entry for entry in value if str(entry.value) not in without])
+        builder = builder.add_extension(value, extension.critical)
+    return builder.not_valid_before(start).not_valid_after(end).sign(by[1], hashes.SHA256())
+
+
+def reissue(lab, node, path, **changes):
+    old = read(lab.path(node, path))
+    name = "etcd/ca" if "etcd" in path else "front-proxy-ca" if "front-proxy" in path else "ca"
+    write(lab.path(node, path), sign(old, authority(lab, name), **changes))
+
+
+def expire(lab, node, path):
+    reissue(lab, node, path, days=(-366, -1))
+
+
+def leaves(lab, node):
+    """Every file on a node that holds a certificate other than a CA's."""
+    root = lab.path(node)
+    files = [path for path in lab.path(node, PKI).rglob("*.crt") if not path.name.endswith("ca.crt")]
+    kubeconfigs = [*lab.path(node, "/etc/kubernetes").glob("*.conf"), *root.glob("root/.kube/config")]
+    files += [path for path in kubeconfigs if _EMBEDDED.search(path.read_text())]
+    return [*(f"/{path.relative_to(root)}" for path in files), KUBELET]
