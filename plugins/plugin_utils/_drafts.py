@@ -27,7 +27,7 @@ DAY = 86400
 # Both as in kubeadm. The margin is for clients whose clocks are behind.
 LIFETIME, BACKDATE = 365 * DAY, 300
 _SEQUENCE, _BIT_STRING = 0x30, 0x03
-_HASHES = {"sha256": hashes.SHA256, "sha384": hashes.SHA384, "sha512": hashes.SHA512}
+_HASHES = {one.name: one for one in (hashes.SHA256(), hashes.SHA384(), hashes.SHA512())}
 _REQUESTED = (
     ExtensionOID.KEY_USAGE,
     ExtensionOID.EXTENDED_KEY_USAGE,
@@ -110,7 +110,7 @@ def _encode(builder: Any, signer: Certificate, old: Certificate) -> Draft:
     name = getattr(old.parsed.signature_hash_algorithm, "name", "")
     name = name if name in _HASHES else "sha256"
     key = _throwaway(isinstance(signer.parsed.public_key(), rsa.RSAPublicKey))
-    data, algorithm, _ = _children(builder.sign(key, _HASHES[name]()).public_bytes(Encoding.DER))
+    data, algorithm, _ = _children(builder.sign(key, _HASHES[name]).public_bytes(Encoding.DER))
     return Draft(data, name, algorithm)
 
 
