@@ -20,6 +20,8 @@ class Context:
     # The inventory's cluster hosts that the operator left out, and those that failed earlier in the playbook.
     excluded: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
+    # All of these in the inventory's order, by which the snapshots of several runs are put together.
+    listed: list[str] = field(default_factory=list)
     check_mode: bool = False
     run_id: str = ""
     # Who runs this, for the lock: a name to show, and what identifies the process on its controller.

@@ -35,6 +35,10 @@ def _path(value: Any, name: str) -> str:
     return text and os.path.abspath(os.path.expanduser(text))
 
 
+def _paths(value: Any, name: str) -> list[str]:
+    return [_path(text, name) for text in as_list(value, name)]
+
+
 def _names(value: Any, name: str) -> list[str]:
     return ["all"] * value if isinstance(value, bool) else as_list(value, name)
 
@@ -51,6 +55,7 @@ class Settings:
     ignore: list[str] = _setting(as_list, [])
     accept_unchecked: list[str] = _setting(_names, [])
     report_dir: str = _setting(_path, "apiwire-report")
+    snapshots: list[str] = _setting(_paths, [])
     timeout: int = _setting(partial(as_int, minimum=1), 5)
     step_timeout: int = _setting(partial(as_int, minimum=1), 180)
     batch_size: int = _setting(partial(as_int, minimum=1), 10)
@@ -100,6 +105,14 @@ def read_report_dir(variables: Mapping[str, Any]) -> str:
     """On its own, since a run that is refused for another variable still writes its report."""
     name = PREFIX + "report_dir"
     return _path(lookup(variables, name) or Settings().report_dir, name)
+
+
+def read_snapshots(variables: Mapping[str, Any]) -> list[str]:
+    """On its own, since a run that is refused must not clear away a snapshot that it was given."""
+    try:
+        return _paths(lookup(variables, PREFIX + "snapshots"), PREFIX + "snapshots")
+    except VariableError:
+        return []
 
 
 def variable_names() -> list[str]:

@@ -43,6 +43,8 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         )
     settings = read_settings(variables)
     check_rule_names(settings)
+    if settings.snapshots and job != "verify":
+        raise InputError(f"apiwire_snapshots is for verify alone, since {job} works on the cluster as it is now.")
     # The implicit localhost is in no group, and is never taken for a node.
     roles: Mapping[str, str | None] = cluster_hosts(play.groups) or dict.fromkeys(play.groups.get("all", ()))
     in_play, alive, now = set(play.hosts), set(play.alive), time.time()
@@ -54,6 +56,7 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         hosts={host: role for host, role in roles.items() if host in alive},
         excluded=[host for host in roles if host not in in_play],
         lost=[host for host in roles if host in in_play and host not in alive],
+        listed=list(roles),
         check_mode=play.check_mode,
         run_id=_run_id(now),
         holder=f"{_user()}@{socket.gethostname()}",

@@ -1,0 +1,104 @@
+"""Put the snapshots of one run, or of a run that was split by host, together as one cluster."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..module_utils._errors import InputError
+from ._cluster.cluster import Cluster
+from ._context import Context
+from ._rounds import CONTROLLER
+from ._snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Slice:
+    path: str
+    context: Context
+    snapshot: Snapshot
+
+    def examined(self, host: str) -> bool:
+        return "error" not in self.snapshot.readings.get(host, {}).get("survey", {"error": ""})
+
+
+def _leader(slices: list[Slice], order: dict[str, int]) -> Slice:
+    """The slice that read the API where a single run would have. Its objects, clock and variables count."""
+
+    def rank(one: Slice) -> tuple[bool, int, float]:
+        via = one.snapshot.api.get("via")
+        return via is None, order.get(via or "", len(order)), -one.snapshot.time
+
+    return min(slices, key=rank)
+
+
+def _check_alike(leader: Slice, others: list[Slice]) -> None:
+    first = Cluster(leader.context, leader.snapshot)
+    listed = {item["metadata"]["name"] for item in first.items("nodes") or []}
+    for other in others:
+        second = Cluster(other.context, other.snapshot)
+        # A worker of this cluster that trusts another CA is a finding, and no reason to refuse.
+        members = not second.control_plane and any(node.node_name in listed for node in second.nodes.values())
+        if first.authority and second.authority and set(first.authority).isdisjoint(second.authority) and not members:
+            raise InputError(f"{leader.path} and {other.path} are of different clusters: they share no CA")
+        ours, theirs = leader.context.declared.endpoint, other.context.declared.endpoint
+        if ours and theirs and ours != theirs:
+            raise InputError(f"{leader.path} was taken for the endpoint {ours}, and {other.path} for {theirs}")
+
+
+def _context(now: Context, leader: Slice, slices: list[Slice], order: dict[str, int]) -> Context:
+    then = leader.context
+    if now.declared.endpoint and now.declared.endpoint != then.declared.endpoint:
+        raise InputError(
+            f"{now.declared.source} gives {now.declared.endpoint}, but {leader.path} was taken for "
+            f"{then.declared.endpoint or 'no declared endpoint'}. Leave the variable out, or take a new snapshot"
+        )
+    roles = {host: role for one in slices for host, role in one.context.hosts.items()}
+    lost = {host for one in slices for host in one.context.lost}
+    settings = replace(
+        then.settings,
+        snapshots=now.settings.snapshots,
+        ignore=[*then.settings.ignore, *now.settings.ignore],
+        accept_unchecked=[*then.settings.accept_unchecked, *now.settings.accept_unchecked],
+    )
+    return replace(
+        then,
+        settings=settings,
+        hosts={host: roles[host] for host in order if host in roles},
+        lost=[host for host in order if host in lost and host not in roles],
+        excluded=[host for host in order if host not in lost and host not in roles],
+        listed=list(order),
+    )
+
+
+def _snapshot(leader: Slice, slices: list[Slice]) -> Snapshot:
+    merged = Snapshot(leader.snapshot.time, api=dict(leader.snapshot.api))
+    # Of a host that was tried twice, the last answer counts.
+    sources: dict[str, Slice] = {}
+    errors: dict[str, Any] = {}
+    for one in sorted(slices, key=lambda one: one.snapshot.time):
+        for host in one.context.hosts:
+            if host not in sources or one.examined(host) or not sources[host].examined(host):
+                sources[host] = one
+        errors.update(one.snapshot.api.get("errors", {}))
+    for host, one in sources.items():
+        merged.readings[host] = one.snapshot.readings.get(host, {})
+        merged.hosts[host] = one.snapshot.hosts.get(host, {})
+    for one in [*slices, leader]:
+        merged.objects.update(one.snapshot.objects)
+        if CONTROLLER in one.snapshot.readings:
+            merged.readings.setdefault(CONTROLLER, {}).update(one.snapshot.readings[CONTROLLER])
+    if errors:
+        merged.api["errors"] = errors
+    return merged
+
+
+def merge(now: Context, slices: list[Slice]) -> Cluster:
+    """The cluster as it was seen then. Of the present run, only what the operator accepts is added."""
+    slices = sorted(slices, key=lambda one: (one.context.listed[:1], one.path))
+    names = dict.fromkeys(host for one in slices for host in (*one.context.listed, *one.context.hosts))
+    order = {host: position for position, host in enumerate(names)}
+    leader = _leader(slices, order)
+    if others := [one for one in slices if one is not leader]:
+        _check_alike(leader, others)
+    return Cluster(_context(now, leader, slices, order), _snapshot(leader, slices))
