@@ -18,6 +18,9 @@ from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import control
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report import files, outcome, terminal
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._rounds import CONTROLLER
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_node_settings
+from jsonschema import Draft202012Validator
+
+REPORT_SCHEMA = Draft202012Validator(json.loads((Path(__file__).parents[1] / "schemas/report.schema.json").read_text()))
 
 
 class Result:
@@ -25,8 +28,10 @@ class Result:
 
     def __init__(self, context, ended):
         self.report_dir = Path(context.settings.report_dir)
-        files.write_reports(str(self.report_dir), outcome.as_report(context, ended), ended.cluster)
+        report = outcome.as_report(context, ended)
+        files.write_reports(str(self.report_dir), report, ended.cluster, context.settings.snapshots)
         self.report = json.loads((self.report_dir / "report.json").read_text())
+        REPORT_SCHEMA.validate(self.report)
         self.output = terminal.render(self.report, str(self.report_dir))
         self.rc = 0 if self.report["passed"] else 2
         self.changed = int(ended.changed)
@@ -71,3 +76,16 @@ def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, b
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda place, key=one["key"]: visit(key, place), [*in_play, CONTROLLER]))
     return Result(context, state)
+
+
+def judge_snapshots(directory, paths, variables=None):
+    """`verify` on saved snapshots. It needs no lab, and fails if the job asks for any visit."""
+    directory = Path(tempfile.mkdtemp(prefix="direct-", dir=directory))
+    variables = {"apiwire_report_dir": str(directory / "report"), **(variables or {})}
+    play = start.Play({}, ["localhost"], ["localhost"], ["localhost"], [], False, True, os.getpid())
+    context = start.start("verify", play, {"apiwire_snapshots": ",".join(map(str, paths)), **variables})
+    kept = store.Store(str(directory))
+    kept.save_context(context)
+    ended = driver.advance(kept)
+    assert isinstance(ended, outcome.Outcome), ended
+    return Result(context, ended)

@@ -17,10 +17,10 @@ from ..plugin_utils._context import Context
 from ..plugin_utils._engine.driver import advance
 from ..plugin_utils._engine.start import Play, start
 from ..plugin_utils._engine.store import Store
-from ..plugin_utils._report.files import write_reports
+from ..plugin_utils._report.files import UNFINISHED, write_reports
 from ..plugin_utils._report.outcome import Outcome, as_report
 from ..plugin_utils._report.terminal import diffs, render
-from ..plugin_utils._settings import Settings, read_report_dir
+from ..plugin_utils._settings import Settings, read_report_dir, read_snapshots
 from ..plugin_utils._topology.declared import cluster_hosts
 from ..plugin_utils._variables import Evaluated
 
@@ -38,10 +38,13 @@ class ActionModule(ActionBase):
             if options["job"]:
                 variables = self._variables(task_vars)
                 try:
-                    store.save_context(start(options["job"], self._play(task_vars), variables))
+                    context = start(options["job"], self._play(task_vars), variables)
                 except ApiwireError as error:
-                    refused = Context(options["job"], time.time(), Settings(report_dir=read_report_dir(variables)))
-                    return self._end(store, refused, Outcome(error=str(error)))
+                    settings = Settings(report_dir=read_report_dir(variables), snapshots=read_snapshots(variables))
+                    return self._end(store, Context(options["job"], time.time(), settings), Outcome(error=str(error)))
+                store.save_context(context)
+                unfinished = as_report(context, Outcome(error=UNFINISHED))
+                write_reports(context.settings.report_dir, unfinished, None, context.settings.snapshots)
             state = advance(store)
             if isinstance(state, Outcome):
                 return self._end(store, store.context(), state)
@@ -73,10 +76,11 @@ class ActionModule(ActionBase):
     def _end(self, store: Store, context: Context, outcome: Outcome) -> dict[str, Any]:
         store.remove()
         report = as_report(context, outcome)
-        write_reports(context.settings.report_dir, report, outcome.cluster)
         # Other callbacks print a document that a program reads, which stray text would spoil.
         if "json" not in str(constants.DEFAULT_STDOUT_CALLBACK):
             Display().display(render(report, os.path.abspath(context.settings.report_dir)))
+        # After the display, so that a full disk does not hide what was changed and how to undo it.
+        write_reports(context.settings.report_dir, report, outcome.cluster, context.settings.snapshots)
         changed = outcome.changed or (context.check_mode and bool(report["changes"]))
         result = {"changed": changed, "rounds": [], "report": report}
         return {**result, "diff": diffs(report)} if self._task.diff else result

@@ -11,6 +11,7 @@ from ._layout import Layout
 from ._parallel import describe, run_all
 from ._probe import probe
 from ._queries import LONGEST, run_queries
+from ._shared import read_as_kubelet
 from ._signatures import unsigned_tokens
 from ._signing import public_blocks, public_key, sign
 from ._survey import read_certificate, read_file, survey
@@ -26,6 +27,7 @@ def _query(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
 READINGS: dict[str, Callable[[Layout, dict[str, Any]], dict[str, Any]]] = {
     "survey": survey,
     "query": _query,
+    "as_kubelet": read_as_kubelet,
     "probe": lambda layout, spec: probe(spec, layout.seconds),
     "file": lambda _, spec: read_file(spec["path"], spec["kind"]),
     "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),

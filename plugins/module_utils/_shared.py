@@ -16,7 +16,7 @@ from ._queries import run_queries
 
 
 def read_as_kubelet(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
-    """kubeadm lets a kubelet read kubeadm-config, and the ConfigMaps of its pods. cluster-info is for strangers only."""
+    """A kubelet may read kubeadm-config and the ConfigMaps of its pods. cluster-info is for strangers only."""
     server, credential, queries = spec["server"], spec["credential"], spec["queries"]
     results = run_queries(node_api(server, credential, layout.seconds), queries)
     if results.get("cluster-info", {}).get("status") == 403:

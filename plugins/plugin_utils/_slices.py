@@ -22,6 +22,10 @@ class Slice:
         return "error" not in self.snapshot.readings.get(host, {}).get("survey", {"error": ""})
 
 
+def _declared(context: Context) -> str | None:
+    return context.declared.endpoint or context.declared.loopback_endpoint
+
+
 def _leader(slices: list[Slice], order: dict[str, int]) -> Slice:
     """The slice that read the API where a single run would have. Its objects, clock and variables count."""
 
@@ -41,17 +45,17 @@ def _check_alike(leader: Slice, others: list[Slice]) -> None:
         members = not second.control_plane and any(node.node_name in listed for node in second.nodes.values())
         if first.authority and second.authority and set(first.authority).isdisjoint(second.authority) and not members:
             raise InputError(f"{leader.path} and {other.path} are of different clusters: they share no CA")
-        ours, theirs = leader.context.declared.endpoint, other.context.declared.endpoint
+        ours, theirs = _declared(leader.context), _declared(other.context)
         if ours and theirs and ours != theirs:
             raise InputError(f"{leader.path} was taken for the endpoint {ours}, and {other.path} for {theirs}")
 
 
 def _context(now: Context, leader: Slice, slices: list[Slice], order: dict[str, int]) -> Context:
     then = leader.context
-    if now.declared.endpoint and now.declared.endpoint != then.declared.endpoint:
+    if _declared(now) and _declared(now) != _declared(then):
         raise InputError(
-            f"{now.declared.source} gives {now.declared.endpoint}, but {leader.path} was taken for "
-            f"{then.declared.endpoint or 'no declared endpoint'}. Leave the variable out, or take a new snapshot"
+            f"{now.declared.source} gives {_declared(now)}, but {leader.path} was taken for "
+            f"{_declared(then) or 'no declared endpoint'}. Leave the variable out, or take a new snapshot"
         )
     roles = {host: role for one in slices for host, role in one.context.hosts.items()}
     lost = {host for one in slices for host in one.context.lost}

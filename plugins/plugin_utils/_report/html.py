@@ -53,14 +53,17 @@ def _header(report: dict[str, Any]) -> str:
     nodes = f"{planes:,} control plane, {counted(len(report['nodes']) - planes, 'worker')}"
     facts = [
         ("Endpoint", endpoint and f"{_code(endpoint['address'])}<small>from {escaped(endpoint['source'])}</small>"),
-        ("API read at", api and f"{_code(api['server'])}<small>{escaped(api['via'])}: {escaped(api['identity'])}</small>"),
+        (
+            "API read at",
+            api and f"{_code(api['server'])}<small>{escaped(api['via'])}: {escaped(api['identity'])}</small>",
+        ),
         ("Nodes", report["nodes"] and f"{nodes}<small>{escaped(report['installer'] or '')}</small>"),
     ]
     notes = "".join(f'<p class="note">{escaped(note)}</p>' for note in report["notes"] if note.strip())
     commands = [("Next", _code(report["next"])), ("To undo", _code(report["rollback"]))]
     return (
         f'<header class="panel {kind}"><p class="run">{escaped(run)}<time>{escaped(report["time"])}</time></p>'
-        f"<h1>{icon(kind)}{verdict}</h1><p class=\"summary\">{escaped(report['summary'])}</p>"
+        f'<h1>{icon(kind)}{verdict}</h1><p class="summary">{escaped(report["summary"])}</p>'
         f"{_terms(facts, 'facts')}{notes}{_terms(commands, 'commands')}</header>"
     )
 
@@ -76,7 +79,8 @@ def _diagrams(report: dict[str, Any]) -> Iterator[str]:
     ):
         if paths:
             picture = draw(fold(paths, report["nodes"], servers), headings, servers, endpoint)
-            yield f'<section><h2>{title}<span class="legend">{legend}</span></h2><div class="panel">{picture}</div></section>'
+            heading = f'<h2>{title}<span class="legend">{legend}</span></h2>'
+            yield f'<section>{heading}<div class="panel">{picture}</div></section>'
 
 
 def _finding(finding: dict[str, Any]) -> str:
@@ -101,7 +105,12 @@ def _path_rows(paths: Sequence[dict[str, Any]]) -> list[list[str]]:
     for path in paths:
         hosts.setdefault((path["status"], path["client"], path["server"]), []).extend(filter(None, [path["host"]]))
     return [
-        [f"{icon(kind_of(status))}{escaped(status)}", escaped(client), _code(server), _hosts(list(dict.fromkeys(where)))]
+        [
+            f"{icon(kind_of(status))}{escaped(status)}",
+            escaped(client),
+            _code(server),
+            _hosts(list(dict.fromkeys(where))),
+        ]
         for (status, client, server), where in sorted(hosts.items(), key=lambda entry: -gravity(entry[0][0]))
     ]
 
@@ -114,7 +123,9 @@ def _change_row(change: dict[str, Any]) -> list[str]:
 
 def as_html(report: dict[str, Any]) -> str:
     findings = "\n".join(map(_finding, report["findings"][:_MOST_ROWS])) + _rest(len(report["findings"]))
-    left_out = [[escaped(one["subject"]), escaped(one["reason"]), _hosts(one["hosts"])] for one in report["out_of_scope"]]
+    left_out = [
+        [escaped(one["subject"]), escaped(one["reason"]), _hosts(one["hosts"])] for one in report["out_of_scope"]
+    ]
     sections = [
         _header(report),
         *_diagrams(report),

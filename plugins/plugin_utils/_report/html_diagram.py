@@ -1,4 +1,4 @@
-"""Draw a folded graph as SVG. A path that is not ok differs by its line, its mark and its label, as well as in colour."""
+"""Draw a folded graph as SVG. A path that is not ok differs in line, mark and label, as well as in colour."""
 
 from __future__ import annotations
 
@@ -132,8 +132,8 @@ def draw(graph: Graph, headings: Sequence[str], own: Mapping[str, str], endpoint
     ends = _spread({name: _TOP + pitch * (at + 0.5) for at, name in enumerate(graph.backends)}, bottom)
 
     edges, marks = [], []
-    for target, status, at in sorted(ports, key=lambda port: gravity(port[1])):
-        edges.append(_edge(kind_of(status), (sum(_CLIENTS), at), (_TARGETS[0], middles[target])))
+    for name, status, at in sorted(ports, key=lambda port: gravity(port[1])):
+        edges.append(_edge(kind_of(status), (sum(_CLIENTS), at), (_TARGETS[0], middles[name])))
         marks.append(_mark(kind_of(status), sum(_CLIENTS), at))
     for name, target in graph.targets.items():
         boxes.append(_draw_target(name, target, middles[name], name == endpoint))

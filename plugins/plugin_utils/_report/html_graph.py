@@ -82,7 +82,8 @@ def _groups(routes: Mapping[str, Mapping[tuple[str, str, str], None]], roles: Ma
 
 def fold(paths: Sequence[Mapping[str, Any]], roles: Mapping[str, str], own: Mapping[str, str]) -> Graph:
     """`own` has the address of each control-plane host's API server."""
-    names, worst = [], {}
+    names: list[str] = []
+    worst: dict[str, int] = {}
     for path in paths:
         name = path["server"].removeprefix("https://")
         names.append(OWN_SERVER if own.get(path["host"]) == name else name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from .._cluster.cluster import Cluster
@@ -12,6 +12,7 @@ from .._cluster.intent import intent
 from .._context import Context
 from .._judge import Judgement
 from .._rules._model import ERROR, UNKNOWN, WARNING, Finding
+from .text import counted
 
 FORMAT = 1
 
@@ -52,25 +53,23 @@ def _finding(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _summary(context: Context, outcome: Outcome) -> str:
     if outcome.error:
         return outcome.error
     findings = outcome.judgement.findings
     counts = Counter(finding.severity for finding in findings if not finding.accepted)
-    parts = [_counted(counts[ERROR], "error"), _counted(counts[WARNING], "warning"), f"{counts[UNKNOWN]} unknown"]
+    parts = [counted(counts[ERROR], "error"), counted(counts[WARNING], "warning"), f"{counts[UNKNOWN]} unknown"]
     if accepted := sum(finding.accepted for finding in findings):
         parts.append(f"{accepted} accepted")
     if outcome.changes:
-        parts.append(f"{_counted(len(outcome.changes), 'step')} {'planned' if context.check_mode else 'done'}")
+        parts.append(f"{counted(len(outcome.changes), 'step')} {'planned' if context.check_mode else 'done'}")
     return ", ".join(parts) + "."
 
 
 def _next(context: Context, outcome: Outcome) -> str | None:
     """The command that the operator most likely wants now."""
+    if context.settings.snapshots and outcome.cluster:
+        context = replace(outcome.cluster.context, job=context.job)  # It has the inventory and the endpoint.
     mendable = [finding for finding in outcome.judgement.failing if finding.remedies and not finding.blocked]
     if context.job == "rollback":
         return None
@@ -103,6 +102,9 @@ def as_report(context: Context, outcome: Outcome) -> dict[str, Any]:
         "nodes": {
             name: "control_plane" if node.is_control_plane else "worker"
             for name, node in (cluster.nodes if cluster else {}).items()
+        },
+        "api_servers": {
+            node.name: str(node.advertised) for node in (cluster.control_plane if cluster else []) if node.advertised
         },
         "findings": [_finding(finding) for finding in judgement.findings],
         "paths": [{**vars(path), "backends": list(path.backends)} for path in judgement.paths],
