@@ -15,6 +15,10 @@ from ._rounds import CONTROLLER, Conversation, Round
 from ._settings import Settings, read_node_settings
 from ._variables import Evaluated
 
+# The options that doc_fragments/_common.py describes.
+TIMEOUT: dict[str, dict[str, Any]] = {"timeout": {"type": "int", "default": 5}}
+OPERATOR: dict[str, dict[str, Any]] = {"kubeconfig": {"type": "str"}, "context": {"type": "str"}}
+
 
 def last_line(text: object) -> str:
     return (str(text).strip().splitlines() or [""])[-1][:500]

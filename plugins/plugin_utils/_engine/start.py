@@ -69,7 +69,8 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
 
 def start_module(name: str, host: str, options: Mapping[str, Any], check_mode: bool) -> Context:
     """The context of one call of a public module. Its options stand in for the variables of the same names."""
-    shared = ("kubeconfig", "context", "timeout", "force")
+    # Without `kubeconfig` beside it, `context` is about another file than the operator's.
+    shared = ("timeout", "force", *(("kubeconfig", "context") if "kubeconfig" in options else ()))
     settings, now = read_settings({PREFIX + option: options.get(option) for option in shared}), time.time()
     return Context(
         job=name,

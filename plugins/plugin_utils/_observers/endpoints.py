@@ -13,11 +13,14 @@ from ._model import Want, probe, query
 _ROLE = ["metadata", "labels", "node-role.kubernetes.io/control-plane"]
 
 
-def wants(cluster: Cluster) -> Iterator[Want]:
+def shared_objects() -> Iterator[Want]:
     for name, (namespace, key) in CONFIGMAPS.items():
         yield query(name, f"/api/v1/namespaces/{namespace}/configmaps/{name}", [["data", key]], digests=True)
     yield query("nodes", "/api/v1/nodes", ["metadata.name", _ROLE, "status.addresses"], list=True, public=True)
 
+
+def wants(cluster: Cluster) -> Iterator[Want]:
+    yield from shared_objects()
     meant = intent(cluster)
     shared = [address for address in (meant.endpoint, meant.recorded, meant.declared) if address]
     if meant.endpoint and not is_alive(cluster, meant.endpoint):

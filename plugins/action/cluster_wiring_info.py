@@ -1,0 +1,16 @@
+"""Reads the cluster's ConfigMaps, and parses them on the controller."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..plugin_utils._ansible import OPERATOR, TIMEOUT, PublicAction
+from ..plugin_utils._modules.info import cluster_wiring_info
+from ..plugin_utils._rounds import Conversation
+
+
+class ActionModule(PublicAction):
+    OPTIONS: ClassVar = {**OPERATOR, **TIMEOUT}
+
+    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+        return cluster_wiring_info(context)

@@ -1,0 +1,22 @@
+"""Works out the edit on the controller, and makes it wherever the API is reached."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..plugin_utils._ansible import OPERATOR, TIMEOUT, PublicAction
+from ..plugin_utils._modules.server import configmap_server
+from ..plugin_utils._rounds import Conversation
+
+
+class ActionModule(PublicAction):
+    OPTIONS: ClassVar = {
+        "name": {"type": "str", "required": True, "choices": ["kube-proxy", "cluster-info", "kubeadm-config"]},
+        "server": {"type": "str", "required": True},
+        "force": {"type": "bool", "default": False},
+        **OPERATOR,
+        **TIMEOUT,
+    }
+
+    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+        return configmap_server(context, options["name"], options["server"])

@@ -1,0 +1,21 @@
+"""Dials from the host, and judges the answer on the controller."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..plugin_utils._ansible import TIMEOUT, PublicAction
+from ..plugin_utils._modules.info import endpoint_probe
+from ..plugin_utils._rounds import Conversation
+
+
+class ActionModule(PublicAction):
+    OPTIONS: ClassVar = {
+        "server": {"type": "str", "required": True},
+        "ca_path": {"type": "str"},
+        "tls_server_name": {"type": "str"},
+        **TIMEOUT,
+    }
+
+    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+        return endpoint_probe(context, options["server"], options["ca_path"], options["tls_server_name"])

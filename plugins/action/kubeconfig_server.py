@@ -1,0 +1,22 @@
+"""Works out the edit on the controller, and has the host make it."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..plugin_utils._ansible import TIMEOUT, PublicAction
+from ..plugin_utils._modules.server import kubeconfig_server
+from ..plugin_utils._rounds import Conversation
+
+
+class ActionModule(PublicAction):
+    OPTIONS: ClassVar = {
+        "path": {"type": "str", "required": True},
+        "server": {"type": "str", "required": True},
+        "context": {"type": "str"},
+        "force": {"type": "bool", "default": False},
+        **TIMEOUT,
+    }
+
+    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+        return kubeconfig_server(context, options["path"], options["server"], options["context"])

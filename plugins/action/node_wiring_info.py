@@ -1,0 +1,16 @@
+"""Reads a node's files there, and parses them on the controller."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..plugin_utils._ansible import TIMEOUT, PublicAction
+from ..plugin_utils._modules.info import node_wiring_info
+from ..plugin_utils._rounds import Conversation
+
+
+class ActionModule(PublicAction):
+    OPTIONS: ClassVar = TIMEOUT
+
+    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+        return node_wiring_info(context)
