@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, ClassVar
 
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._errors import ApiwireError
-from ._rounds import CONTROLLER, Conversation, Round
-from ._settings import Settings, read_node_settings
+from ._rounds import CONTROLLER, Conversation, carry_out
+from ._settings import read_node_settings
 from ._variables import Evaluated
 
 # The options that doc_fragments/_common.py describes.
@@ -56,40 +55,26 @@ class PublicAction(Carrier):
 
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
         # Imported here, so that the visits of the roles do not pay for it.
+        from ._engine.controller import Controller, answer
         from ._engine.start import start_module
+
+        def carry(place: str, request: dict[str, Any], writes: bool) -> dict[str, Any]:
+            if place == CONTROLLER:
+                reply = answer(Controller(context.settings, own.state_dir), request, writes)
+            else:
+                reply = self._call(request, {**asdict(own), "timeout": context.settings.timeout}, writes, task_vars)
+            return {**reply, "at": time.time(), "not_running": own.not_running}
 
         super().run(tmp, task_vars)
         _, options = self.validate_argument_spec(self.OPTIONS, **self.CONSTRAINTS)
-        variables = Evaluated(task_vars, self._templar.template)
+        # Under delegate_to the files are the other host's, and so are the variables that say where they lie.
+        delegate = self._task.delegate_to
+        variables = task_vars.get("ansible_delegated_vars", {}).get(delegate) or task_vars
+        name, host = type(self).__module__.rpartition(".")[2], str(delegate or task_vars["inventory_hostname"])
         try:
-            name = type(self).__module__.rpartition(".")[2]
-            context = start_module(name, task_vars["inventory_hostname"], options, bool(self._task.check_mode))
-            conversation, replies = self.converse(context, options), None
-            while True:
-                rounds = conversation.send(replies)  # type: ignore[arg-type]
-                replies = self._carry(rounds, context.settings, variables, task_vars)
-        except StopIteration as end:
-            result = {"changed": False, **end.value}
+            own = read_node_settings(Evaluated(variables, self._templar.template))
+            context = start_module(name, host, options, bool(self._task.check_mode))
+            result = {"changed": False, **carry_out(self.converse(context, options), carry)}
         except ApiwireError as error:
             return {"failed": True, "msg": str(error)}
         return result if self._task.diff else {key: value for key, value in result.items() if key != "diff"}
-
-    def _carry(self, rounds: list[Round], settings: Settings, variables: Mapping[str, Any], task_vars: Any) -> Any:
-        from ._engine.controller import Controller, answer
-
-        # Under delegate_to the files are the other host's, and so are the variables that say where they lie.
-        delegated = task_vars.get("ansible_delegated_vars", {}).get(self._task.delegate_to)
-        own = read_node_settings(Evaluated(delegated, self._templar.template) if delegated else variables)
-        replies: list[dict[str, Any]] = []
-        for one in rounds:
-            halted = one.writes and any("error" in reply for earlier in replies for reply in earlier.values())
-            replies.append({})
-            for place, request in one.requests.items():
-                if halted:
-                    reply = {"error": "an earlier step failed", "not_run": True}
-                elif place == CONTROLLER:
-                    reply = answer(Controller(settings, own.state_dir), request, one.writes)
-                else:
-                    reply = self._call(request, {**asdict(own), "timeout": settings.timeout}, one.writes, task_vars)
-                replies[-1][place] = {**reply, "at": time.time(), "not_running": own.not_running}
-        return replies

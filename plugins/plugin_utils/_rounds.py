@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -37,6 +37,24 @@ def read(title: str, readings: dict[str, dict[str, dict[str, Any]]]) -> Conversa
         place: replies[place].get("readings") or {name: {"error": replies[place]["error"]} for name in named}
         for place, named in readings.items()
     }
+
+
+def carry_out(conversation: Conversation[T], answer: Callable[[str, dict[str, Any], bool], dict[str, Any]]) -> T:
+    """Take a conversation to its end in this process. `answer` gets the place, the request and whether it writes."""
+    replies: Any = None
+    while True:
+        try:
+            rounds = conversation.send(replies)
+        except StopIteration as end:
+            value: T = end.value
+            return value
+        replies, halted = [], False
+        for one in rounds:
+            if one.writes and halted:
+                replies.append({place: {"error": "an earlier step failed", "not_run": True} for place in one.requests})
+            else:
+                replies.append({place: answer(place, asked, one.writes) for place, asked in one.requests.items()})
+                halted = halted or (one.writes and any("error" in reply for reply in replies[-1].values()))
 
 
 def together(conversations: Sequence[Conversation[T]]) -> Conversation[list[T]]:

@@ -12,7 +12,7 @@ from ansible_collections.apiwire.k8s.plugins.module_utils._observe import observ
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import controller
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine.start import start_module
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._modules import info, server
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._rounds import CONTROLLER, hold
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._rounds import CONTROLLER, carry_out
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_node_settings
 from direct import job
 from lab import faults
@@ -37,7 +37,7 @@ def call(lab, node, module, *arguments, check=False, **options):
             reply = (apply if writes else observe)(Layout(asdict(own)), request)
         return {**reply, "at": time.time(), "not_running": own.not_running}
 
-    return {"changed": False, **hold(module(context, *arguments), answer)}
+    return {"changed": False, **carry_out(module(context, *arguments), answer)}
 
 
 def _hosts(group):
@@ -87,9 +87,9 @@ def test_cluster_wiring_info_reads_through_a_node_or_a_kubeconfig(light):
     with pytest.raises(ApiwireError, match=r"no admin\.conf"):
         call(light, "w1", info.cluster_wiring_info)
     # What may not be read is not taken for absent.
+    scheduler = str(light.path("cp1", "/etc/kubernetes/scheduler.conf"))
     with pytest.raises(ApiwireError, match="HTTP 403"):
-        kubelet = light.path("cp1", "/etc/kubernetes/scheduler.conf")
-        call(light, "w1", info.cluster_wiring_info, kubeconfig=str(kubelet))
+        call(light, "w1", info.cluster_wiring_info, kubeconfig=scheduler)
 
 
 def test_endpoint_probe_tells_the_faults_apart(light):
@@ -197,7 +197,7 @@ def test_configmap_server_mends_each_configmap(light):
         call(light, "cp1", server.configmap_server, "kube-proxy", light.endpoint)
 
 
-def test_a_writer_waits_for_no_one_while_a_repair_holds_the_lock(light):
+def test_a_writer_refuses_while_a_repair_holds_the_lock(light):
     faults.kube_proxy_on_first_node(light)
     attempts = []
 
