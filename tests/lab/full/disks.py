@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..programs import NODE_TOOLS
 from ..system import in_parallel, run, write
-from .layout import CNI_PLUGINS, GUEST, LB_HOST, OTHER_LB_HOST, SUDO_USER, SYSTEM_PATH, Layout
+from .layout import CNI_PLUGINS, GO_SETTINGS, GUEST, LB_HOST, OTHER_LB_HOST, SUDO_USER, SYSTEM_PATH, Layout
 
 _DIRECTORIES = (
     *("dev", "etc/ssl/certs", "opt/kubernetes/bin", "proc", "root", "run", "sys", "tmp", "usr"),
@@ -34,7 +34,7 @@ _KUBELET = """\
 until [ -e /var/lib/kubelet/config.yaml ]; do sleep 1; done
 . /var/lib/kubelet/kubeadm-flags.env
 [ -e /etc/default/kubelet ] && . /etc/default/kubelet
-GOGC=300 exec kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \\
+exec kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \\
     --kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml \\
     $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 """
@@ -126,8 +126,8 @@ def _write_runtime(layout: Layout, node: str) -> None:
     for tool in NODE_TOOLS:
         (layout.disk(node) / "usr/local/bin" / tool).symlink_to(f"/opt/kubernetes/bin/{tool}")
     (etc / "kubernetes/manifests").mkdir(parents=True)
-    write(etc / "lab/services/kubelet", _KUBELET)
-    write(etc / "lab/services/containerd", "exec containerd\n")
+    for service, script in (("kubelet", _KUBELET), ("containerd", "exec containerd\n")):
+        write(etc / "lab/services" / service, f"export {' '.join(GO_SETTINGS)}\n{script}")
     write(etc / "default/kubelet", "KUBELET_EXTRA_ARGS=--housekeeping-interval=1m\n")
     write(etc / "containerd/config.toml", _CONTAINERD.format(pause=layout.pause_image, plugins=CNI_PLUGINS))
     addresses = {"type": "host-local", "dataDir": "/run/cni-ipam", "subnet": layout.pod_subnet(node)}

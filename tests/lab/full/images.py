@@ -13,12 +13,11 @@ from pathlib import Path
 
 from ..programs import COMPONENTS, cache_directory
 from ..system import LabError, run, wait_for
-from .layout import GUEST, NODE_ENV, SYSTEM_PATH, Layout
+from .layout import GO_SETTINGS, GUEST, NODE_ENV, SYSTEM_PATH, Layout
 from .machines import Machines
 
 BASE_IMAGE = "lab.test/base:1"
-# Trades memory for CPU, of which a machine that runs a whole cluster has less.
-_ENVIRONMENT = [f"PATH={SYSTEM_PATH}:/busybox", "GOGC=300"]
+_ENVIRONMENT = [f"PATH={SYSTEM_PATH}:/busybox", *GO_SETTINGS]
 
 
 def load_images(layout: Layout, machines: Machines, node: str) -> None:

@@ -21,11 +21,10 @@ class Kubeadm:
         self._layout, self._machines = layout, machines
 
     def init(self) -> None:
-        skipped = {"skipPhases": [*self._skipped(), "addon/coredns"]}
         first = {
             **self._node_settings("cp1", "InitConfiguration"),
             **self._control_plane_settings("cp1"),
-            **skipped,
+            "skipPhases": [*self._skipped(), "addon/coredns"],
             "bootstrapTokens": [{"token": self._layout.token, "ttl": "0s"}],
         }
         self._configure("cp1", first, *self._cluster_settings())

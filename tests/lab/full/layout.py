@@ -9,11 +9,13 @@ from ..programs import etcd_image_tag, kubernetes_version
 from ..system import LabError, run, write
 
 # Raise it with any change to the nodes' disks, so that kept labs are built again.
-REVISION = 1
+REVISION = 2
 
 GUEST = Path(__file__).with_name("guest")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 NODE_ENV = {"PATH": SYSTEM_PATH, "HOME": "/root", "LANG": "C.UTF-8"}
+# Some thirty Go programs share a few cores. With these, they spend less on idle spinning and on collecting garbage.
+GO_SETTINGS = ("GOMAXPROCS=1", "GOGC=300")
 CNI_PLUGINS = Path("/usr/lib/cni")
 
 LB_HOST, OTHER_LB_HOST = "lb.lab.test", "api.lab.test"
