@@ -116,7 +116,16 @@ def _control_plane_node(host: str, variables: Variables, first: Config, is_first
             *_common(variables, first, context),
         ),
         address_variable=_name("advertiseAddress") if address == advertised else "apiwire_node_address",
+        bind=_bind_address(first),
     )
+
+
+def _bind_address(config: Config) -> str:
+    arguments = config.cluster.get("apiServer.extraArgs")
+    if isinstance(arguments, list):
+        arguments = {one.text("name"): one.get("value") for one in config.cluster.parts("apiServer.extraArgs")}
+    written = arguments.get("bind-address") if isinstance(arguments, dict) else None
+    return fields.as_address(written, _name("bind-address"))
 
 
 def _ranges(variables: Variables, config: Config, kind: str, default: str) -> list[Range]:

@@ -126,6 +126,7 @@ def _control_plane_node(host: Host, sans: list[str], context: Context) -> Node:
         rewritten,
         access=Address(access, port) if access != host.address else None,
         address_variable="ip6" if ":" in host.address else "ip",
+        bind=host.bind,
         proxy_port=host.proxy_port,
     )
 

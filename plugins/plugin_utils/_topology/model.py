@@ -133,6 +133,8 @@ class Node:
     # Where other nodes reach the API server, if that is not `api`.
     access: Address | None = None
     address_variable: str | None = None
+    # What the API server listens on. Empty for every address.
+    bind: str = ""
     # The loopback port on which the installer runs a proxy here.
     proxy_port: int | None = None
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._address import canonical_host, covers, parse_address, split_address
-from .._values import VariableError, as_list, lookup
+from .._values import VariableError, as_bool, as_list, lookup
 from . import fields
 from .model import CONTROL_PLANE, WORKER, Cluster, Context, Endpoint, Variables, some
 
 ENDPOINT = "apiwire_endpoint"
 _EXTERNAL = "apiwire_external_endpoints"
 _EXTRA = "apiwire_extra_sans"
+_KUBE_VIP = "apiwire_kube_vip"
+VARIABLES = (ENDPOINT, _EXTERNAL, _EXTRA, _KUBE_VIP)
 
 # Faults in the installer's endpoint, which no longer decide anything once ours replaces it.
 ENDPOINT_RULES = ("endpoint-rejected", "ipv6-endpoint", "kube-vip-port", "load-balancer-unused", "local-proxy-port")
@@ -78,6 +80,8 @@ def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
     """The installer's cluster, with what our variables add or replace."""
     if ours := _read_endpoint(variables):
         cluster = _override(cluster, ours, context)
+    if as_bool(lookup(variables, _KUBE_VIP) or False, _KUBE_VIP):
+        cluster = replace(cluster, provider="kube-vip")
     endpoint = cluster.endpoint
     port = (endpoint and endpoint.port) or cluster.api_port
     with fields.blaming(_EXTERNAL):

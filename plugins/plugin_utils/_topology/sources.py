@@ -30,6 +30,16 @@ SOURCES = {
     "kubeadm": Source(kubeadm.MARKERS, kubeadm.read_cluster, kubeadm.read_layout, kubeadm.read_role),
     "kubespray": Source(kubespray.MARKERS, kubespray.read_cluster, kubespray_nodes.read_layout),
 }
+# The variables that are the same for every node, and those that are not.
+CLUSTER_VARIABLES = (
+    *own.VARIABLES,
+    *(marker for source in SOURCES.values() for marker in source.markers),
+    *(f"apiwire_{name}" for name in ("installer", "installer_version", "api_port", "dns_domain", "kube_proxy")),
+    *(f"apiwire_{kind}_subnet" for kind in ("pod", "service")),
+    *("kube_apiserver_port", "kube_service_addresses", "kube_pods_subnet", "kube_network_plugin"),
+    *("kube_vip_enabled", "kube_vip_controlplane_enabled", "kube_vip_address"),
+)
+NODE_VARIABLES = ("apiwire_role", "apiwire_node_address", "apiwire_node_name")
 
 
 def source_of(context: Context) -> Source:
