@@ -78,6 +78,7 @@ class Layout:
             running = self.flag_of(client, "kubeconfig")
             if running and client != "kube-proxy":
                 known.insert(0, running)
+        candidates["admin"].append(self.under_root("/var/lib/kubectl/kubeconfig"))  # kops
         candidates["discovery"] = [os.path.join(self.directory, "cluster-info-discovery-kubeconfig.yaml")]
         candidates["root"] = [self.under_root("/root/.kube/config")]
         candidates["calico"] = [self.under_root("/etc/cni/net.d/calico-kubeconfig")]

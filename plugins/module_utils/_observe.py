@@ -9,6 +9,8 @@ from ._connections import connections_to
 from ._journal import describe_run
 from ._layout import Layout
 from ._parallel import describe, run_all
+from ._preflight import await_backends, describe_network
+from ._preflight_listener import listen, stop_listening
 from ._probe import probe
 from ._queries import LONGEST, run_queries
 from ._shared import read_as_kubelet
@@ -35,6 +37,10 @@ READINGS: dict[str, Callable[[Layout, dict[str, Any]], dict[str, Any]]] = {
     "pem": public_blocks,
     "public_key": public_key,
     "sign": sign,
+    "network": describe_network,
+    "await_backends": await_backends,
+    "listen": lambda _, spec: listen(spec),
+    "stop_listening": lambda _, spec: stop_listening(spec),
     "journal": describe_run,
     "signatures": lambda layout, _: {"unsigned": len(unsigned_tokens(layout.open_api()))},
 }

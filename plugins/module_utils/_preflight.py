@@ -73,7 +73,8 @@ def await_backends(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     A load balancer takes a backend into service only after several good health checks. Returns the last probe, with
     every certificate that was `seen`.
     """
-    deadline, seen = time.monotonic() + spec["patience"], set()
+    deadline = time.monotonic() + spec["patience"]
+    seen: set[str] = set()
     while True:
         result = probe({"server": spec["server"], "samples": spec["samples"]}, layout.seconds)
         seen.update(attempt["certificate"] for attempt in result["attempts"] if "certificate" in attempt)

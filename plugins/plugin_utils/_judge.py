@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ._cluster.cluster import Cluster
 from ._cluster.coverage import accepts
+from ._owner import lasting_fix, owns_nodes
 from ._rules._model import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, Rule, all_rules
 
 
@@ -44,6 +45,7 @@ def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Ju
         elif isinstance(item, OutOfScope):
             left_out.setdefault((item.subject, item.reason), []).extend(item.hosts)
         else:
+            item = _for_owner(cluster, item)
             item = replace(item, accepted=True) if _is_accepted(cluster, item) else item
             key = (item.rule, item.severity, item.subject, item.expected, item.found, item.cause, item.accepted)
             alike.setdefault(key, []).append(item)
@@ -51,6 +53,15 @@ def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Ju
     merged = [_merge(cluster, findings) for findings in alike.values()]
     judgement.findings = sorted(merged, key=lambda one: (one.accepted, one.severity == WARNING))
     return judgement
+
+
+def _for_owner(cluster: Cluster, finding: Finding) -> Finding:
+    """Where the installer owns the nodes, its own way replaces every remedy."""
+    if not finding.remedies or not cluster.installer or not owns_nodes(cluster.installer):
+        return finding
+    about_names = any(word in finding.rule.split("-") for word in ("certificate", "san", "sans"))
+    lasting = lasting_fix(cluster.installer, cluster.context.declared.owner, about_names)
+    return replace(finding, remedies=(), fix=f"{finding.fix} {lasting}")
 
 
 def _is_accepted(cluster: Cluster, finding: Finding) -> bool:

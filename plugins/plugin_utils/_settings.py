@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any
 
+from ._topology.sources import CLUSTER_VARIABLES, NODE_VARIABLES
 from ._values import VariableError, as_bool, as_int, as_list, as_text, lookup
 
 PREFIX = "apiwire_"
@@ -59,6 +60,7 @@ class Settings:
     timeout: int = _setting(partial(as_int, minimum=1), 5)
     step_timeout: int = _setting(partial(as_int, minimum=1), 180)
     batch_size: int = _setting(partial(as_int, minimum=1), 10)
+    preflight_wait: int = _setting(as_int, 30)
     canary_pause: int = _setting(as_int, 0)
     run_id: str = _setting(as_text, "")
     break_lock: str = _setting(as_text, "")
@@ -117,7 +119,8 @@ def read_snapshots(variables: Mapping[str, Any]) -> list[str]:
 
 def variable_names() -> list[str]:
     names = [*_ELSEWHERE, *(entry.name for kind in (Settings, NodeSettings) for entry in fields(kind))]
-    return sorted({PREFIX + name for name in names})
+    topology = (name for name in (*CLUSTER_VARIABLES, *NODE_VARIABLES) if name.startswith(PREFIX))
+    return sorted({*topology, *(PREFIX + name for name in names)})
 
 
 def check_names(names: Iterable[str]) -> None:

@@ -100,7 +100,9 @@ class Network:
         )
 
     def set_names(self, machine: str, names: Mapping[str, str]) -> None:
-        lines = [f"{address} {name}\n" for name, address in {"localhost": "127.0.0.1", machine: "127.0.1.1", **names}.items()]
+        lines = [
+            f"{address} {name}\n" for name, address in {"localhost": "127.0.0.1", machine: "127.0.1.1", **names}.items()
+        ]
         write(self.directory / machine / "hosts", "".join(lines))
 
     def set_rules(self, prerouting: str = "", postrouting: str = "", forward: str = "") -> None:
@@ -141,7 +143,9 @@ class Network:
             "apiwire_root": str(self.directory / node / "root"),
         }
 
-    def playbook(self, name: str, inventory: Mapping[str, Any], variables: Mapping[str, Any], args: Sequence[str] = ()) -> Run:
+    def playbook(
+        self, name: str, inventory: Mapping[str, Any], variables: Mapping[str, Any], args: Sequence[str] = ()
+    ) -> Run:
         """Start a playbook on the controller."""
         self._runs += 1
         directory = self.directory / f"run-{self._runs}"

@@ -73,6 +73,8 @@ class Cluster:
     def installer(self) -> str | None:
         if self.context.declared.installer:
             return self.context.declared.installer
+        if owner := next(filter(None, map(_owner_of, self.nodes.values())), None):
+            return owner
         if any((node.serving_path or "").endswith("/ssl/apiserver.crt") for node in self.control_plane):
             return "kubespray"
         return "kubeadm" if self.kubeadm or self.nodes else None
@@ -151,6 +153,17 @@ class Cluster:
         resolved = {ip for host in hosts[:20] for ip in self.reach(host, address).addresses}
         names = {self.api_servers.get(Address(ip, address.port)) for ip in resolved}
         return names.pop() if len(names) == 1 else None
+
+
+def _owner_of(node: Node) -> str | None:
+    """kops or Pharos, if the node is laid out as theirs are."""
+    kubelet = node.clients.get("kubelet")
+    if "/srv/kubernetes/kube-apiserver/" in (node.serving_path or "") or (
+        kubelet and kubelet.path.endswith("/kubelet/kubeconfig") and kubelet.address.host.startswith("api.internal.")
+    ):
+        return "kops"
+    proxied = any(path.endswith("/manifests/pharos-proxy.yaml") for path in node.files)
+    return "pharos" if proxied or any("/etc/pharos/" in value for value in node.api_server_flags.values()) else None
 
 
 def derived(function: Callable[[Cluster], T]) -> Callable[[Cluster], T]:

@@ -17,6 +17,7 @@ from ...module_utils._observe import READINGS, observe
 from .._operator.client import authority, open_api
 from .._operator.requests import change_kubeconfig, look_at_kubeconfig, probe_external
 from .._settings import Settings
+from .handshake import handshake, operator_route
 
 
 class Controller(Layout):
@@ -73,6 +74,8 @@ CONTROLLER_READINGS: dict[str, Callable[[Any, dict[str, Any]], dict[str, Any]]] 
     **READINGS,
     "access": lambda layout, _: look_at_kubeconfig(layout.settings),
     "external": lambda layout, spec: probe_external(layout.settings, spec["address"], spec["authority"]),
+    "handshake": lambda layout, spec: handshake(layout.settings, spec),
+    "operator_route": lambda layout, _: operator_route(layout.settings),
     "has_ended": _has_ended,
     "operator": _operator,
 }

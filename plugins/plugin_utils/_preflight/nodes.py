@@ -64,7 +64,9 @@ def listeners(site: Site) -> Iterator[Finding]:
     for host, why in site.troubles.items():
         if why:
             fix = "You: wait three minutes before installing; it ends by itself."
-            yield Finding("listener-left", UNKNOWN, f"port {site.api_port(host)}", f"The listener may remain: {why}", fix, [host])
+            yield Finding(
+                "listener-left", UNKNOWN, f"port {site.api_port(host)}", f"The listener may remain: {why}", fix, [host]
+            )
 
 
 def is_foreign(site: Site, host: str) -> bool:
@@ -121,7 +123,7 @@ def ports(site: Site) -> Iterator[Finding]:
                 ERROR,
                 f"port {entry['port']}",
                 f"{entry.get('program') or 'Another program'} listens on this port, which {user} needs.",
-                "The node's owner: stop it or move it. A load balancer on a node needs a port of its own, such as 8443.",
+                "The node's owner: stop it or move it. A load balancer on a node needs a port of its own.",
                 [host],
             )
 

@@ -26,7 +26,11 @@ def external_endpoints(site: Site) -> Iterator[Finding | Path | OutOfScope]:
             continue
         reached = sorted(site.reached(site.probe(CONTROLLER, address)))
         yield Path("operator", None, address.url, fault.status if fault else "ok", reached)
-        also = f" {site.proposal.installer} gives it to its own client too, from {owner['dials_setting']}." if dialled else ""
+        also = (
+            f" {site.proposal.installer} gives it to its own client too, from {owner['dials_setting']}."
+            if dialled
+            else ""
+        )
         if fault and fault.status == "unchecked":
             yield unchecked(address, fault, [])
         elif fault and fault.status == "unresolved":
@@ -35,7 +39,9 @@ def external_endpoints(site: Site) -> Iterator[Finding | Path | OutOfScope]:
             yield Finding("name-unresolved", ERROR, address.host, cause, fix)
         elif fault:
             fix = f"The network's owner: forward TCP port {address.port} there, unchanged, to one of {backends(site)}."
-            yield Finding("outside-address-unreachable", ERROR, str(address), f"From the controller, {fault.why}.{also}", fix)
+            yield Finding(
+                "outside-address-unreachable", ERROR, str(address), f"From the controller, {fault.why}.{also}", fix
+            )
 
 
 def installer_address(site: Site) -> Iterator[Finding]:
@@ -67,7 +73,9 @@ def missing_address(site: Site) -> Iterator[Finding | OutOfScope]:
                 own = {str(as_ip(ip)) for ip in probe.get("addresses", ())} & set(site.nodes[host]["addresses"])
                 found[host] = address, not own
     if not found:
-        yield OutOfScope("access from outside", "The controller reaches no API server, and no outside address is given.")
+        yield OutOfScope(
+            "access from outside", "The controller reaches no API server, and no outside address is given."
+        )
         return
     listed, behind_nat = ", ".join(str(address) for address, _ in found.values()), any(nat for _, nat in found.values())
     setting = proposal.owner["names_setting"] if proposal.owner else "apiwire_external_endpoints"

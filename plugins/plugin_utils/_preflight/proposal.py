@@ -53,11 +53,21 @@ def _machine(name: str, node: Node, topology: Topology, hostvars: Any) -> Machin
     )
 
 
+def _is_tunnel(topology: Topology) -> bool:
+    """A loopback address other than localhost's own leads to one shared load balancer."""
+    endpoint = topology.endpoint
+    return endpoint is not None and endpoint.is_loopback and endpoint.host not in ("localhost", "127.0.0.1", "::1")
+
+
 def propose(variables: Mapping[str, Any], patience: int) -> Proposal:
     hostvars, groups = kubespray_view(variables["hostvars"]), variables["groups"]
     overrides = _play_variables(variables)
     topology = read_topology(hostvars, groups, overrides=overrides)
-    tentative = not topology.layout.nodes and bool(groups.get("all")) and not topology.context.problems.has("variable-unreadable")
+    tentative = (
+        not topology.layout.nodes
+        and bool(groups.get("all"))
+        and not topology.context.problems.has("variable-unreadable")
+    )
     if tentative:
         topology = read_topology(hostvars, groups, overrides={**overrides, "apiwire_role": CONTROL_PLANE})
     cluster = topology.cluster
@@ -65,7 +75,7 @@ def propose(variables: Mapping[str, Any], patience: int) -> Proposal:
         installer=topology.context.installer,
         endpoint=str(topology.endpoint) if topology.endpoint else None,
         source=cluster.endpoint.source if cluster.endpoint else "the first control-plane node's address",
-        balanced=topology.balancer is not None,
+        balanced=topology.balancer is not None or _is_tunnel(topology),
         provider=cluster.provider,
         pinned_address=cluster.pinned_address,
         api_port=cluster.api_port,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._address import Address, as_ip
+from .._owner import KOPS_PLACEHOLDER
 from .._rounds import CONTROLLER
 from .._rules._model import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path
 from .model import Reading, Site
@@ -30,6 +31,8 @@ def fault_of(site: Site, probe: Reading, targets: set[str]) -> Fault | None:
     """What is wrong with a route that should lead to some of `targets`."""
     if "error" in probe:
         return Fault("unchecked", probe["error"])
+    if KOPS_PLACEHOLDER in probe["addresses"] and site.proposal.installer == "kops":
+        return Fault("unreachable", "it still resolves to kops's DNS placeholder")
     attempts, failed = probe["attempts"], failures(probe)
     if failed and failed[0]["stage"] == "resolve":
         return Fault("unresolved", "the name does not resolve")
@@ -49,7 +52,9 @@ def fault_of(site: Site, probe: Reading, targets: set[str]) -> Fault | None:
 
 def unchecked(server: Address, fault: Fault, hosts: list[str]) -> Finding:
     cause = f"This route could not be judged: {fault.why}."
-    return Finding("route-unchecked", UNKNOWN, str(server), cause, "You: mend the other findings, and run again.", hosts)
+    return Finding(
+        "route-unchecked", UNKNOWN, str(server), cause, "You: mend the other findings, and run again.", hosts
+    )
 
 
 def backends(site: Site) -> str:
@@ -65,13 +70,17 @@ def _lacks_hairpin(site: Site, host: str, endpoint: Address) -> bool:
     if host in own or host not in _seen_anywhere(site) or host not in site.answering or not site.proposal.balanced:
         return False
     # A node that reaches no backend at all is more likely cut off from the load balancer.
-    return host in site.alone or (bool(failures(site.probe(host, endpoint))) and (bool(own) or len(site.control_plane) == 1))
+    return host in site.alone or (
+        bool(failures(site.probe(host, endpoint))) and (bool(own) or len(site.control_plane) == 1)
+    )
 
 
 def _endpoint_finding(site: Site, endpoint: Address, host: str, fault: Fault, outside_only: bool) -> Finding:
     source, subject = site.proposal.source, str(endpoint)
     if outside_only:
-        cause = f"This address works from the controller, but on the nodes {fault.why}, and {source} makes them dial it."
+        cause = (
+            f"This address works from the controller, but on the nodes {fault.why}, and {source} makes them dial it."
+        )
         fix = (
             f"You: set {source} to an address that the nodes reach, and list this one in apiwire_external_endpoints. "
             "Or the network's owner: give the name an inside address, or enable hairpin NAT."
@@ -81,7 +90,7 @@ def _endpoint_finding(site: Site, endpoint: Address, host: str, fault: Fault, ou
         fix = f"The DNS owner: publish {endpoint.host} to these nodes, with the load balancer's address."
         return Finding("name-unresolved", ERROR, endpoint.host, "These nodes cannot resolve the endpoint.", fix, [host])
     if fault.status == "wrong-server":
-        cause = "This address leads to another server, or to a load balancer that ends TLS, which stops client certificates."
+        cause = "This leads to another server, or to a load balancer that ends TLS and so stops client certificates."
         fix = f"The load balancer's owner: pass TCP through unchanged to {backends(site)}."
         return Finding("endpoint-wrong-server", ERROR, subject, cause, fix, [host])
     if fault.status == "unchecked":
@@ -119,7 +128,9 @@ def to_endpoint(site: Site) -> Iterator[Finding | Path | OutOfScope]:
         status = fault.status if fault else "ok"
         if inside and _lacks_hairpin(site, host, endpoint):
             status = "no-hairpin"
-            cause = "The load balancer leads others to these nodes, but a node's own connection fails when it is sent back."
+            cause = (
+                "The load balancer leads others to these nodes, but a node's own connection fails when it is sent back."
+            )
             fix = "The load balancer's owner: enable hairpin (source NAT), or turn off client address preservation."
             yield Finding("no-hairpin", ERROR, str(endpoint), cause, fix, [host])
         elif fault:

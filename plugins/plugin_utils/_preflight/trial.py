@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._address import Address, as_ip, parse_server
+from .._owner import KOPS_PLACEHOLDER
 from .._rounds import CONTROLLER, Conversation, read
 from .model import Proposal, Reading, Site
 
@@ -17,7 +18,7 @@ _LEASE = 120
 def try_out(proposal: Proposal, hosts: list[str]) -> Conversation[Site]:
     ports = {KUBELET_PORT, *CONTROL_PLANE_PORTS, proposal.api_port}
     for machine in proposal.machines.values():
-        ports.update(filter(None, [machine.proxy_port, machine.api and parse_server(machine.api).port]))
+        ports.update(filter(None, [machine.proxy_port, parse_server(machine.api).port if machine.api else None]))
     spec = {"op": "network", "ports": sorted(ports)}
     replies = yield from read("Examine the nodes", {host: {"network": spec} for host in hosts})
     site = Site(proposal, {host: replies[host]["network"] for host in hosts})
@@ -49,7 +50,9 @@ def _switch(site: Site, title: str, start: list[str], stop: list[str]) -> Conver
     lease = _LEASE + site.proposal.patience
     specs: dict[str, dict[str, Any]] = {host: {"op": "stop_listening"} for host in stop}
     specs |= {host: {"op": "listen", "bind": site.proposal.machines[host].bind, "lease": lease} for host in start}
-    replies = yield from read(title, {host: {"it": {**spec, "port": site.api_port(host)}} for host, spec in specs.items()})
+    replies = yield from read(
+        title, {host: {"it": {**spec, "port": site.api_port(host)}} for host, spec in specs.items()}
+    )
     for host in start:
         site.listeners[host] = reply = replies[host]["it"]
         if "certificate" in reply:
@@ -98,7 +101,9 @@ def direct_routes(site: Site, host: str) -> dict[Address, str]:
 def outside_routes(site: Site) -> list[Address]:
     """All that the operator might dial."""
     proposal = site.proposal
-    routes = [parse_server(text) for text in (*proposal.external, *([proposal.owner["dials"]] if proposal.owner else []))]
+    routes = [
+        parse_server(text) for text in (*proposal.external, *([proposal.owner["dials"]] if proposal.owner else []))
+    ]
     if site.awaits_installer:
         return [parse_server(text) for text in proposal.external]
     others = [site.endpoint]
@@ -110,7 +115,8 @@ def outside_routes(site: Site) -> list[Address]:
 
 
 def _dial(site: Site) -> Conversation[None]:
-    endpoint, readings = site.endpoint, {}
+    endpoint = site.endpoint
+    readings: dict[str, dict[str, Reading]] = {}
     for host in site.nodes:
         readings[host] = {str(api): {"op": "probe", "server": api.url} for api in direct_routes(site, host)}
         # kops has yet to create its name, which could meanwhile lead anywhere.
@@ -118,8 +124,9 @@ def _dial(site: Site) -> Conversation[None]:
             # A proxy of the operator's own on each node has its own health checks.
             waits = endpoint.is_loopback and site.listeners
             readings[host][str(endpoint)] = _await(site, [], site.proposal.patience if waits else 0)
+    never = [KOPS_PLACEHOLDER] if site.proposal.installer == "kops" else []
     readings[CONTROLLER] = {
-        str(address): {"op": "handshake", "server": address.url, "resolve_only": site.awaits_installer}
+        str(address): {"op": "handshake", "server": address.url, "resolve_only": site.awaits_installer, "never": never}
         for address in outside_routes(site)
     }
     site.probes = yield from read("Try every route", {place: named for place, named in readings.items() if named})
@@ -161,8 +168,14 @@ def _try_alone(site: Site, host: str) -> Conversation[None]:
         return
     witnesses = [other for other in site.nodes if other != host and site.seen.get(other)][:1]
     spec = _await(site, [site.listeners[host]["certificate"]], site.proposal.patience)
-    replies = yield from read(f"Wait for the load balancer to find {host}", {place: {"it": spec} for place in (host, *witnesses)})
-    if not any("error" in reply["it"] for reply in replies.values()):
-        site.alone.add(host)
-    for place, reply in replies.items():
-        _note(site, place, reply["it"])
+    title = f"Wait for the load balancer to find {host}"
+    # A witness that sees the node first may just have asked later, so the node itself gets a second try.
+    for places in ([host, *witnesses], [host]):
+        replies = yield from read(title, {place: {"it": spec} for place in places})
+        for place, reply in replies.items():
+            _note(site, place, reply["it"])
+        if any("error" in reply["it"] for reply in replies.values()):
+            return
+        if host in site.seen[host] or not any(host in site.seen[other] for other in witnesses):
+            break
+    site.alone.add(host)

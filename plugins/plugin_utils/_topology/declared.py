@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .groups import cluster_hosts
+from .model import Owner
 from .sources import read_cluster, read_context
 
 __all__ = ["Declared", "cluster_hosts", "read_declared"]
@@ -31,13 +32,17 @@ class Declared:
     owner: dict[str, Any] | None = None
 
 
+def owner_as_json(owner: Owner | None) -> dict[str, Any] | None:
+    return {**vars(owner), "dials": str(owner.dials), "own_names": list(owner.own_names)} if owner else None
+
+
 def read_declared(
     variables: Mapping[str, Any], installer: str | None = None, installer_version: str | None = None
 ) -> Declared:
     """Read one control-plane host's variables. A malformed `apiwire_` variable raises InputError."""
     context = read_context(variables, installer, installer_version, None, planning=False)
     cluster, _ = read_cluster(variables, context)
-    endpoint, owner = cluster.endpoint, cluster.owner
+    endpoint = cluster.endpoint
     return Declared(
         installer=context.installer,
         endpoint=str(endpoint) if endpoint and not endpoint.is_loopback else None,
@@ -48,5 +53,5 @@ def read_declared(
         incidental_sans=list(cluster.incidental_sans),
         external_endpoints=[str(address) for address in cluster.external_endpoints],
         problems=context.problems.as_list(),
-        owner={**vars(owner), "dials": str(owner.dials), "own_names": list(owner.own_names)} if owner else None,
+        owner=owner_as_json(cluster.owner),
     )

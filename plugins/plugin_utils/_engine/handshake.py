@@ -12,6 +12,7 @@ from ...module_utils._probe import resolve
 from .._address import parse_server
 from .._operator.client import open_client
 from .._operator.dial import DialError, at_step, dial
+from .._operator.examine import reach
 from .._operator.proxies import choose_proxy
 from .._settings import Settings
 
@@ -35,8 +36,22 @@ def handshake(settings: Settings, spec: dict[str, Any]) -> dict[str, Any]:
         if spec.get("resolve_only") or not set(result["addresses"]).isdisjoint(spec.get("never", ())):
             return result
         stream = client.dial(target) if client else dial(target, proxy, seconds, _secure_proxy)
-        with stream, at_step("tls", f"no TLS with {target}"), client_context().wrap_socket(stream, server_hostname=target.host) as secure:
+        with (
+            stream,
+            at_step("tls", f"no TLS with {target}"),
+            client_context().wrap_socket(stream, server_hostname=target.host) as secure,
+        ):
             attempt = {"stage": "done", "certificate": ssl.DER_cert_to_PEM_cert(secure.getpeercert(True) or b"")}
     except DialError as error:
         attempt = {"stage": error.step, "reason": "other" if proxy else error.reason, "detail": str(error)}
     return {**result, "attempts": [attempt]}
+
+
+def operator_route(settings: Settings) -> dict[str, Any]:
+    """Where the operator's kubeconfig leads, and whether it gets there. The proxy is given without its login."""
+    client = open_client(settings.kubeconfig or None, settings.context or None, settings.timeout)
+    return {
+        "server": str(client.server),
+        "proxy": client.proxy and str(client.proxy),
+        "works": reach(client).route_works,
+    }
