@@ -49,7 +49,7 @@ class Site:
         for flag, (issued, place) in files.items():
             write(self.path("cp1", place), (self.issued / issued).read_text(), 0o600)
             flags.append(f"--{flag}={self.path('cp1', place)}")
-        container = {"name": "kube-apiserver", "command": ["kube-apiserver"], "args": flags}
+        container = {"name": "kube-apiserver", "image": "kube-apiserver", "command": ["kube-apiserver"], "args": flags}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "kube-apiserver"}}
         write(self.path("cp1", manifest), yaml.safe_dump(pod | {"spec": {"containers": [container]}}))
         self.network.start("cp1", self.programs / "etcd", f"--data-dir={self.network.directory / 'etcd'}")
