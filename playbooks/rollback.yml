@@ -3,5 +3,8 @@
   hosts: "{{ query('apiwire.k8s.internal_hosts') }}"
   gather_facts: false
   become: true
-  roles:
-    - apiwire.k8s.rollback
+  tasks:
+    - name: Run the role
+      ansible.builtin.import_role:
+        name: apiwire.k8s.rollback
+        rolespec_validate: false

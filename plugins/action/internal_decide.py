@@ -6,7 +6,7 @@ import os
 import tempfile
 import time
 from collections import ChainMap
-from typing import Any
+from typing import Any, ClassVar
 
 from ansible import constants
 from ansible.plugins.action import ActionBase
@@ -24,15 +24,14 @@ from ..plugin_utils._settings import Settings, read_report_dir, read_snapshots
 from ..plugin_utils._topology.declared import cluster_hosts
 from ..plugin_utils._variables import Evaluated
 
-_OPTIONS = {"job": {"type": "str"}, "directory": {"type": "str"}}
-
 
 class ActionModule(ActionBase):
+    OPTIONS: ClassVar = {"job": {"type": "str"}, "directory": {"type": "str"}}
     _requires_connection = False
 
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        _, options = self.validate_argument_spec(_OPTIONS, required_one_of=[list(_OPTIONS)])
+        _, options = self.validate_argument_spec(self.OPTIONS, required_one_of=[list(self.OPTIONS)])
         store = Store(options["directory"] or tempfile.mkdtemp(prefix="apiwire-", dir=constants.DEFAULT_LOCAL_TMP))
         try:
             if options["job"]:

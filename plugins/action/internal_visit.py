@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import asdict
-from typing import Any
+from typing import Any, ClassVar
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
@@ -20,9 +20,11 @@ from ..plugin_utils._variables import Evaluated
 
 
 class ActionModule(Carrier):
+    OPTIONS: ClassVar = {name: {"type": "str", "required": True} for name in ("directory", "key", "driver")}
+
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
         # The base class is not called, since it could connect before there is anything to ask.
-        options, host = self._task.args, task_vars["inventory_hostname"]
+        options, host = self.validate_argument_spec(self.OPTIONS)[1], task_vars["inventory_hostname"]
         store, replies = Store(options["directory"]), []
         for place in [host, CONTROLLER] if host == options["driver"] else [host]:
             if asked := store.request(options["key"], place):

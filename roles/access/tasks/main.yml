@@ -14,6 +14,7 @@
     - name: Run the job
       ansible.builtin.import_role:
         name: apiwire.k8s.internal_engine
+        rolespec_validate: false
       vars:
         internal_engine_job: access
   always:

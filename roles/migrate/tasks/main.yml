@@ -2,5 +2,6 @@
 - name: Move the cluster to a new endpoint
   ansible.builtin.import_role:
     name: apiwire.k8s.internal_engine
+    rolespec_validate: false
   vars:
     internal_engine_job: migrate

@@ -14,5 +14,6 @@
 - name: Try a topology before a cluster is built on it or moved to it
   ansible.builtin.import_role:
     name: apiwire.k8s.internal_engine
+    rolespec_validate: false
   vars:
     internal_engine_job: preflight
