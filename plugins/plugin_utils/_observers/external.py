@@ -10,11 +10,10 @@ from ._model import Want
 
 
 def wants(cluster: Cluster) -> Iterator[Want]:
-    authority: str | None = "".join(certificate.pem for certificate in cluster.authority)
+    authority = "".join(certificate.pem for certificate in cluster.authority)
+    if not cluster.nodes:
+        authority = (cluster.reading(CONTROLLER, "operator") or {}).get("authority") or ""
     if not authority:
-        operator = cluster.reading(CONTROLLER, "operator") or {}
-        if cluster.nodes or "authority" not in operator:
-            return
-        authority = operator["authority"]
+        return
     for address in cluster.context.declared.external_endpoints:
         yield Want(CONTROLLER, f"external {address}", {"op": "external", "address": address, "authority": authority})

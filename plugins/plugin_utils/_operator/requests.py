@@ -89,11 +89,11 @@ def _source(settings: Settings, variables: Mapping[str, Any]) -> Client:
     return administrator(decode(base64.b64decode(fetched["content"])), f"admin.conf on {host}", _operator(settings))
 
 
-def probe_external(settings: Settings, address: str, authority: str | None) -> dict[str, Any]:
+def probe_external(settings: Settings, address: str, authority: str) -> dict[str, Any]:
     """Handshakes with an outside address, held to the cluster's CA, through the operator's proxy if there is one."""
     cluster = {
         "server": f"https://{address}",
-        "certificate-authority-data": base64.b64encode(encode(authority or "")).decode(),
+        "certificate-authority-data": base64.b64encode(encode(authority)).decode(),
         "proxy-url": _proxy_url(settings, authority),
     }
     nothing = Field(None, "")
@@ -102,7 +102,7 @@ def probe_external(settings: Settings, address: str, authority: str | None) -> d
     return {**asdict(reach(client)), "proxy": client.proxy and str(client.proxy)}
 
 
-def _proxy_url(settings: Settings, authority: str | None) -> str:
+def _proxy_url(settings: Settings, authority: str) -> str:
     """That of the context in use, unless it is for another cluster."""
     with contextlib.suppress(ApiwireError):
         cluster = load(settings.kubeconfig or None, os.environ).select(settings.context or None).cluster

@@ -9,19 +9,19 @@ from .._address import Address, parse_server
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent
 from .._rounds import CONTROLLER
-from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, OutOfScope, Path, rule
+from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, Path, rule
 
 _VARIABLE = "apiwire_external_endpoints"
 
 
 @rule(Layer.WIRE, "external-endpoint-unreachable", "external-endpoint-certificate")
-def outside_addresses_answer(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
+def outside_addresses_answer(cluster: Cluster) -> Iterator[Finding | Path]:
     for text in cluster.context.declared.external_endpoints:
         address, seen = parse_server(text), cluster.reading(CONTROLLER, f"external {text}")
         if seen is None or "error" in seen:
-            why = seen["error"] if seen else "the cluster's CA is not known"
             yield Path("outside", None, address.url, "unchecked")
-            cause, fix = f"It was not dialled: {why}.", "Mend that, and run again."
+            cause = f"It was not dialled: {seen['error'] if seen else 'the CA to hold it to is not known'}."
+            fix = "Correct that." if seen else "Run with the nodes in the inventory, or a kubeconfig that has the CA."
             yield Finding("external-endpoint-unreachable", UNKNOWN, text, cause, fix)
             continue
         yield Path("outside", None, address.url, seen["step"] or "ok")

@@ -2,12 +2,16 @@
 
 import json
 import os
+import stat
 from pathlib import Path
 
 import pytest
+import yaml
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._operator.client import open_api
+from lab.base import CLUSTER_INFO, KUBE_PROXY
 from lab.proxies import PASSWORD
-from lab.sites import PUBLIC_NAME, behind_nat
+from lab.sites import INSIDE_NAME, PUBLIC_ADDRESS, PUBLIC_NAME, behind_nat
+from lab.system import LabError
 from lab.workstation import Operator
 
 NO_NODES = {"all": {"children": {}}}
@@ -88,3 +92,35 @@ def test_proxy_variables_serve_too(sites, operator):
     assert operator.whoami(operator.kubeconfig(), env=variables, prefix=sites.outside.prefix)
     run = play(operator, "access", {"kubeconfig": operator.kubeconfig()}, variables, inventory=NO_NODES)
     assert (run.rc, run.findings(), run.report["access"]["proxy_source"]) == (0, [], "HTTPS_PROXY"), run.output
+
+
+def test_a_public_name_for_a_cluster_behind_nat(sites, operator):
+    lab, public = sites.lab, [f"{host}:{sites.lab.lb_port}" for host in (PUBLIC_NAME, PUBLIC_ADDRESS)]
+    with pytest.raises(LabError):
+        sites.inside.run("getent", "hosts", PUBLIC_NAME)
+    kubeconfig = operator.kubeconfig(server=f"https://{public[0]}")
+    assert operator.whoami(kubeconfig, prefix=sites.outside.prefix) is None
+    assert "x509: certificate is valid for" in operator.complaint
+
+    def copies():
+        files = {path: path.read_text() for node in lab.nodes for path in lab.path(node).rglob("*.conf")}
+        return files, [lab.configmap(*where[:2])["data"][where[2]] for where in (KUBE_PROXY, CLUSTER_INFO)]
+
+    before = copies()
+    run = play(operator, "repair", {"external_endpoints": public})
+    assert (run.rc, run.findings(severity="error")) == (0, []), run.output
+    assert outside_paths(run) == {f"https://{address}": "ok" for address in public}
+    for address in public:
+        assert operator.whoami(kubeconfig, f"--server=https://{address}", prefix=sites.outside.prefix)
+    assert copies() == before and all(INSIDE_NAME in text for text in before[1])
+
+    path = operator.home / "new/config"
+    variables = {"external_endpoints": public, "access_from": "cp1", "access_export": path}
+    run = play(operator, "access", variables, diff=True, args=["-vvvv"])
+    assert (run.rc, run.findings()) == (0, []), run.output
+    written = yaml.safe_load(path.read_text())
+    assert set(written["clusters"][0]["cluster"]) == {"server", "certificate-authority-data"}
+    assert operator.whoami(str(path), prefix=sites.outside.prefix)["username"] == "kubernetes-admin"
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert written["users"][0]["user"]["client-key-data"][100:160] not in run.output
+    assert '"content"' not in run.output  # slurp's result
