@@ -14,6 +14,12 @@ _BLOCK = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----\n"
 _EMBEDDED = re.compile(r"(?<=client-certificate-data: )\S+")
 
 
+def locate(lab, node, path):
+    """A node's file on this machine. In the full lab a link's target is a path on the node."""
+    file = lab.path(node, path)
+    return file.with_name(file.readlink().name) if file.is_symlink() else file
+
+
 def read(path):
     """The certificate in a file or kubeconfig."""
     text = path.read_text()
@@ -28,7 +34,7 @@ def pem(certificate):
 
 def write(path, certificate):
     """Replace the certificate by one rename, which a running API server notices at once."""
-    path, new = path.resolve(), pem(certificate)
+    new = pem(certificate)
     text, embedded = _EMBEDDED.subn(base64.b64encode(new.encode()).decode(), path.read_text())
     partial = path.with_name(f".{path.name}")
     partial.write_text(text if embedded else _BLOCK.sub(new, text, count=1))
@@ -63,9 +69,9 @@ def sign(model, by, days=(-1, 365), without=(), key=None):
 
 
 def reissue(lab, node, path, **changes):
-    old = read(lab.path(node, path))
+    file = locate(lab, node, path)
     name = "etcd/ca" if "etcd" in path else "front-proxy-ca" if "front-proxy" in path else "ca"
-    write(lab.path(node, path), sign(old, authority(lab, name), **changes))
+    write(file, sign(read(file), authority(lab, name), **changes))
 
 
 def expire(lab, node, path):
