@@ -2,6 +2,7 @@
 
 import base64
 import re
+import ssl
 from datetime import datetime, timedelta, timezone
 
 from cryptography import x509
@@ -85,3 +86,19 @@ def leaves(lab, node):
     kubeconfigs = [*lab.path(node, "/etc/kubernetes").glob("*.conf"), *root.glob("root/.kube/config")]
     files += [path for path in kubeconfigs if _EMBEDDED.search(path.read_text())]
     return [*(f"/{path.relative_to(root)}" for path in files), KUBELET]
+
+
+def served(lab, node):
+    text = ssl.get_server_certificate((lab.address(node), lab.bind_port), timeout=30)
+    return x509.load_pem_x509_certificate(text.encode())
+
+
+def loaded(lab, node):
+    lab.wait_for("the certificate to be served", lambda: served(lab, node) == read(lab.path(node, SERVING)))
+
+
+def dial(lab, node, name):
+    """Have the real kubectl verify one API server under a name."""
+    flags = [f"--server=https://{lab.api_server(node)}", f"--tls-server-name={name}"]
+    kubeconfig = lab.path(node, "/etc/kubernetes/admin.conf")
+    return lab.run(node, lab.programs / "kubectl", f"--kubeconfig={kubeconfig}", *flags, "get", "--raw=/api")

@@ -1,6 +1,5 @@
 """Names in the API server's certificate, on real API servers."""
 
-import ssl
 
 import pki
 import pytest
@@ -10,24 +9,8 @@ from direct import job
 from lab.base import KUBE_PROXY, KUBEADM_CONFIG
 from lab.light import LightLab
 from lab.system import LabError
-from pki import PKI, SERVING
+from pki import PKI, SERVING, dial, loaded, served
 from support import contents, kubespray, shared
-
-
-def served(lab, node):
-    text = ssl.get_server_certificate((lab.address(node), lab.bind_port), timeout=30)
-    return x509.load_pem_x509_certificate(text.encode())
-
-
-def loaded(lab, node):
-    lab.wait_for("the certificate to be served", lambda: served(lab, node) == pki.read(lab.path(node, SERVING)))
-
-
-def dial(lab, node, name):
-    """Have the real kubectl verify one API server under a name."""
-    flags = [f"--server=https://{lab.api_server(node)}", f"--tls-server-name={name}"]
-    kubeconfig = lab.path(node, "/etc/kubernetes/admin.conf")
-    return lab.run(node, lab.programs / "kubectl", f"--kubeconfig={kubeconfig}", *flags, "get", "--raw=/api")
 
 
 def cert_sans(lab):
@@ -159,15 +142,12 @@ def test_a_name_in_use_is_never_retired(light):
 
 
 def test_an_external_ca_gets_a_request_and_no_client_moves_until_it_answers(light):
-    authority, port = drop_ca_keys(light), light.open_port()
-    light.close_port(light.lb_port)
-    wanted = {"apiwire_endpoint": f"{light.other_lb_host}:{port}"}
+    authority, wanted = drop_ca_keys(light), {"apiwire_endpoint": f"{light.other_lb_host}:{light.open_port()}"}
     request, answer = f"{PKI}/apiserver.csr", f"{PKI}/apiserver-signed.pem"
     before = contents(light)
 
-    run = job(light, "repair", wanted)
-    fix = run.findings("certificate-name-missing")[0]["fix"]
-    assert (run.rc, run.report["error"]) == (2, None)
+    fix = job(light, "migrate", wanted).report["error"]
+    assert fix.startswith("No client has moved")
     assert f"sign {light.path('cp2', request)} and save the result as {light.path('cp2', answer)}" in fix
     assert {key: value for key, value in contents(light).items() if key[1] != request[1:]} == before
 
@@ -175,19 +155,32 @@ def test_an_external_ca_gets_a_request_and_no_client_moves_until_it_answers(ligh
     assert "verify OK" in light.run("cp1", "sh", "-c", f"openssl req -verify -noout -in .{request} 2>&1")
     light.path("cp1", answer).write_text(pki.pem(pki.sign(requests["cp2"], authority)))
     light.path("cp2", answer).write_text(pki.pem(pki.sign(requests["cp2"], authority, without=["kubernetes"])))
-    run = job(light, "repair", wanted)
-    fix = run.findings("certificate-name-missing")[0]["fix"]
+    run = job(light, "migrate", wanted)
+    fix = run.report["error"]
     assert run.report["changes"] == []
     assert "is for another key" in fix
     assert "lacks kubernetes;" in fix
 
     for node, asked in requests.items():
         light.path(node, answer).write_text(pki.pem(pki.sign(asked, authority)))
-    run = job(light, "repair", wanted)
+    run = job(light, "migrate", wanted)
     assert run.rc == 0, run.output
     assert wanted["apiwire_endpoint"] in shared(light, KUBE_PROXY)
     assert "APIVersions" in dial(light, "cp2", light.other_lb_host)
     assert not any(light.path("cp1", path).exists() for path in (request, answer))
+
+
+def test_a_move_retires_the_old_name_last_and_a_rollback_brings_it_back_first(light):
+    wanted = {"apiwire_endpoint": f"{light.other_lb_host}:{light.lb_port}", "apiwire_retire_sans": [light.lb_host]}
+    before = contents(light)
+    planned, run = job(light, "migrate", wanted, check=True), job(light, "migrate", wanted)
+    assert (planned.rc, run.rc) == (0, 0), planned.output + run.output
+    assert [one["title"] for one in run.report["changes"]] == [one["title"] for one in planned.report["changes"]]
+    with pytest.raises(LabError, match=f"not {light.lb_host}"):
+        dial(light, "cp1", light.lb_host)
+    run = job(light, "rollback")
+    assert (run.rc, contents(light)) == (0, before), run.output
+    assert "APIVersions" in dial(light, "cp1", light.lb_host)
 
 
 def test_an_ecdsa_cluster_gets_its_name():

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 from ...module_utils._errors import InputError
 from .._address import Address, canonical_host, split_address
+from .._formats.kubeadm import KubeadmConfig
 from .._values import VariableError
 from .cluster import Cluster, derived
 from .copies import Use, copies
+from .held import Held, in_file
 from .intent import LOCALHOST, intent
 from .pki import serving
 from .targets import misplaced
@@ -70,6 +72,14 @@ def canonical_names(written: Sequence[str]) -> list[str]:
         with contextlib.suppress(InputError):
             names.append(canonical_host(name))
     return names
+
+
+def kubeadm_configs(cluster: Cluster) -> Iterator[tuple[Held, KubeadmConfig]]:
+    """Where kubeadm takes the names of its next certificate from."""
+    if cluster.kubeadm and cluster.kubeadm.has_cluster and (held := cluster.configmap("kubeadm-config")):
+        yield held, cluster.kubeadm
+    for node in cluster.control_plane:
+        yield from ((in_file(node, path), one) for path, one in node.kubeadm_files.items() if one.has_cluster)
 
 
 @derived

@@ -13,7 +13,7 @@ from .cluster import Cluster, derived
 from .copies import Use, copies, unreadable_copies
 from .coverage import missing_word
 from .intent import intent
-from .names import canonical_names, declared_names, retired_names
+from .names import canonical_names, declared_names, kubeadm_configs, retired_names
 from .node import Node
 from .pki import serving
 from .targets import misplaced
@@ -25,8 +25,7 @@ _SERVICE = ("kubernetes", "kubernetes.default", "kubernetes.default.svc")
 @derived
 def leftovers(cluster: Cluster) -> dict[str, list[str]]:
     """By name, the hosts whose certificate has it. The list is empty for a name that only certSANs still has."""
-    configs = [cluster.kubeadm, *(one for node in cluster.control_plane for one in node.kubeadm_files.values())]
-    listed = {name for config in filter(None, configs) for name in canonical_names(config.cert_sans)}
+    listed = {name for _, config in kubeadm_configs(cluster) for name in canonical_names(config.cert_sans)}
     found = {
         name: [host for host, leaf in serving(cluster).items() if name in leaf.certificate.names]
         for name in retired_names(cluster)

@@ -14,7 +14,7 @@ from ...module_utils._journal import run_summaries
 from ...module_utils._layout import Layout
 from ...module_utils._lock import current_lock
 from ...module_utils._observe import READINGS, observe
-from .._operator.client import authority, open_api
+from .._operator.client import authority, open_api, verified_name
 from .._operator.requests import change_kubeconfig, look_at_kubeconfig, probe_external
 from .._settings import Settings
 from .handshake import handshake, operator_route
@@ -65,6 +65,7 @@ def _has_ended(_: Layout, spec: dict[str, Any]) -> dict[str, Any]:
 def _operator(layout: Controller, _: dict[str, Any]) -> dict[str, Any]:
     return {
         "authority": authority(layout.settings.kubeconfig or None, layout.settings.context or None),
+        "server_name": verified_name(layout.settings.kubeconfig or None, layout.settings.context or None),
         "lock": current_lock(layout.state_dir),
         "runs": run_summaries(layout.state_dir),
     }

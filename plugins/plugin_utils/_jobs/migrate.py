@@ -14,6 +14,7 @@ from .._report.outcome import Outcome
 from .._rounds import Conversation
 from .._steps.gates import first_gate
 from .._steps.move import Move
+from .._steps.names import name_gate
 from ._after_move import inventory_lines, old_endpoints
 from ._mend import mend
 
@@ -29,10 +30,12 @@ def _refusal(cluster: Cluster, judgement: Judgement) -> str | None:
         return gap
     if meant.declared and (closed := first_gate(cluster, list(cluster.nodes), meant.declared)):
         return f"{closed}."
+    # An external CA needs its requests written. Every move stays blocked until it has answered.
+    asking = any(finding.rule == "certificate-request-missing" for finding in judgement.failing)
     for finding in judgement.failing:
         if finding.rule in _BLIND_SPOTS:
             return f"{finding.rule}: {finding.cause}"
-        if finding.blocked and any(isinstance(remedy, Move) for remedy in finding.remedies):
+        if finding.blocked and not asking and any(isinstance(remedy, Move) for remedy in finding.remedies):
             return f"{finding.subject} cannot move: {finding.blocked}."
     return None
 
@@ -43,6 +46,9 @@ def run(context: Context) -> Conversation[Outcome]:
     outcome = yield from mend(context, _refusal)
     if outcome.error or outcome.cluster is None:
         return outcome
+    endpoint = intent(outcome.cluster).endpoint
+    if endpoint and (waiting := name_gate(outcome.cluster, endpoint)):
+        return replace(outcome, error=f"No client has moved: {waiting}.")
     old, notes = ([], []) if context.check_mode else (yield from old_endpoints(outcome.cluster, outcome.judgement))
     lines = inventory_lines(outcome.cluster)
     notes += ["If kubespray manages this cluster, put these lines in group_vars/all, or its next run undoes the move:"]

@@ -44,6 +44,12 @@ def authority(kubeconfig: str | None, context: str | None) -> str | None:
     return authority_in(load(kubeconfig, os.environ).select(context).cluster)
 
 
+def verified_name(kubeconfig: str | None, context: str | None) -> str:
+    """The name that the server's certificate must have."""
+    cluster = load(kubeconfig, os.environ).select(context).cluster
+    return cluster["tls-server-name"].raw().lower() or server_in(cluster).address.host
+
+
 def authority_in(cluster: Field) -> str | None:
     pem = material(cluster, "certificate-authority")
     if pem is None:

@@ -78,4 +78,4 @@ def install(cluster: Cluster, leaf: Leaf, pem: str | None, phase: Phase, title: 
     if pki.leaf_expiry(cluster, leaf) == pki.EXPIRED:
         why = f"the old certificate in {leaf.path} expired on {show_time(leaf.certificate.not_after)}"
         return replace(step, restore=False, remember={"refuse": why})
-    return step
+    return replace(step, remember={"expires": leaf.certificate.not_after})

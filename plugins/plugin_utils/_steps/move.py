@@ -8,6 +8,7 @@ from .._address import Address
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy, Use
 from .._cluster.coverage import missing_word
+from .._cluster.intent import intent
 from .._rounds import API
 from .gates import first_gate
 from .model import Gate, Phase, Reload, Remedy, Step
@@ -23,7 +24,10 @@ class Move(Remedy):
     def obstacle(self, cluster: Cluster) -> str | None:
         gap = missing_word(cluster) if self.copy.held.place == API else None
         gap = gap or first_gate(cluster, self.copy.hosts, self.to)
-        return gap or name_gate(cluster, self.to, self.copy.server_name)
+        gap = gap or name_gate(cluster, self.to, self.copy.server_name)
+        # A move is made whole or not at all, so even a client that needs no new name waits for it.
+        endpoint = intent(cluster).endpoint if cluster.context.job == "migrate" else None
+        return gap or (name_gate(cluster, endpoint) if endpoint else None)
 
     def gates(self, cluster: Cluster) -> list[Gate]:
         return [Gate(host, self.to, self.copy.server_name) for host in self.copy.hosts]

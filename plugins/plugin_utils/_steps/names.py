@@ -1,30 +1,29 @@
-"""Add names to the API server's certificate or drop them, and keep kubeadm's configuration in step."""
+"""Add names to the API server's certificate or drop them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._address import Address
 from .._cluster import pki
 from .._cluster.cluster import Cluster, derived
 from .._cluster.coverage import absent_nodes
-from .._cluster.held import Held, editing, in_file
 from .._cluster.intent import intent
-from .._cluster.names import canonical_names, lacking, needs
+from .._cluster.names import lacking, needs
 from .._cluster.retired import RETIRED, leftovers, still_used
 from .._drafts import Revision
-from .._formats.kubeadm import KubeadmConfig, change_sans
 from .._rounds import Conversation
 from .._topology.model import some
 from .._x509 import trusted
+from .cert_sans import record
 from .external import Exchange
 from .gates import first_gate
 from .issue import Order, install, issue
 from .model import Phase, Remedy, Step
 
 
-def _unsound(cluster: Cluster, host: str) -> str | None:
+def unsound(cluster: Cluster, host: str) -> str | None:
     """Why this node's certificate is no base for a new one."""
     leaf = pki.serving(cluster)[host]
     if pki.key_fault(cluster, leaf):
@@ -51,12 +50,12 @@ def _why_not_add(cluster: Cluster, name: str) -> Iterator[str | None]:
             yield "it is not clear which endpoint is meant"
         yield first_gate(cluster, [host for host in cluster.nodes if host in hosts], address)
     yield _gap(cluster)
-    yield from (_unsound(cluster, host) for host in lacking(cluster)[name])
+    yield from (unsound(cluster, host) for host in lacking(cluster)[name])
 
 
 def _why_not_drop(cluster: Cluster, name: str) -> Iterator[str | None]:
     yield still_used(cluster, name)
-    yield from (_unsound(cluster, host) for host in leftovers(cluster)[name])
+    yield from (unsound(cluster, host) for host in leftovers(cluster)[name])
 
 
 @derived
@@ -111,27 +110,6 @@ def name_gate(cluster: Cluster, address: Address, server_name: str | None = None
     return None
 
 
-def kubeadm_configs(cluster: Cluster) -> Iterator[tuple[Held, KubeadmConfig]]:
-    """Where kubeadm takes the names of its next certificate from."""
-    if cluster.kubeadm and cluster.kubeadm.has_cluster and (held := cluster.configmap("kubeadm-config")):
-        yield held, cluster.kubeadm
-    for node in cluster.control_plane:
-        yield from ((in_file(node, path), one) for path, one in node.kubeadm_files.items() if one.has_cluster)
-
-
-def record(cluster: Cluster, name: str, phase: Phase) -> list[Step]:
-    """Put a name into certSANs, or take it out. It goes first, so that a run cut short leaves a finding."""
-    steps, adding = [], phase is Phase.WIDEN
-    for held, config in kubeadm_configs(cluster):
-        if (name in canonical_names(config.cert_sans)) != adding:
-            add, remove = ([name], []) if adding else ([], [name])
-            rewrite = editing(lambda text, at=held.subject, a=add, r=remove: change_sans(text, at, a, r))  # type: ignore[misc]
-            title = f"Add {name} to certSANs" if adding else f"Take {name} out of certSANs"
-            before, after = (None, name) if adding else (name, None)
-            steps.append(Step(phase, held.place, title, held.subject, before, after, held, rewrite, together=True))
-    return steps
-
-
 @dataclass(frozen=True)
 class ChangeName(Remedy):
     """The part of adding or dropping a name that concerns the whole cluster: whether it is safe, and its record."""
@@ -148,7 +126,7 @@ class ChangeName(Remedy):
             known = intent(cluster).recorded
             if self.name in {address.host for address in [*cluster.api_servers, *filter(None, [known])]}:
                 return []
-        return record(cluster, self.name, self.phase)
+        return record(cluster, [self.name], self.phase)
 
 
 @dataclass(frozen=True)
@@ -156,12 +134,12 @@ class RecordName(Remedy):
     name: str
 
     def steps(self, cluster: Cluster) -> list[Step]:
-        return record(cluster, self.name, Phase.WIDEN)
+        return record(cluster, [self.name], Phase.WIDEN)
 
 
 def _title(add: Sequence[str], drop: Sequence[str]) -> str:
     changes = [f"add {some(add)}"] * bool(add) + [f"drop {some(drop)}"] * bool(drop)
-    return f"Reissue the API server's certificate to {' and '.join(changes)}"
+    return f"Reissue the API server's certificate to {' and '.join(changes) or 'renew it'}"
 
 
 def reissue(cluster: Cluster, host: str, wanted: Revision, phase: Phase) -> Conversation[list[Step]]:
@@ -176,7 +154,8 @@ def reissue(cluster: Cluster, host: str, wanted: Revision, phase: Phase) -> Conv
         external = Exchange(cluster, leaf, wanted)
         pem, tidy = external.answer(), external.tidy(phase)
     before, after = "\n".join(old), "\n".join(wanted.names(leaf.certificate))
-    return [install(cluster, leaf, pem, phase, _title(add, wanted.drop), before, after), *tidy]
+    step = install(cluster, leaf, pem, phase, _title(add, wanted.drop), before, after)
+    return [replace(step, remember={**(step.remember or {}), "added": list(add)}), *tidy]
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,8 @@ def _still_dialling(cluster: Cluster, widened: Entry, undoable: list[Entry]) -> 
 def harm(cluster: Cluster, entry: Entry, names_return: bool) -> str | None:
     """Why undoing this would break a client that works. `names_return` if retired names come back first."""
     old = entry.old_server
+    if entry.undo.get("expires", cluster.now) < cluster.now:
+        return f"the old certificate in {entry.data['subject']} has expired since"
     if entry.undo.get("refuse") or old is None:
         return entry.undo.get("refuse")
     for host in entry.hosts(cluster):

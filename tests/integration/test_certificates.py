@@ -1,0 +1,187 @@
+"""Dates and keys of certificates, on real API servers."""
+
+from datetime import datetime, timedelta, timezone
+
+import pki
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from direct import job
+from lab.system import LabError
+from pki import KUBELET, PKI, SERVING, dial, loaded, served
+from support import contents
+
+ADMIN, SCHEDULER = "/etc/kubernetes/admin.conf", "/etc/kubernetes/scheduler.conf"
+
+
+def found(lab, run, severity="error"):
+    """The findings about certificates, and every other error, with paths as they are on the node."""
+    kept = [
+        one for one in run.findings(severity=severity) if severity == "error" or one["rule"].startswith(("ce", "ca"))
+    ]
+    return {
+        (one["rule"], host, one["subject"].removeprefix(str(lab.path(host)))) for one in kept for host in one["hosts"]
+    }
+
+
+def ask(lab, node, kubeconfig):
+    return lab.run(node, lab.programs / "kubectl", f"--kubeconfig={lab.path(node, kubeconfig)}", "get", "--raw=/api")
+
+
+def new_key():
+    key = ec.generate_private_key(ec.SECP256R1())
+    form = (serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
+    return key.private_bytes(*form)
+
+
+def test_every_expired_certificate_is_named_and_renewed_and_never_rolled_back(light):
+    expired = [(node, path) for node in ("cp1", "cp2", "w1") for path in pki.leaves(light, node)]
+    # cp2 runs no etcd, so its copies of etcd's own certificates are needed by nothing.
+    needed = [(node, path) for node, path in expired if not (node == "cp2" and "/etcd/" in path)]
+    for node, path in expired:
+        pki.expire(light, node, path)
+    old = {one: pki.read(pki.locate(light, *one)) for one in needed}
+    for node in light.control_plane:
+        loaded(light, node)
+    with pytest.raises(LabError, match="expired"):
+        ask(light, "w2", "/etc/kubernetes/kubelet.conf")
+    assert found(light, job(light, "verify")) == {("certificate-expired", *one) for one in needed}
+
+    rounds = []
+    run = job(light, "repair", before_round=rounds.append)
+    assert run.rc == 0, run.output
+    assert rounds.count("Sign") == 1
+    for one, was in old.items():
+        new, now = pki.read(pki.locate(light, *one)), datetime.now(timezone.utc)
+        assert (
+            new.not_valid_before_utc < now - timedelta(minutes=4) < now + timedelta(days=364) < new.not_valid_after_utc
+        )
+        assert (new.public_key(), new.subject, list(new.extensions)) == (
+            was.public_key(),
+            was.subject,
+            list(was.extensions),
+        )
+    assert "APIVersions" in ask(light, "cp2", ADMIN)
+    assert "APIVersions" in ask(light, "w1", "/etc/kubernetes/kubelet.conf")
+    assert light.path("w1", KUBELET).is_symlink()
+
+    renewed = contents(light)
+    assert "expired on" in job(light, "rollback").report["error"]
+    assert contents(light) == renewed
+
+
+def test_an_expired_client_is_one_finding_and_needs_a_reason_to_be_renewed(light):
+    for node, path in (("cp2", SCHEDULER), ("w1", KUBELET), ("w2", KUBELET)):
+        pki.expire(light, node, path)
+    with pytest.raises(LabError, match=r"Unauthorized|logged in"):
+        ask(light, "cp2", SCHEDULER)
+    # Someone's own short-lived credential, and a machine that was taken out of the cluster.
+    own = light.path("w1", "/root/.kube/config")
+    own.parent.mkdir(parents=True)
+    own.write_text(light.path("cp2", SCHEDULER).read_text())
+    node = light.kubectl("get", "node", "w2", "-o", "json")
+    light.kubectl("delete", "node", "w2")
+    try:
+        run = job(light, "repair")
+    finally:
+        light.kubectl("create", "--validate=false", "-f", "-", input=node)
+    assert found(light, run) == {
+        ("certificate-expired", "w2", KUBELET),
+        ("certificate-expired", "w1", "/root/.kube/config"),
+    }
+    assert not any(one["repairable"] for one in run.findings("certificate-expired"))
+    assert "APIVersions" in ask(light, "cp2", SCHEDULER)
+
+
+def test_near_expiry_is_a_warning_that_is_renewed_on_request(light):
+    pki.reissue(light, "cp1", ADMIN, days=(-355, 10))
+    pki.reissue(light, "w1", KUBELET, days=(-355, 10))
+    # A kubelet with short-lived certificates that has most of this one ahead of it, and a month and a day.
+    pki.reissue(light, "w2", KUBELET, days=(-1, 6))
+    pki.reissue(light, "cp2", ADMIN, days=(-334, 31))
+    before = contents(light)
+    run = job(light, "repair")
+    assert (run.rc, contents(light)) == (0, before)
+    assert found(light, run, "warning") == {
+        ("certificate-expiring", "cp1", ADMIN),
+        ("certificate-expiring", "w1", KUBELET),
+    }
+    run = job(light, "repair", {"apiwire_also_repair": ["certificate-expiring"]})
+    assert (run.rc, found(light, run, "warning")) == (0, set())
+    assert "APIVersions" in ask(light, "cp1", ADMIN)
+    assert (job(light, "rollback").rc, contents(light)) == (0, before)
+
+
+def test_no_certificate_outlives_its_ca_and_none_is_renewed_under_a_dead_one(light):
+    path, client = f"{PKI}/front-proxy-ca.crt", f"{PKI}/front-proxy-client.crt"
+    authority = pki.authority(light, "front-proxy-ca")
+
+    def let_ca_end_in(days):
+        short = pki.sign(authority[0], authority, days=(-400, days))
+        for node in light.control_plane:
+            pki.write(light.path(node, path), short)
+        pki.expire(light, "cp1", client)
+        return short
+
+    short = let_ca_end_in(20)
+    run = job(light, "repair")
+    assert pki.read(light.path("cp1", client)).not_valid_after_utc == short.not_valid_after_utc
+    assert [one["hosts"] for one in run.findings("ca-expiring", "warning")] == [["cp1", "cp2"]]
+
+    let_ca_end_in(-1)
+    run = job(light, "repair")
+    assert ([one["rule"] for one in run.findings(severity="error")], run.changed) == (
+        ["ca-expired", "certificate-expired"],
+        0,
+    )
+
+    # An old copy of the CA beside the present one does no harm.
+    for node in light.control_plane:
+        light.path(node, path).write_text(pki.pem(authority[0]) + light.path(node, path).read_text())
+    run = job(light, "repair")
+    assert (run.rc, run.findings("ca-expired")) == (0, [])
+
+
+def test_what_an_external_ca_signed_is_left_with_instructions(light):
+    pki.expire(light, "cp1", SCHEDULER)
+    pki.reissue(light, "cp2", SCHEDULER, days=(1, 365))
+    for node in light.control_plane:
+        light.path(node, f"{PKI}/ca.key").unlink()
+    run = job(light, "repair")
+    assert found(light, run) == {
+        ("certificate-expired", "cp1", SCHEDULER),
+        ("certificate-not-yet-valid", "cp2", SCHEDULER),
+    }
+    assert "kubeadm certs generate-csr" in run.findings("certificate-expired")[0]["fix"]
+    assert run.changed == 0
+
+
+def test_a_key_that_is_not_the_certificates_is_found_before_the_restart_that_it_would_fail(light):
+    light.path("cp2", f"{PKI}/apiserver.key").write_bytes(new_key())
+    light.path("cp1", f"{PKI}/apiserver-kubelet-client.key").unlink()
+    pki.reissue(light, "cp1", SCHEDULER, key=ec.generate_private_key(ec.SECP256R1()).public_key())
+    with pytest.raises(LabError, match="private key"):
+        ask(light, "cp1", SCHEDULER)
+    others = {("certificate-key-mismatch", "cp1", path) for path in (SCHEDULER, f"{PKI}/apiserver-kubelet-client.crt")}
+    assert found(light, job(light, "verify")) == {*others, ("certificate-key-mismatch", "cp2", SERVING)}
+
+    assert found(light, job(light, "repair")) == others
+    assert isinstance(served(light, "cp2").public_key(), ec.EllipticCurvePublicKey)
+    assert "APIVersions" in dial(light, "cp2", light.lb_host)
+
+
+def test_a_certificate_on_disk_that_is_not_the_one_served(light):
+    # The API server watches the old file, which has moved with its directory, so it misses the change for a minute.
+    old, file = served(light, "cp2"), light.path("cp2", SERVING)
+    moved = light.path("cp2", "/etc/kubernetes/pki.old")
+    light.path("cp2", PKI).rename(moved)
+    light.run("cp2", "cp", "-a", moved, light.path("cp2", PKI))
+    pki.reissue(light, "cp2", SERVING)
+    run = job(light, "verify")
+    if served(light, "cp2") != old:  # Its reading of once a minute fell between the two.
+        pki.reissue(light, "cp2", SERVING)
+        run = job(light, "verify")
+    assert pki.read(file) != served(light, "cp2")
+    assert found(light, run) == {("certificate-not-served", "cp2", SERVING)}
+    light.restart_api_server("cp2")
+    assert found(light, job(light, "verify")) == set()
