@@ -19,6 +19,7 @@ from ansible_collections.apiwire.k8s.plugins.plugin_utils._report import files, 
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._rounds import CONTROLLER
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_node_settings
 from jsonschema import Draft202012Validator
+from lab.base import PATIENT
 
 REPORT_SCHEMA = Draft202012Validator(json.loads((Path(__file__).parents[1] / "schemas/report.schema.json").read_text()))
 
@@ -50,7 +51,7 @@ def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, b
     """`before_round(title)` is called before each round; it may change the lab, or raise to kill the run."""
     directory = Path(tempfile.mkdtemp(prefix="direct-", dir=lab.directory))
     groups, hosts = _hosts(lab.inventory() if inventory is None else inventory)
-    variables = {"apiwire_report_dir": str(directory / "report"), **(variables or {})}
+    variables = {"apiwire_report_dir": str(directory / "report"), **PATIENT, **(variables or {})}
     in_play = limit or list(hosts)
     play = start.Play(groups, in_play, in_play, in_play, [], check, True, pid or os.getpid())
     context, kept = start.start(name, play, variables), store.Store(str(directory))
@@ -81,7 +82,7 @@ def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, b
 def judge_snapshots(directory, paths, variables=None):
     """`verify` on saved snapshots. It needs no lab, and fails if the job asks for any visit."""
     directory = Path(tempfile.mkdtemp(prefix="direct-", dir=directory))
-    variables = {"apiwire_report_dir": str(directory / "report"), **(variables or {})}
+    variables = {"apiwire_report_dir": str(directory / "report"), **PATIENT, **(variables or {})}
     play = start.Play({}, ["localhost"], ["localhost"], ["localhost"], [], False, True, os.getpid())
     context = start.start("verify", play, {"apiwire_snapshots": ",".join(map(str, paths)), **variables})
     kept = store.Store(str(directory))

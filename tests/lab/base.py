@@ -17,6 +17,8 @@ from .system import LabError, run, wait_for, write
 KUBEADM_CONFIG = ("kube-system", "kubeadm-config", "ClusterConfiguration")
 KUBE_PROXY = ("kube-system", "kube-proxy", "kubeconfig.conf")
 CLUSTER_INFO = ("kube-public", "cluster-info", "kubeconfig")
+# Labs share the machine, and a slow answer must not pass for a fault. Tests of time-outs set their own.
+PATIENT = {"apiwire_timeout": 15}
 
 
 class Lab(ABC):
@@ -137,7 +139,7 @@ class Lab(ABC):
     ) -> Run:
         """Start one of the collection's playbooks, or a playbook file, in the background."""
         directory = Path(tempfile.mkdtemp(prefix="run-", dir=self.directory))
-        variables = {"apiwire_report_dir": str(directory / "report"), **(variables or {})}
+        variables = {"apiwire_report_dir": str(directory / "report"), **PATIENT, **(variables or {})}
         write(directory / "variables.json", json.dumps(variables, default=str))
         if not isinstance(inventory, str | Path):
             write(directory / "inventory.json", json.dumps(self.inventory() if inventory is None else inventory))

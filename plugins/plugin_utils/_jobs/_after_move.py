@@ -18,7 +18,7 @@ from .._topology.model import some
 
 def _left(cluster: Cluster) -> list[Address]:
     """From the journal, so that running the same move again asks the same question."""
-    moves = [run for run in runs(cluster) if run.get("job") == "migrate" and run["state"] == "finished"]
+    moves = [run for run in runs(cluster) if run.get("job") == "migrate" and run["state"] in ("started", "finished")]
     left = map(parse_server, moves[-1].get("left", [])) if moves else ()
     meant = intent(cluster)
     return [one for one in dict.fromkeys(left) if one not in (meant.endpoint, meant.local, *cluster.api_servers)]

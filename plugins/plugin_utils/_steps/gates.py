@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from .._address import Address
 from .._cluster.cluster import Cluster
+from .._cluster.intent import intent
 from .._topology.model import some
 from .model import Gate, Phase, Reload, Step
 
@@ -14,6 +15,8 @@ def first_gate(cluster: Cluster, hosts: Sequence[str], address: Address) -> str 
     """Why nothing may be written towards an address: it does not lead every one of these hosts to this cluster."""
     if not hosts:
         return f"no node was examined, so nothing shows that {address} works from the nodes"
+    if str(address) in cluster.context.declared.external_endpoints and address != intent(cluster).recorded:
+        return f"apiwire_external_endpoints lists {address}, and no node is ever pointed at an outside address"
     failing = [host for host in hosts if not cluster.reach(host, address).ours]
     if not failing:
         return None
