@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -15,10 +15,10 @@ class LabError(Exception):
     """The lab could not do what was asked."""
 
 
-def run(*argv: object, input: str | None = None, env: Mapping[str, str] | None = None) -> str:
-    """Return a command's standard output, or raise LabError with all that it said."""
+def run(*argv: object, input: str | None = None, env: Mapping[str, str] | None = None, via: Sequence[str] = ()) -> str:
+    """Return a command's standard output, or raise LabError with all that it said. `via` is a prefix that it omits."""
     words = [str(word) for word in argv]
-    done = subprocess.run(words, capture_output=True, text=True, input=input or "", env=env)
+    done = subprocess.run([*via, *words], capture_output=True, text=True, input=input or "", env=env)
     if done.returncode:
         raise LabError(f"{' '.join(words)[-400:]} exited {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}")
     return done.stdout

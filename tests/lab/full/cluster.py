@@ -78,7 +78,7 @@ class FullLab(Lab):
 
     def run(self, node: str, *argv: object, input: str | None = None) -> str:
         if node == "controller":
-            return run(*self.on_controller(), *argv, input=input, env=self.environment())
+            return run(*argv, input=input, env=self.environment(), via=self.on_controller())
         return self.machines.run(node, *argv, input=input)
 
     def on_controller(self) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from ..system import write
-from .layout import BIND_PORT, LB_HOST, LB_PORT, POD_CIDR, SERVICE_CIDR, Layout
+from .layout import BIND_PORT, GUEST, LB_HOST, LB_PORT, POD_CIDR, SERVICE_CIDR, SYSTEM_PATH, Layout
 from .machines import Machines
 
 _API = "kubeadm.k8s.io/v1beta3"  # the one version that 1.29 to 1.34 all read
@@ -47,8 +47,10 @@ class Kubeadm:
         """`upgrade apply` on cp1 and `upgrade node` elsewhere, to the version that already runs."""
         verb = ["apply", self._layout.version, "--yes"] if node == "cp1" else ["node"]
         ignored = "--ignore-preflight-errors=CoreDNSUnsupportedPlugins,CoreDNSMigration,ImagePull"
+        write(self._layout.path(node, "/etc/lab/bin/crictl"), (GUEST / "crictl").read_text(), 0o755)
+        kubeadm = ["env", f"PATH={SYSTEM_PATH}:/etc/lab/bin", "kubeadm"]
         # Restarting etcd would take most of the time, and it holds no copy of the endpoint.
-        return self._machines.run(node, "kubeadm", "upgrade", *verb, "--etcd-upgrade=false", ignored)
+        return self._machines.run(node, *kubeadm, "upgrade", *verb, "--etcd-upgrade=false", ignored)
 
     def _configure(self, node: str, *documents: dict[str, Any]) -> None:
         write(self._layout.path(node, _CONFIG), yaml.safe_dump_all(documents), 0o600)

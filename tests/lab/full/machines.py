@@ -77,7 +77,7 @@ class Machines:
         return [*enter, "-i", "-p", "-C"]
 
     def run(self, host: str, *argv: object, input: str | None = None) -> str:
-        return run(*self.prefix(host), *argv, input=input, env=NODE_ENV)
+        return run(*argv, input=input, env=NODE_ENV, via=self.prefix(host))
 
     def boot_all(self) -> None:
         self.halt_all()
