@@ -1,5 +1,6 @@
 """The main job on the light lab: break, verify, repair, verify. tests/demo runs it."""
 
+import re
 import signal
 import sys
 import time
@@ -14,6 +15,7 @@ _STORIES = {
     faults.kube_proxy_on_first_node: "kube-proxy is pointed at the first control-plane node, past the load balancer",
 }
 _QUIET = {"ANSIBLE_DISPLAY_OK_HOSTS": "false", "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false"}
+_INCLUDES = re.compile(r"TASK \[.*\n(included: .*\n)+\n?")  # no setting hides these
 
 
 def _say(text: str) -> None:
@@ -31,7 +33,7 @@ def _play(lab: LightLab, playbook: str, *, should_pass: bool) -> None:
     run = lab.playbook(playbook, kubespray, env=_QUIET)
     if (run.rc == 0) != should_pass or bool(run.findings(severity="error")) == should_pass:
         raise LabError(f"{playbook} should have {'passed' if should_pass else 'found an error'}:\n{run.output}")
-    print(run.output.partition("PLAY RECAP")[0].rstrip())
+    print(_INCLUDES.sub("", run.output.partition("PLAY RECAP")[0]).rstrip())
 
 
 def main() -> None:
