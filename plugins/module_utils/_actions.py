@@ -21,6 +21,7 @@ from ._layout import Layout
 from ._probe import host_and_port, probe, resolve
 from ._processes import Process, dialled, find_processes, proxy_metrics, socket_table, sockets_of
 from ._signatures import unsigned_tokens
+from ._workloads import own_pod_replaced, restart_workload, rolled_out, tunnel_verifies
 
 Action = Callable[[Layout, "dict[str, Any]"], None]
 
@@ -156,6 +157,10 @@ ACTIONS: dict[str, Action] = {
         proxy_synced,
         serves,
         cluster_info_signed,
+        restart_workload,
+        rolled_out,
+        own_pod_replaced,
+        tunnel_verifies,
         hold,
     )
 }

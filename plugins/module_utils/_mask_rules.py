@@ -134,7 +134,8 @@ def _addresses(value: str, public_path: bool = False) -> str:
     head = re.split(r"[?#]", value, maxsplit=1)[0]
     parts = re.split(r"([,;\s]+)", head + MASK * (len(value) - len(head)))
     if "," not in value and len([part for part in parts[::2] if part]) > 1:
-        return value if all(_is_ip(part) or _HOST.fullmatch(part) for part in value.split()) else blank(value)
+        plain = all(_is_ip(part) or _HOST.fullmatch(part) or _URL.fullmatch(part) for part in value.split())
+        return value if plain else blank(value)
     parts[::2] = [_address(part, public_path) for part in parts[::2]]
     return "".join(parts)
 

@@ -38,7 +38,8 @@ def run_query(api: Api, query: dict[str, Any]) -> dict[str, Any]:
     """`{"object": ...}` (None if absent), `{"items": [...]}` for a `list`, or `{"error": ..., "status": ...}`."""
     try:
         if query.get("list"):
-            return {"items": [_reduce(item, query) for item in api.items(query["path"])]}
+            items, names = api.items(query["path"]), query.get("names")
+            return {"items": [_reduce(item, query) for item in items if not names or item["metadata"]["name"] in names]}
         return {"object": _reduce(api.request(query.get("method", "GET"), query["path"], query.get("body")), query)}
     except ApiError as error:
         if error.status == 404 and not query.get("show_failure"):

@@ -87,7 +87,8 @@ def _certificates(layout: Layout, files: dict[str, dict[str, Any]]) -> dict[str,
         for flag, key_flag in CERTIFICATE_FLAGS.items():
             if flags.get(flag):
                 keys[flags[flag]] = flags.get(key_flag or "") or keys.get(flags[flag])
-    for path in layout.kubeconfigs.values():
+    # The paths in kube-router's file are those of its pod.
+    for path in (path for client, path in layout.kubeconfigs.items() if client != "kube-router"):
         text = files[path].get("text", "")
         for referenced in referenced_paths(path, text, "certificate-authority"):
             keys.setdefault(referenced, None)

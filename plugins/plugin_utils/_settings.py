@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any
 
+from ._addons.table import read_locations
 from ._topology.sources import CLUSTER_VARIABLES, NODE_VARIABLES
 from ._values import VariableError, as_bool, as_int, as_list, as_text, lookup
 
@@ -56,6 +57,7 @@ class Settings:
     ignore: list[str] = _setting(as_list, [])
     accept_unchecked: list[str] = _setting(_names, [])
     report_dir: str = _setting(_path, "apiwire-report")
+    extra_locations: list[dict[str, Any]] = _setting(read_locations, [])
     snapshots: list[str] = _setting(_paths, [])
     timeout: int = _setting(partial(as_int, minimum=1), 5)
     step_timeout: int = _setting(partial(as_int, minimum=1), 180)

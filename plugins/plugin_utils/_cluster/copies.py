@@ -42,6 +42,8 @@ class Copy:
     # The kubeconfig whose certificate a probe may present, and the name that the client checks if not the host.
     credential: str | None = None
     server_name: str | None = None
+    # One of several servers among which the client picks, so that a single API server suits.
+    listed: bool = False
 
     @property
     def subject(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -91,7 +92,9 @@ class Node:
 
         own = bundle(config.cert_pem, config.cert_path)
         authority = bundle(config.ca_pem, config.ca_path)
-        return Client(found["client"], path, config, parse_server(config.server), authority, own[0] if own else None)
+        # Calico puts brackets round any host, and Go accepts them.
+        server = re.sub(r"\[([^:\]]+)\]", r"\1", config.server) if found["client"] == "calico" else config.server
+        return Client(found["client"], path, config, parse_server(server), authority, own[0] if own else None)
 
     @property
     def is_control_plane(self) -> bool:

@@ -51,6 +51,8 @@ def suits(cluster: Cluster, copy: Copy) -> bool:
     if address is None:
         # kubeadm needs no controlPlaneEndpoint while clients dial the one API server.
         return meant.endpoint is None or meant.endpoint in cluster.api_servers
+    if copy.listed and cluster.server_at(address, copy.hosts):
+        return True
     if cluster.context.job == "migrate":
         return _suits_after_move(cluster, copy, address)
     if address in (meant.endpoint, meant.declared, *meant.candidates) or meant.endpoint is None:

@@ -15,8 +15,8 @@ _MOST_ROWS = 1000
 _KINDS = {"error": "broken", "warning": "stale", "unknown": "unchecked"}
 _LEGEND = {"ok": "works", "broken": "broken", "stale": "works, but is stale", "unchecked": "not checked"}
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-# The client of the paths that lead from the API server to its extensions.
-_API_SERVER = "apiserver"
+# The clients of the paths that lead from the API server to its extensions.
+_OUTWARD = ("apiserver", "port-forward")
 
 
 def _code(text: object) -> str:
@@ -71,8 +71,8 @@ def _header(report: dict[str, Any]) -> str:
 def _diagrams(report: dict[str, Any]) -> Iterator[str]:
     own, endpoint = report.get("api_servers", {}), (report["endpoint"] or {}).get("address")
     legend = "".join(f"<span>{icon(kind)}{meaning}</span>" for kind, meaning in _LEGEND.items())
-    inward = [path for path in report["paths"] if path["client"] != _API_SERVER]
-    outward = [path for path in report["paths"] if path["client"] == _API_SERVER]
+    inward = [path for path in report["paths"] if path["client"] not in _OUTWARD]
+    outward = [path for path in report["paths"] if path["client"] in _OUTWARD]
     for title, paths, servers, headings in (
         ("Paths to the API server", inward, own, ("Clients", "Addresses dialled", "API servers")),
         ("Paths from the API server", outward, {}, ("API servers", "Extensions", "Backends")),

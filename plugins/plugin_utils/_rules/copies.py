@@ -43,27 +43,28 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
     )
 
 
+def stale_finding(cluster: Cluster, copy: Copy, target: Address | None) -> Finding:
+    settled = not intent(cluster).candidates
+    hosts, cause, works = list(copy.hosts), "No endpoint is set, so the next join or upgrade uses one node's.", False
+    if copy.address:
+        hosts, cause, works = _why(cluster, copy, copy.address)
+    expected = copy.spell(target) if target and settled else None
+    return Finding(
+        rule=copy.rule,
+        # root's own kubeconfig is a person's choice for as long as it works.
+        severity=WARNING if works and copy.client == "root" and cluster.context.job != "migrate" else ERROR,
+        subject=copy.subject,
+        cause=cause,
+        fix=f"Set it to {expected}." if expected else "Declare the endpoint with apiwire_endpoint.",
+        hosts=hosts,
+        expected=expected,
+        found=copy.written,
+        remedies=[Move(copy, target)] if target and settled else [],
+    )
+
+
 @rule(Layer.COPY, *_IDS)
 def copies_suit_their_clients(cluster: Cluster) -> Iterator[Finding]:
-    settled = not intent(cluster).candidates
     for copy, target in misplaced(cluster).items():
-        hosts, cause, works = (
-            list(copy.hosts),
-            "No endpoint is set, so the next join or upgrade uses one node's.",
-            False,
-        )
-        if copy.address:
-            hosts, cause, works = _why(cluster, copy, copy.address)
-        expected = copy.spell(target) if target and settled else None
-        yield Finding(
-            rule=copy.rule,
-            # root's own kubeconfig is a person's choice for as long as it works.
-            severity=WARNING if works and copy.client == "root" and cluster.context.job != "migrate" else ERROR,
-            subject=copy.subject,
-            cause=cause,
-            fix=f"Set it to {expected}." if expected else "Declare the endpoint with apiwire_endpoint.",
-            hosts=hosts,
-            expected=expected,
-            found=copy.written,
-            remedies=[Move(copy, target)] if target and settled else [],
-        )
+        if copy.rule in _IDS:
+            yield stale_finding(cluster, copy, target)

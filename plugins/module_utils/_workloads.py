@@ -1,0 +1,89 @@
+"""Replace a workload's pods, and prove that the new ones work."""
+
+from __future__ import annotations
+
+import calendar
+import time
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from ._api import ApiError, node_api
+from ._errors import StepError
+from ._layout import Layout
+from ._probe import probe
+
+# A pod with no readiness probe counts as ready until it exits, which takes it a moment.
+SETTLE = 3
+
+
+def restart_workload(layout: Layout, spec: dict[str, Any]) -> None:
+    """As `kubectl rollout restart` does, so that the workload's own strategy sets the pace."""
+    now = time.time()
+    # With its fraction, since a restore may follow within the second and must make a new template too.
+    stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03}Z"
+    patch = {"spec": {"template": {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": stamp}}}}}
+    layout.open_api().request("PATCH", f"{spec['path']}?fieldManager=apiwire", patch, "application/merge-patch+json")
+
+
+def _progress(found: dict[str, Any], spare: int) -> tuple[int, str | None]:
+    """How far the rollout has come, and what it still lacks. `spare` pods were down before it began."""
+    status = found.get("status", {})
+    if status.get("observedGeneration", 0) < found["metadata"]["generation"]:
+        return 0, "its controller has not seen the change"
+    if found["kind"] == "DaemonSet":
+        wanted, updated = status.get("desiredNumberScheduled", 0), status.get("updatedNumberScheduled", 0)
+        available, old = status.get("numberAvailable", 0), wanted - updated - spare
+    else:
+        wanted, updated = found["spec"]["replicas"], status.get("updatedReplicas", 0)
+        available, old = status.get("availableReplicas", 0), max(status.get("replicas", 0), wanted) - updated
+    needed = max(wanted - spare, min(wanted, 1))
+    if old <= 0 and min(updated, available) >= needed:
+        return updated + available, None
+    return updated + available, f"of {wanted} pods, {updated} are new and {available} are available"
+
+
+def rolled_out(layout: Layout, spec: dict[str, Any]) -> None:
+    """Every pod is new and stays available. A large rollout is slow, so only one that stands still times out."""
+    api, best = layout.open_api(), -1
+    moved = lacked = time.monotonic()
+    while True:
+        try:
+            progress, lacking = _progress(api.request("GET", spec["path"]), spec["spare"])
+        except ApiError as error:
+            progress, lacking = best, str(error)
+        now = time.monotonic()
+        if progress > best:
+            best, moved = progress, now
+        if lacking:
+            lacked = now
+            if now - moved > spec["seconds"]:
+                raise StepError(f"the rollout of {spec['subject']} has stood still for {spec['seconds']} s: {lacking}")
+        elif now - lacked > SETTLE:
+            return
+        time.sleep(0.5)
+
+
+def own_pod_replaced(layout: Layout, spec: dict[str, Any]) -> None:
+    """This node's pod of a DaemonSet started after the step did, and has stayed ready."""
+    api = node_api(spec["server"], spec["credential"], layout.seconds)
+    selector = urlencode({"fieldSelector": f"spec.nodeName={spec['node']}"})
+    for pod in api.items(f"/api/v1/namespaces/{quote(spec['namespace'])}/pods?{selector}"):
+        owners = [(owner["kind"], owner["name"]) for owner in pod["metadata"].get("ownerReferences", [])]
+        if ("DaemonSet", spec["daemonset"]) in owners and "deletionTimestamp" not in pod["metadata"]:
+            for condition in pod.get("status", {}).get("conditions", []):
+                if (condition["type"], condition["status"]) == ("Ready", "True"):
+                    # The kubelet writes this time, so it is by this node's clock.
+                    ready = calendar.timegm(time.strptime(condition["lastTransitionTime"], "%Y-%m-%dT%H:%M:%SZ"))
+                    if int(spec["since"]) <= ready < time.time() - SETTLE:
+                        return
+    raise StepError(f"no new pod of {spec['daemonset']} is ready on this node")
+
+
+def tunnel_verifies(layout: Layout, spec: dict[str, Any]) -> None:
+    """The konnectivity server's certificate verifies from here. What follows the handshake is gRPC."""
+    for attempt in probe(spec, layout.seconds)["attempts"]:
+        if "certificate" not in attempt:
+            raise StepError(
+                f"{spec['server']} does not verify from this node: {attempt['detail']}. "
+                "The konnectivity server may need a restart to load a new certificate"
+            )

@@ -1,0 +1,62 @@
+"""The konnectivity agent dials a server beside the API server, on a port of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from .._address import Address
+from .._cluster.cluster import Cluster
+from .._cluster.intent import intent
+from .._cluster.wire import Reach, State, Trust, judge_probe, unchecked
+from .._observers._model import Want
+from .found import AddonCopy, found_addresses
+from .table import TUNNEL
+
+# Past these the server may have a CA of its own, want a client certificate, and speak only gRPC.
+_DEAD = (State.UNRESOLVED, State.NO_ROUTE, State.REFUSED, State.TIMEOUT)
+
+
+def agents(cluster: Cluster) -> Iterator[tuple[AddonCopy, Address]]:
+    for copy in found_addresses(cluster).copies:
+        if copy.location.holds == TUNNEL and copy.address:
+            yield copy, copy.address
+
+
+def is_dialled_by_nodes(copy: AddonCopy, address: Address) -> bool:
+    """A Service's name resolves only in a pod, and a pod's loopback is its own."""
+    in_pod = address.is_loopback and not copy.holder.pod.get("hostNetwork")
+    return bool(copy.hosts) and not in_pod and ".svc." not in f"{address.host}."
+
+
+def reach(cluster: Cluster, host: str, address: Address) -> Reach:
+    probe = cluster.reading(host, f"konnectivity {address}") or {}
+    trust = Trust(cluster.authority, cluster.intermediates, cluster.now)
+    return judge_probe(probe, address, address.host, trust, False) if probe.get("attempts") else unchecked(address)
+
+
+def is_dead(cluster: Cluster, copy: AddonCopy, address: Address, host: str | None = None) -> bool:
+    return all(attempt.state in _DEAD for attempt in reach(cluster, host or copy.hosts[0], address).attempts)
+
+
+def target(cluster: Cluster, copy: AddonCopy, address: Address) -> Address | None:
+    """The endpoint's host on the same port, for an agent that is cut off or is about to be left behind."""
+    meant = intent(cluster)
+    if not meant.endpoint or meant.candidates or meant.endpoint.host == address.host:
+        return None
+    left_behind = cluster.context.job == "migrate" and meant.recorded and meant.recorded.host == address.host
+    return Address(meant.endpoint.host, address.port) if left_behind or is_dead(cluster, copy, address) else None
+
+
+def _probes(hosts: Iterable[str], address: Address) -> Iterator[Want]:
+    return (
+        Want(host, f"konnectivity {address}", {"op": "probe", "server": address.url, "path": "/"}) for host in hosts
+    )
+
+
+def wants(cluster: Cluster) -> Iterator[Want]:
+    for copy, address in agents(cluster):
+        if is_dialled_by_nodes(copy, address):
+            # One node is enough while it works, and spares the others a second visit.
+            yield from _probes(copy.hosts if is_dead(cluster, copy, address) else copy.hosts[:1], address)
+            if new := target(cluster, copy, address):
+                yield from _probes(copy.hosts, new)

@@ -1,0 +1,15 @@
+"""The add-ons' objects. Their copies of the address are probed with all the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._addons import loops, objects, tunnel
+from .._cluster.cluster import Cluster
+from ._model import Want
+
+
+def wants(cluster: Cluster) -> Iterator[Want]:
+    yield from objects.queries(cluster)
+    yield from tunnel.wants(cluster)
+    yield from loops.wants(cluster)
