@@ -40,6 +40,11 @@ apiwire_snapshots:
   description: Saved `snapshot.json` files to judge, in place of the live cluster.
   roles: [verify]
 
+apiwire_extra_locations:
+  type: raw
+  description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in `docs/rules.md`.
+  roles: [verify, repair, migrate, rollback]
+
 apiwire_also_repair:
   type: list
   description: Rules whose repair is opt-in, which are warnings and objects that someone else owns.

@@ -62,6 +62,10 @@ argument_specs:
         description: Seconds that a connection may take.
         type: int
         default: 5
+      apiwire_extra_locations:
+        description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
+          C(docs/rules.md).
+        type: raw
       apiwire_also_repair:
         description: Rules whose repair is opt-in, which are warnings and objects that someone else owns.
         type: list

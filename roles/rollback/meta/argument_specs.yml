@@ -58,6 +58,10 @@ argument_specs:
         description: Seconds that a connection may take.
         type: int
         default: 5
+      apiwire_extra_locations:
+        description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
+          C(docs/rules.md).
+        type: raw
       apiwire_batch_size:
         description: How many workers change at once after the canary.
         type: int
