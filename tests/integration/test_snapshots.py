@@ -1,6 +1,7 @@
 """A saved snapshot gives the findings of its run, and the slices of a run give those of the whole."""
 
 import json
+from pathlib import Path
 
 import pytest
 from direct import job, judge_snapshots
@@ -88,3 +89,9 @@ def test_what_a_slice_could_not_learn_is_unknown(light):
         "stale",
         "unchecked",
     }
+
+
+def test_snapshots_of_two_clusters_are_not_merged(light):
+    stored = Path(__file__).parents[1] / "unit/reports/data/format-1/snapshot.json"
+    run = judge_snapshots(light.directory, [stored, *slices(light, "cp2")])
+    assert "are of different clusters" in run.report["error"]

@@ -73,7 +73,8 @@ def _controller(metadata: Mapping[str, Any]) -> Owner | None:
         if one.get("kind") == "ClusterServiceVersion":
             return Owner(OLM, f"the Subscription of ClusterServiceVersion {one.get('name')}")
         # A reference to a Namespace or the like only has the object collected with it.
-        if one.get("controller") or "." in str(one.get("apiVersion", "")).replace(".k8s.io/", "/").partition("/")[0]:
+        group = str(one.get("apiVersion", "")).rpartition("/")[0]
+        if one.get("controller") or ("." in group and not group.endswith(".k8s.io")):
             return Owner(OPERATOR, f"{one.get('kind')} {one.get('name')}")
     return None
 
