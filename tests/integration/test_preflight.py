@@ -8,12 +8,15 @@ from lab.collection import CHECKOUT
 from lab.network import BALANCER, NODES, Network
 from lab.system import run, wait_for, write
 
-CHECKED = "check check-ssl verify none inter 200ms rise 2 fall 1"
+# `inter` is also a check's time-out, so it is long. A backend falls at its first refused connection instead.
+CHECKED = "check check-ssl verify none inter 20s fastinter 300ms downinter 300ms rise 2 fall 1"
+CHECKED += " observe layer4 error-limit 1 on-error mark-down"
 HAPROXY = f"""
 global
     maxconn 200
 defaults
     mode tcp
+    retries 0
     timeout connect 5s
     timeout client 30s
     timeout server 30s
@@ -65,9 +68,9 @@ def grouped(network, **own):
     return {"kube_control_plane": hosts("cp1", "cp2"), "kube_node": hosts("w1")}
 
 
-def preflight(network, variables, inventory=None, **options):
-    settings = {"apiwire_timeout": 10, "apiwire_preflight_wait": 4, **variables}
-    done = network.playbook("preflight", inventory or grouped(network), settings, **options).wait()
+def preflight(network, variables, inventory=None, name="preflight", **options):
+    settings = {"apiwire_timeout": 15, "apiwire_preflight_wait": 8, **variables}
+    done = network.playbook(name, inventory or grouped(network), settings, **options).wait()
     assert done.changed == 0
     assert done.report["passed"] == (done.rc == 0), done.output
     return done
@@ -92,6 +95,8 @@ def test_behind_nat_the_missing_outside_address_is_named(network):
     assert "apiwire_external_endpoints" in before.findings()[0]["fix"]
 
     network.set_names("controller", {"k8s.example.test": "203.0.113.11"})
+    # A second record that leads nowhere is no fault, since clients go on to the first.
+    network.set_names("w1", {"api.vpn.test": BALANCER, "API.vpn.test": "2001:db8::100"})
     after = preflight(network, inside | {"apiwire_external_endpoints": "k8s.example.test:6443"}, args=["--check"])
     assert found(after) == [], after.output
     paths = {(path["client"], path["host"]): path for path in after.report["paths"]}
@@ -133,7 +138,6 @@ def test_a_backend_on_the_wrong_port_a_firewall_and_overlapping_ranges(network):
         "apiserver_loadbalancer_domain_name": "api.vpn.test",
         "kube_pods_subnet": "10.0.0.0/8",
         "apiwire_external_endpoints": ["203.0.113.11:6443", "203.0.113.11:443"],
-        "apiwire_preflight_wait": 3,
     }
     done = preflight(network, variables)
     assert found(done) == [
@@ -157,10 +161,21 @@ def test_hairpin(network):
     assert found(preflight(network, variables)) == []
 
 
-def test_a_load_balancer_that_ends_tls(network):
+def test_a_load_balancer_that_ends_tls_given_in_play_variables(network, tmp_path):
     variables = {"apiwire_endpoint": f"{BALANCER}:8445", "apiwire_external_endpoints": "203.0.113.11:6443"}
-    done = preflight(network, variables | {"apiwire_preflight_wait": 0})
+    write(tmp_path / "play.yml", json.dumps([{"hosts": "all", "vars": variables, "roles": ["apiwire.k8s.preflight"]}]))
+    inventory = grouped(network, cp1={"apiwire_endpoint": f"{BALANCER}:8443"})
+    done = preflight(network, {"apiwire_preflight_wait": 0}, inventory, name=str(tmp_path / "play.yml"))
     assert found(done) == [("endpoint-wrong-server", "error", "cp1", "cp2", "w1")], done.output
+
+
+def test_a_kops_manifest_needs_no_nodes(network):
+    spec = {"networkCIDR": "100.64.0.0/16", "additionalSans": ["tunnel.example.test"]}
+    manifest = {"apiVersion": "kops.k8s.io/v1alpha2", "kind": "Cluster", "metadata": {"name": "c.test"}, "spec": spec}
+    variables = {"apiwire_kops_manifest": manifest, "apiwire_external_endpoints": "tunnel.example.test"}
+    done = preflight(network, variables, {"all": {}})
+    assert found(done) == [("name-unresolved", "error"), ("range-overlap", "error")], done.output
+    assert "serviceClusterIPRange" in done.findings("range-overlap")[0]["fix"]
 
 
 def test_kubespray_with_nat_taken_ports_and_a_lost_node(network):

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .base import ansible_playbook
+from .base import ansible_playbook, playbook_argument
 from .collection import link_checkout
 from .playbook import Run
 from .system import LabError, run, write
@@ -151,7 +151,7 @@ class Network:
         directory = self.directory / f"run-{self._runs}"
         write(directory / "inventory.json", json.dumps(inventory))
         write(directory / "variables.json", json.dumps({"apiwire_report_dir": str(directory / "report"), **variables}))
-        argv = [*self.enter("controller"), ansible_playbook(), f"apiwire.k8s.{name}", *args]
+        argv = [*self.enter("controller"), ansible_playbook(), playbook_argument(name), *args]
         argv += ["-i", str(directory / "inventory.json"), "-e", f"@{directory / 'variables.json'}"]
         return Run(argv, self.environment(), directory, directory / "report")
 

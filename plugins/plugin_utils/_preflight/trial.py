@@ -160,7 +160,17 @@ def _doubtful(site: Site, listening: list[str]) -> list[str]:
 
 
 def failures(probe: Reading) -> list[Reading]:
-    return [attempt for attempt in probe.get("attempts", ()) if "certificate" not in attempt]
+    """The attempts that a real client would feel. It passes over a dead address of a name that has a live one."""
+    attempts = probe.get("attempts", ())
+    live = {attempt.get("address") for attempt in attempts if "certificate" in attempt}
+
+    def passed_over(attempt: Reading) -> bool:
+        if not live or attempt["stage"] != "connect" or attempt["address"] in live:
+            return False
+        # Clients race the two families, but within one they wait for each address in turn.
+        return attempt["reason"] != "timeout" or all((":" in ip) != (":" in attempt["address"]) for ip in live)
+
+    return [attempt for attempt in attempts if "certificate" not in attempt and not passed_over(attempt)]
 
 
 def _try_alone(site: Site, host: str) -> Conversation[None]:
