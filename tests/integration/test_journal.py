@@ -113,7 +113,8 @@ def test_a_lock_lapses_within_two_minutes(light):
     for node in light.control_plane:
         lock = light.path(node, "/var/lib/apiwire/lock.json")
         os.utime(lock, (lock.stat().st_mtime - 119,) * 2)
-    assert job(light, "repair").rc == 0
+    run = job(light, "repair")
+    assert run.rc == 0, run.output
 
 
 def test_a_change_made_during_a_run_is_not_overwritten(light):
@@ -161,7 +162,8 @@ def test_a_file_keeps_its_comments_line_ends_mode_and_symlink(light):
     right = b"# do not edit\r\n" + real.read_bytes().replace(b"\n", b"\r\n")
     real.write_bytes(right.replace(light.endpoint.encode(), light.api_server("cp1").encode()))
     real.chmod(0o640)
-    assert job(light, "repair").rc == 0
+    run = job(light, "repair")
+    assert run.rc == 0, run.output
     assert (link.is_symlink(), real.read_bytes(), real.stat().st_mode & 0o777) == (True, right, 0o640)
     assert light.path("w1", "/var/lib/apiwire").stat().st_mode & 0o777 == 0o700
 
