@@ -1,6 +1,5 @@
 """Names in the API server's certificate, on real API servers."""
 
-
 import pki
 import pytest
 import yaml
@@ -181,6 +180,21 @@ def test_a_move_retires_the_old_name_last_and_a_rollback_brings_it_back_first(li
     run = job(light, "rollback")
     assert (run.rc, contents(light)) == (0, before), run.output
     assert "APIVersions" in dial(light, "cp1", light.lb_host)
+
+
+def test_a_name_that_a_second_certificate_serves_is_not_missing(light):
+    pair = [light.path("cp2", f"{PKI}/{name}") for name in ("sni.pem", "apiserver.key")]
+    wanted = {"apiwire_extra_sans": ["api.example.test"]}
+    original = pki.read(light.path("cp2", SERVING))
+    job(light, "repair", wanted)
+    pair[0].write_text(light.path("cp2", SERVING).read_text())
+    pki.write(light.path("cp2", SERVING), original)
+    flag = f"    - --tls-sni-cert-key={pair[0]},{pair[1]}:api.example.test\n    - --tls-cert-file"
+    light.replace_in_file("cp2", "/etc/kubernetes/manifests/kube-apiserver.yaml", "    - --tls-cert-file", flag)
+    light.restart_api_server("cp2")
+    assert "APIVersions" in dial(light, "cp2", "api.example.test")
+    run = job(light, "verify", {"apiwire_extra_sans": ["api.example.test", "other.example.test"]})
+    assert [found["subject"] for found in run.findings(severity="error")] == ["other.example.test"]
 
 
 def test_an_ecdsa_cluster_gets_its_name():

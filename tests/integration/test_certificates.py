@@ -171,17 +171,36 @@ def test_a_key_that_is_not_the_certificates_is_found_before_the_restart_that_it_
 
 
 def test_a_certificate_on_disk_that_is_not_the_one_served(light):
-    # The API server watches the old file, which has moved with its directory, so it misses the change for a minute.
-    old, file = served(light, "cp2"), light.path("cp2", SERVING)
+    # The API server watches the old file, which has moved with its directory, so it misses the change.
     moved = light.path("cp2", "/etc/kubernetes/pki.old")
     light.path("cp2", PKI).rename(moved)
     light.run("cp2", "cp", "-a", moved, light.path("cp2", PKI))
-    pki.reissue(light, "cp2", SERVING)
-    run = job(light, "verify")
-    if served(light, "cp2") != old:  # Its reading of once a minute fell between the two.
+
+    def missed():
+        """It also reads the file once a minute, which may fall within a try."""
         pki.reissue(light, "cp2", SERVING)
         run = job(light, "verify")
-    assert pki.read(file) != served(light, "cp2")
-    assert found(light, run) == {("certificate-not-served", "cp2", SERVING)}
-    light.restart_api_server("cp2")
-    assert found(light, job(light, "verify")) == set()
+        return served(light, "cp2") != pki.read(light.path("cp2", SERVING)) and run
+
+    assert found(light, light.wait_for("a missed change", missed, 300)) == {("certificate-not-served", "cp2", SERVING)}
+    # The restart spares this test the rest of the minute.
+    run = job(light, "repair", before_round=lambda title: title.startswith("Wait") and light.restart_api_server("cp2"))
+    assert (run.rc, run.changed) == (0, 0), run.output
+    assert served(light, "cp2") == pki.read(light.path("cp2", SERVING))
+
+
+def test_etcd_and_the_api_servers_load_their_renewed_certificates_with_no_restart(light):
+    pki.expire(light, "cp1", f"{PKI}/etcd/server.crt")
+    for node in light.control_plane:
+        pki.expire(light, node, f"{PKI}/apiserver-etcd-client.crt")
+    etcd = light.pod("cp1", "etcd")
+    etcd.stop()
+    etcd.start()
+    log = light.pod("cp2").log
+    light.wait_for("the API server to refuse etcd", lambda: "certificate has expired" in log.read_text())
+    run = job(light, "repair", {"apiwire_timeout": 2})
+    assert run.report["error"] is None, run.output
+    assert "See the control plane use its new certificates" in [one["title"] for one in run.report["changes"]]
+    assert not any(one["restarts"] for one in run.report["changes"])
+    light.kubectl("create", "configmap", "etcd-is-back")
+    light.kubectl("delete", "configmap", "etcd-is-back")

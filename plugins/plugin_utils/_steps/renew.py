@@ -27,6 +27,11 @@ _RESTART_KUBELET = Reload(
 @derived
 def _is_outage(cluster: Cluster) -> bool:
     """No API server works, so nothing can be proved until enough of them, and of etcd, are back."""
+    if "via" not in cluster.snapshot.api:
+        # An API server that has lost etcd still answers a probe.
+        on_servers = (leaf for node in cluster.control_plane for leaf in pki.leaves(cluster)[node.name])
+        if any("etcd" in leaf.owner and pki.leaf_expiry(cluster, leaf) == pki.EXPIRED for leaf in on_servers):
+            return True
     own = [(node.name, node.own_server) for node in cluster.control_plane if node.own_server]
     return bool(own) and not any(cluster.reach(host, server, name="kubernetes").works for host, server in own)
 
@@ -62,7 +67,7 @@ def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
 def _can_connect(cluster: Cluster, node: Node, client: Client) -> bool:
     """A client whose server is wrong too connects only once it has been moved, which is proved then."""
     reach = cluster.reach(node.name, client.address, name=client.config.tls_server_name)
-    comes_back = _is_outage(cluster) or not cluster.served(node) if node.own_server else _is_outage(cluster)
+    comes_back = _is_outage(cluster) or (node.own_server is not None and not cluster.served(node))
     return reach.usable or (comes_back and not reach.partly_ours)
 
 

@@ -1,0 +1,21 @@
+"""Drafts and checks the certificate on the controller, and has the host sign and install it."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..plugin_utils._ansible import TIMEOUT, PublicAction
+from ..plugin_utils._modules.certificate import apiserver_certificate
+from ..plugin_utils._rounds import Conversation
+
+
+class ActionModule(PublicAction):
+    OPTIONS: ClassVar = {
+        "sans": {"type": "list", "elements": "str", "default": []},
+        "renew": {"type": "bool", "default": False},
+        "record": {"type": "bool", "default": True},
+        **TIMEOUT,
+    }
+
+    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+        return apiserver_certificate(context, options["sans"], options["renew"], options["record"])
