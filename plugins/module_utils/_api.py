@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
+import io
 import json
+import socket
 import ssl
 import time
+from functools import partial
 from typing import Any, Callable, Iterator
 from urllib.parse import urlencode
 
@@ -18,6 +22,9 @@ LARGEST_REPLY = 64 << 20
 PAGE = 500
 MOST_PAGES = 1000
 TRIES = 4
+_DROPPED = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, ssl.SSLEOFError, http.client.IncompleteRead)
+# Reads an upgraded connection from the first, and writes to the second.
+Talk = Callable[[io.BufferedReader, socket.socket], bytes]
 
 
 class ApiError(ApiwireError):
@@ -43,42 +50,52 @@ class Api:
 
     def request(self, method: str, path: str, body: Any = None, content_type: str = "application/json") -> Any:
         """The parsed reply. Throttling and dropped connections are retried; a time-out is not."""
+        status, data = self._send(method, path, body, {"Content-Type": content_type}, None)
+        return self._parse(path, status, data)
+
+    def upgrade(self, path: str, headers: dict[str, str], talk: Talk) -> bytes:
+        """Switch to another protocol, and return what `talk` makes of the stream. Retried as a request is."""
+        status, data = self._send("GET", path, None, {"Connection": "Upgrade", **headers}, talk)
+        if status != 101:
+            self._parse(path, status, data)
+            raise ApiError(f"{path.partition('?')[0]}: the connection was not upgraded (HTTP {status})", status)
+        return data
+
+    def _send(self, method: str, path: str, body: Any, more: dict[str, str], talk: Talk | None) -> tuple[int, bytes]:
         for tries_left in reversed(range(TRIES)):
             pause = 0.1 * 2 ** (TRIES - tries_left)
             # Outside the time-out below, since renewing a credential has its own.
-            headers = {"Accept": "application/json", "Content-Type": content_type, **self.headers()}
+            headers = {"User-Agent": "apiwire", "Accept": "application/json", **more, **self.headers()}
             try:
-                status, retry_after, data = self._exchange(method, path, body, headers)
-            except (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, http.client.IncompleteRead) as error:
+                # A large page needs longer than a connection does.
+                exchange = partial(self._exchange, method, path, body, headers, talk)
+                status, retry_after, data = within(self.seconds * 4, exchange)
+            except _DROPPED as error:
                 if not tries_left:
                     raise ApiError(f"{self.server} keeps dropping the connection: {describe(error)}") from None
             except (OSError, http.client.HTTPException) as error:
                 raise ApiError(f"{self.server}: {describe(error)}") from None
             else:
                 if status != 429 or not tries_left:
-                    return self._parse(path, status, data)
-                pause = min(int(retry_after), 5) if retry_after.isdigit() else pause
+                    return status, data
+                pause = min(int(retry_after), 5) if retry_after.isdecimal() else pause
             time.sleep(pause)
         raise AssertionError("the last try returns or raises")
 
-    def _exchange(self, method: str, path: str, body: Any, headers: dict[str, str]) -> tuple[int, str, bytes]:
-        def exchange() -> tuple[int, str, bytes]:
-            connection = self.connect()
-            try:
-                payload = None if body is None else json.dumps(body).encode()
-                connection.request(method, path, payload, {"User-Agent": "apiwire", **headers})
-                response = connection.getresponse()
-                data = response.read(LARGEST_REPLY + 1)
-                if len(data) > LARGEST_REPLY:
-                    raise ApiError(f"{self.server} sent more than {LARGEST_REPLY >> 20} MiB for {path}")
-                if response.length:
-                    raise http.client.IncompleteRead(b"")
-                return response.status, response.getheader("Retry-After", ""), data
-            finally:
-                connection.close()
-
-        # A large page needs longer than a connection does.
-        return within(self.seconds * 4, exchange)
+    def _exchange(
+        self, method: str, path: str, body: Any, headers: dict[str, str], talk: Talk | None
+    ) -> tuple[int, str, bytes]:
+        with contextlib.closing(self.connect()) as connection:
+            connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
+            stream, response = connection.sock, connection.getresponse()
+            if talk and response.status == 101:
+                return response.status, "", talk(response.fp, stream)
+            data = response.read(LARGEST_REPLY + 1)
+            if len(data) > LARGEST_REPLY:
+                raise ApiError(f"{self.server} sent more than {LARGEST_REPLY >> 20} MiB for {path}")
+            if response.length:
+                raise http.client.IncompleteRead(b"")
+            return response.status, response.getheader("Retry-After", ""), data
 
     def _parse(self, path: str, status: int, data: bytes) -> Any:
         try:
@@ -92,16 +109,16 @@ class Api:
         what = message or ("the reply is not a JSON object" if status < 300 else http.client.responses.get(status))
         raise ApiError(f"{path.partition('?')[0]}: {what} (HTTP {status})", status, text)
 
-    def items(self, path: str) -> Iterator[dict[str, Any]]:
+    def items(self, path: str, size: int = PAGE) -> Iterator[dict[str, Any]]:
         """Every item of a list, page by page."""
-        page = {"limit": str(PAGE)}
+        page = {"limit": str(size)}
         for _ in range(MOST_PAGES):
             reply = self.request("GET", f"{path}{'&' if '?' in path else '?'}{urlencode(page)}")
             yield from reply.get("items") or []
             page["continue"] = reply.get("metadata", {}).get("continue")
             if not page["continue"]:
                 return
-        raise ApiError(f"{path} has more than {MOST_PAGES * PAGE} items")
+        raise ApiError(f"{path} has more than {MOST_PAGES * size} items")
 
 
 def node_api(server: str, credential: str, seconds: float) -> Api:

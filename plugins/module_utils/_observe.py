@@ -9,6 +9,7 @@ from ._connections import connections_to
 from ._journal import describe_run
 from ._layout import Layout
 from ._parallel import describe, run_all
+from ._port_forward import forwarded_probe
 from ._preflight import await_backends, describe_network
 from ._preflight_listener import listen, stop_listening
 from ._probe import probe
@@ -31,6 +32,7 @@ READINGS: dict[str, Callable[[Layout, dict[str, Any]], dict[str, Any]]] = {
     "query": _query,
     "as_kubelet": read_as_kubelet,
     "probe": lambda layout, spec: probe(spec, layout.seconds),
+    "forwarded_probe": lambda layout, spec: forwarded_probe(layout.open_api(), spec),
     "file": lambda _, spec: read_file(spec["path"], spec["kind"]),
     "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),
     "connections": connections_to,

@@ -25,6 +25,7 @@ from ._parallel import describe, run_all, within
 
 LARGEST_BODY = 64 << 10
 MOST_ADDRESSES = 16
+SYSTEM = "system"
 _REASONS = {errno.ECONNREFUSED: "refused", errno.EHOSTUNREACH: "no-route", errno.ENETUNREACH: "no-route"}
 
 
@@ -48,12 +49,12 @@ def probe(spec: dict[str, Any], seconds: float) -> dict[str, Any]:
     """Dial `server` on each of its addresses, `samples` times, since one connection meets one backend.
 
     Optional: `credential` (a kubeconfig) or `pair` (certificate and key files) to present, `server_name` for SNI,
-    `path` to request, and `ca` to verify against, with the name, as a real client does.
+    `path` to request (None for a handshake alone), and `ca` to verify against, with the name, as a real client does.
+    A `ca` of SYSTEM stands for this machine's.
     """
     result = {key: value for key, value in spec.items() if key not in ("op", "ca")}
     host, port = host_and_port(spec["server"])
-    context = client_context(spec.get("ca"))
-    context.check_hostname = "ca" in spec
+    context = probing_context(spec)
     result["identity"] = _identify(context, spec)
     try:
         addresses = resolve(host, seconds)
@@ -67,11 +68,19 @@ def probe(spec: dict[str, Any], seconds: float) -> dict[str, Any]:
     for attempt, outcome in zip(attempts, run_all(tasks, seconds)):
         seen: dict[str, Any] = dict(attempt)
         if isinstance(outcome, Exception):
-            seen.update(_failure(outcome))
+            seen.update(describe_failure(outcome))
         elif outcome is not None:
             result["skew"] = outcome
         counted.setdefault(json.dumps(seen, sort_keys=True), {**seen, "count": 0})["count"] += 1
     return {**result, "addresses": addresses, "attempts": list(counted.values())}
+
+
+def probing_context(spec: dict[str, Any]) -> ssl.SSLContext:
+    context = client_context(None if spec.get("ca") == SYSTEM else spec.get("ca"))
+    context.check_hostname = "ca" in spec
+    if spec.get("ca") == SYSTEM:
+        context.load_default_certs()
+    return context
 
 
 def _identify(context: ssl.SSLContext, spec: dict[str, Any]) -> str:
@@ -83,7 +92,7 @@ def _identify(context: ssl.SSLContext, spec: dict[str, Any]) -> str:
         return "none"
 
 
-def _failure(error: Exception) -> dict[str, str]:
+def describe_failure(error: Exception) -> dict[str, str]:
     if isinstance(error, (TimeoutError, socket.timeout)):
         return {"reason": "timeout", "detail": "timed out"}
     if isinstance(error, ssl.SSLError):
@@ -95,13 +104,16 @@ def _failure(error: Exception) -> dict[str, str]:
 
 
 def _attempt(
-    progress: dict[str, Any], port: int, name: str, context: ssl.SSLContext, path: str, seconds: float
+    progress: dict[str, Any], port: int, name: str, context: ssl.SSLContext, path: str | None, seconds: float
 ) -> float | None:
     """Record each stage in `progress` as it starts, so that a stall shows where it was. Returns the clock skew."""
     with socket.create_connection((progress["address"], port), seconds) as plain:
         progress["stage"] = "tls"
         with context.wrap_socket(plain, server_hostname=name) as secure:
             progress.update(stage="http", certificate=ssl.DER_cert_to_PEM_cert(secure.getpeercert(True) or b""))
+            if path is None:
+                progress["stage"] = "done"
+                return None
             connection = http.client.HTTPConnection(name, port)
             connection.sock = secure
             connection.request("GET", path, headers={"User-Agent": "apiwire", "Accept": "application/json, */*"})

@@ -6,10 +6,11 @@ import json
 from functools import partial
 from typing import Any
 
-from ._api import Api, ApiError
+from ._api import PAGE, Api, ApiError
 from ._files import digest
 from ._mask import mask_object
 from ._parallel import describe, run_all
+from ._shapes import SHAPES
 
 AT_ONCE = 8
 LONGEST = 300
@@ -25,10 +26,22 @@ def project(value: Any, paths: list[list[str]]) -> Any:
     return {head: project(value[head], [path[1:] for path in paths if path[0] == head]) for head in heads}
 
 
+def _is_wanted(item: dict[str, Any], query: dict[str, Any]) -> bool:
+    """Whether it is among the query's `names`, and has the field that `having` leads to."""
+    if query.get("names") and item["metadata"]["name"] not in query["names"]:
+        return False
+    value: Any = item
+    for key in query.get("having", []):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value is not None
+
+
 def _reduce(found: dict[str, Any], query: dict[str, Any]) -> dict[str, Any]:
     paths = [path.split(".") if isinstance(path, str) else path for path in query.get("keep", [[]])]
     # Unless the query lists fields that it knows to be public, everything passes through the mask.
     kept = project(found if query.get("public") and "keep" in query else mask_object(found), paths)
+    if "shape" in query:
+        SHAPES[query["shape"]](kept)
     if query.get("digests"):
         kept["digests"] = {key: digest(value) for key, value in (found.get("data") or {}).items()}
     return kept
@@ -38,8 +51,8 @@ def run_query(api: Api, query: dict[str, Any]) -> dict[str, Any]:
     """`{"object": ...}` (None if absent), `{"items": [...]}` for a `list`, or `{"error": ..., "status": ...}`."""
     try:
         if query.get("list"):
-            items, names = api.items(query["path"]), query.get("names")
-            return {"items": [_reduce(item, query) for item in items if not names or item["metadata"]["name"] in names]}
+            items = api.items(query["path"], query.get("page", PAGE))
+            return {"items": [_reduce(item, query) for item in items if _is_wanted(item, query)]}
         return {"object": _reduce(api.request(query.get("method", "GET"), query["path"], query.get("body")), query)}
     except ApiError as error:
         if error.status == 404 and not query.get("show_failure"):
