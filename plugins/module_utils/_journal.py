@@ -1,7 +1,7 @@
 """What each run changed here, with the old content. It can hold keys, so it is private and stays on the node.
 
-    <state directory>/runs/<run id>/run.json         the job, and whether it finished or was rolled back
-    <state directory>/runs/<run id>/<sequence>.json  one change, written before the change is made
+<state directory>/runs/<run id>/run.json         the job, and whether it finished or was rolled back
+<state directory>/runs/<run id>/<sequence>.json  one change, written before the change is made
 """
 
 from __future__ import annotations

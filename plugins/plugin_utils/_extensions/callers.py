@@ -40,9 +40,7 @@ _CONVERSIONS = _listing(
     # One CRD can be 1.5 MiB.
     page=40,
 )
-_AGGREGATED = _listing(
-    "aggregated APIs", _API_SERVICES, ["spec", "status.conditions"], having=["spec", "service"]
-)
+_AGGREGATED = _listing("aggregated APIs", _API_SERVICES, ["spec", "status.conditions"], having=["spec", "service"])
 LISTINGS = [*_CONFIGURATIONS.values(), _CONVERSIONS, _AGGREGATED]
 
 
@@ -81,7 +79,11 @@ class Caller:
     def target(self) -> ServicePort | str:
         """A Service, or a URL without its path."""
         service = self.config.get("service")
-        return ServicePort(service["namespace"], service["name"], service.get("port", 443)) if service else self.config["url"]
+        return (
+            ServicePort(service["namespace"], service["name"], service.get("port", 443))
+            if service
+            else self.config["url"]
+        )
 
     @property
     def verifies(self) -> bool:
@@ -156,7 +158,8 @@ def _conversion(item: dict[str, Any]) -> Caller:
         place=("spec", "conversion", "webhook", "clientConfig"),
         metadata=item["metadata"],
         config=item["spec"]["conversion"]["webhook"]["clientConfig"],
-        blocks=f"CustomResourceDefinition/{name} {effect}" + ("" if idle else ", which blocks reading and writing them"),
+        blocks=f"CustomResourceDefinition/{name} {effect}"
+        + ("" if idle else ", which blocks reading and writing them"),
         idle=idle,
     )
 

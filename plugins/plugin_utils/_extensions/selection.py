@@ -28,7 +28,9 @@ _PASSING_KEY = re.compile(
     r"|(?:^|[./_-])(?:rev|sha|tag|ver)$",
     re.IGNORECASE,
 )
-_PASSING_VALUE = re.compile(r"v?\d[\w.-]*|.*\d\.\d.*|(?=.*\d)[0-9a-f]{7,}|canary|stable|blue|green|latest", re.IGNORECASE)
+_PASSING_VALUE = re.compile(
+    r"v?\d[\w.-]*|.*\d\.\d.*|(?=.*\d)[0-9a-f]{7,}|canary|stable|blue|green|latest", re.IGNORECASE
+)
 
 
 def _stable(labels: dict[str, str]) -> dict[str, str]:

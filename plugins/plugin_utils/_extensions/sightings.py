@@ -86,7 +86,10 @@ def _read(backend: Backend, host: str | None, want: Want, found: dict[str, Any])
         if state is State.OK and not served:
             state, detail = State.UNCHECKED, "its certificate cannot be parsed"
         elif state is State.NO_TLS and "_ALERT_" in detail:
-            state, detail = State.UNCHECKED, f"it ends the handshake with {detail}, maybe for want of a client certificate"
+            state, detail = (
+                State.UNCHECKED,
+                f"it ends the handshake with {detail}, maybe for want of a client certificate",
+            )
         yield Sighting(backend, host, want, state, detail, served[0] if served else None, alert)
 
 
@@ -144,7 +147,9 @@ class Sightings:
         """A pod that does not answer may just have been replaced."""
         key = self.target.reference
         failed = (one for one in self._first if one.state is not State.OK and asks.answer(self.cluster, one.want))
-        return [asks.slices(key.namespace, key.name, again=True)] if key and any(one.backend.pod for one in failed) else []
+        return (
+            [asks.slices(key.namespace, key.name, again=True)] if key and any(one.backend.pod for one in failed) else []
+        )
 
     @cached_property
     def all(self) -> list[Sighting]:

@@ -17,6 +17,7 @@ from . import asks
 from .callers import certificates_in
 from .sightings import Sighting, Sightings
 from .targets import Backend, Target
+from .vantage import is_managed
 
 Bundle = tuple[Certificate, ...] | None
 
@@ -73,7 +74,7 @@ def is_trusted(cluster: Cluster, seen: Sighting, served: Certificate, bundle: Bu
     if not _needs_handshake(seen, served, bundle):
         if bundle is None:
             # No public CA signs for .svc, and a provider's API server has no other.
-            return False
+            return False if is_managed(cluster) or issued_by(served, served) else None
         return served in bundle or trusted(served, current(bundle, cluster.now))
     verdicts = set()
     for attempt in asks.answer(cluster, seen.verification(bundle)).get("attempts", []):

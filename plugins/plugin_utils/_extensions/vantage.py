@@ -32,7 +32,9 @@ def dials_endpoints(node: Node) -> bool:
 def environment(node: Node) -> dict[str, str]:
     """The API server's proxy variables, as running or else as written."""
     process = node.process("apiserver")
-    found = process["env"] if process else node.manifests[node.api_server_manifest].env if node.api_server_manifest else {}
+    found = (
+        process["env"] if process else node.manifests[node.api_server_manifest].env if node.api_server_manifest else {}
+    )
     return {name: found[name] for name in _SPELLINGS if found.get(name)}
 
 

@@ -1,0 +1,185 @@
+"""Each backend's certificate, against the name that the API server expects, each caBundle, and the pod's Secret."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .._cluster.cluster import Cluster
+from .._cluster.owners import Owner, owner_of
+from .._extensions import asks
+from .._extensions.callers import Caller
+from .._extensions.sightings import Sighting, Sightings
+from .._extensions.targets import Backend, Target, Workload
+from .._extensions.trust import Bundle, Secret, bundles, current, is_trusted, own_fault, secret_lookups, source
+from .._steps.extensions import RefreshBundle, RestartWorkload
+from .._x509 import Certificate, show_time, trusted
+from ._extension_findings import fault, lasting, listed, unread
+from ._extension_routes import unchecked
+from ._model import WARNING, Finding
+
+_SOON = 30 * 86400
+
+
+@dataclass(frozen=True, eq=False)
+class _Served:
+    backend: Backend
+    certificate: Certificate
+    fault: str | None
+    secret: Secret | None
+    # Whether each bundle vouches for it. Left out for a certificate of another name.
+    trusted: dict[Bundle, bool | None]
+
+    @property
+    def successor(self) -> Secret | None:
+        return self.secret if self.secret and self.secret.leaf != self.certificate else None
+
+    def lasts_under(self, bundle: Bundle, now: float) -> bool | None:
+        """Whether the bundle vouches for what the pod will serve once it has restarted."""
+        if not self.successor:
+            return self.trusted.get(bundle, True)
+        if bundle is None:
+            return self.trusted.get(bundle) if self.successor.leaf.issuer == self.certificate.issuer else None
+        return self.successor.is_trusted_by(bundle, now)
+
+
+def _judge(cluster: Cluster, target: Target, one: Sighting, served: Certificate) -> _Served:
+    verdicts = {bundle: is_trusted(cluster, one, served, bundle) for bundle in bundles(target) if served.covers(target.name)}
+    secret = source(cluster, target, one.backend, served)
+    return _Served(one.backend, served, own_fault(served, target.name, cluster.now), secret, verdicts)
+
+
+def certificate_faults(cluster: Cluster, seen: Sightings, own: list[Sighting]) -> Iterator[Finding]:
+    target = seen.target
+    if not bundles(target):
+        return
+    backends = {one.backend for one in own}
+    served = [_judge(cluster, target, one, shown) for one, shown in seen.served if one.backend in backends]
+    for want in {want.name: want for one in served for want in secret_lookups(target, one.backend)}.values():
+        yield from unread(cluster, want)
+    yield from _unfit(cluster, seen, [one for one in served if not one.successor])
+    yield from _stale(cluster, seen, [one for one in served if one.successor])
+    alike: dict[tuple[Bundle, Owner | None], list[Caller]] = {}
+    for caller in target.callers:
+        if caller.verifies:
+            alike.setdefault((caller.bundle, owner_of(caller.metadata, ca=True)), []).append(caller)
+    for (bundle, owner), calling in alike.items():
+        yield from _untrusted(cluster, seen, served, bundle, owner, calling)
+
+
+def _renewal(secret: Secret | None) -> str:
+    if not secret:
+        return ""
+    owner = owner_of(secret.metadata, ca=True)
+    return f" It comes from {secret.subject}" + (f", which is written from {owner.source}." if owner else ".")
+
+
+def _unfit(cluster: Cluster, seen: Sightings, served: list[_Served]) -> Iterator[Finding]:
+    target = seen.target
+    by_certificate: dict[Certificate, list[_Served]] = {}
+    for one in served:
+        by_certificate.setdefault(one.certificate, []).append(one)
+    for certificate, same in by_certificate.items():
+        backends = [one.backend for one in same]
+        about, hosts = f"The certificate of {listed(backends)}", seen.hosts_meeting(backends)
+        fix = f"Issue a new server certificate for {target.name}.{_renewal(same[0].secret)}"
+        if why := same[0].fault:
+            if certificate.names and not certificate.covers(target.name) and target.selector:
+                fix += f" If these are not its pods, correct the selector {asks.show_labels(target.selector)}."
+            suffering = [caller for caller in target.callers if caller.verifies]
+            yield fault("extension-certificate", target.subject, suffering, f"{about} {why}.", fix, hosts=hosts)
+        # Some are issued for a day and renewed by the hour, so what counts is the share of the life that is left.
+        elif certificate.not_after - cluster.now < min(_SOON, (certificate.not_after - certificate.not_before) / 10):
+            cause = f"{about} expires on {show_time(certificate.not_after)}."
+            yield Finding("extension-certificate", WARNING, target.subject, cause, fix, hosts)
+
+
+def _stale(cluster: Cluster, seen: Sightings, served: list[_Served]) -> Iterator[Finding]:
+    target = seen.target
+    by_workload: dict[Workload, list[_Served]] = {}
+    for one in served:
+        if pod := target.pod(one.backend):
+            by_workload.setdefault(pod.workload, []).append(one)
+    for workload, stale in by_workload.items():
+        backends, secret = [one.backend for one in stale], stale[0].successor
+        assert secret
+        subject = f"{workload.kind}/{target.namespace}/{workload.name}"
+        cause = f"{secret.subject} was renewed, but the old certificate is still served by {listed(backends)}."
+        fix = "Delete these pods one at a time, so that they start again with the new certificate."
+        if workload.has_template:
+            fix = f"Restart it: kubectl -n {target.namespace} rollout restart {workload.kind.lower()}/{workload.name}"
+        accepted = all(one.lasts_under(bundle, cluster.now) for one in stale for bundle in bundles(target))
+        remedies, hosts = [RestartWorkload(target, workload, accepted)], seen.hosts_meeting(backends)
+        why = next((one.fault for one in stale if one.fault), None)
+        suffering = [
+            caller
+            for caller in target.callers
+            if caller.verifies and (why or any(one.trusted.get(caller.bundle) is False for one in stale))
+        ]
+        if suffering:
+            cause += f" It {why or 'is from a CA that the caBundle does not hold'}."
+            yield fault("extension-stale-certificate", subject, suffering, cause, fix, hosts=hosts, remedies=remedies)
+        else:
+            cause += f" It works until {show_time(min(one.certificate.not_after for one in stale))}."
+            yield Finding("extension-stale-certificate", WARNING, subject, cause, fix, hosts, remedies=remedies)
+
+
+def _why_untrusted(bundle: Bundle, failing: list[_Served], now: float) -> str:
+    if bundle == ():
+        return "The caBundle holds no certificate."
+    one = failing[0]
+    certificate = one.successor.leaf if one.successor else one.certificate
+    what = f"the certificate of {listed(one.backend for one in failing)}"
+    if one.successor:
+        what = f"the certificate in {one.successor.subject}, which the pods serve from their next restart"
+    if bundle is None:
+        return f"There is no caBundle, and no CA of the API server's system signed {what}."
+    if lapsed := [ca for ca in bundle if not ca.valid_at(now) and trusted(certificate, [ca])]:
+        dates = f"{show_time(lapsed[0].not_before)} to {show_time(lapsed[0].not_after)}"
+        return f"The caBundle's CA {lapsed[0].common_name} has expired or is not yet valid: its dates are {dates}."
+    holds = listed(ca.common_name for ca in bundle)
+    return f"No CA in the caBundle ({holds}) signed {what}. That was issued by {certificate.issuer}."
+
+
+def _fresh_bundle(
+    now: float, target: Target, served: list[_Served], failing: list[_Served], bundle: Bundle
+) -> tuple[Certificate, ...]:
+    """The CAs in the failing pods' own Secrets. The old ones stay only while some backend may still need them."""
+    authorities = [one.secret.authority(now) if one.secret else () for one in failing]
+    if not authorities or not all(authorities):
+        return ()
+    fresh = [ca for authority in authorities for ca in authority]
+    seen_all = {one.backend for one in served}.issuperset(target.backends)
+    needed = any(
+        (one.trusted.get(bundle) is not False and not trusted(one.certificate, fresh))
+        or (one.successor and one not in failing)
+        for one in served
+    )
+    return tuple(dict.fromkeys([*fresh, *(current(bundle or (), now) if needed or not seen_all else [])]))
+
+
+def _untrusted(
+    cluster: Cluster, seen: Sightings, served: list[_Served], bundle: Bundle, owner: Owner | None, calling: list[Caller]
+) -> Iterator[Finding]:
+    target, now = seen.target, cluster.now
+    verdicts = {one: one.lasts_under(bundle, now) for one in served}
+    failing = [one for one, verdict in verdicts.items() if verdict is False]
+    if not failing and bundle != ():
+        if unsure := [one.backend for one, verdict in verdicts.items() if verdict is None]:
+            against = "the caBundle" if bundle else "the API server's system CAs, which apply as there is no caBundle"
+            yield unchecked(target, f"The certificate of {listed(unsure)} could not be checked against {against}.")
+        return
+    fresh = _fresh_bundle(now, target, served, failing, bundle)
+    fix = "Set the caBundle to the CA that the server is configured with."
+    if fresh:
+        fix = f"Set the caBundle to the CA in {listed(one.secret.subject for one in failing if one.secret)}."
+    subjects = {caller.subject for caller in calling}
+    yield fault(
+        "extension-ca-bundle",
+        subjects.pop() if len(subjects) == 1 else target.subject,
+        calling,
+        _why_untrusted(bundle, failing, now),
+        fix + lasting(owner),
+        hosts=seen.hosts_meeting([one.backend for one in failing]),
+        remedies=[RefreshBundle(caller, fresh) for caller in calling],
+    )
