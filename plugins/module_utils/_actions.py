@@ -16,6 +16,7 @@ from urllib.parse import quote, urlencode
 
 from ._api import ApiError, node_api
 from ._errors import StepError
+from ._extension_checks import endpoints_exclude, pod_is_admitted
 from ._files import CERTIFICATE, read_text
 from ._layout import Layout
 from ._probe import host_and_port, probe, resolve
@@ -132,6 +133,13 @@ def serves(layout: Layout, spec: dict[str, Any]) -> None:
         raise StepError(f"{spec['server']} does not serve {spec['path']}")
 
 
+def api_server_runs(layout: Layout, spec: dict[str, Any]) -> None:
+    """This node's only API server has this value of a flag, and is ready."""
+    if [process.flags.get(spec["flag"]) for process in running(layout, "apiserver")] != [spec["value"]]:
+        raise StepError(f"the API server has not started again with the new --{spec['flag']}")
+    reaches(layout, {"server": layout.own_server, "path": "/readyz", "credential": layout.kubeconfigs.get("kubelet")})
+
+
 def cluster_info_signed(layout: Layout, _: dict[str, Any]) -> None:
     """The controller manager has signed the new text. Until it has, a join fails."""
     stale = unsigned_tokens(layout.open_api())
@@ -156,6 +164,9 @@ ACTIONS: dict[str, Action] = {
         has_loaded,
         proxy_synced,
         serves,
+        api_server_runs,
+        endpoints_exclude,
+        pod_is_admitted,
         cluster_info_signed,
         restart_workload,
         rolled_out,

@@ -30,7 +30,7 @@ def allows(certificate: Certificate, usage: x509.ObjectIdentifier) -> bool:
     return usage in usages or ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE in usages
 
 
-def out_of_date(certificate: Certificate, now: float) -> str | None:
+def _out_of_date(certificate: Certificate, now: float) -> str | None:
     if now > certificate.not_after:
         return f"expired on {show_time(certificate.not_after)}"
     return f"is not valid before {show_time(certificate.not_before)}" if now < certificate.not_before else None
@@ -44,7 +44,7 @@ def own_fault(certificate: Certificate, name: str, now: float) -> str | None:
         return f"is valid for {some(certificate.names)}, not {name}"
     if not allows(certificate, ExtendedKeyUsageOID.SERVER_AUTH):
         return "is not for servers: its extended key usage lacks serverAuth"
-    return out_of_date(certificate, now)
+    return _out_of_date(certificate, now)
 
 
 def current(bundle: tuple[Certificate, ...], now: float) -> list[Certificate]:

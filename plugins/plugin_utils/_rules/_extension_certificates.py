@@ -44,7 +44,9 @@ class _Served:
 
 
 def _judge(cluster: Cluster, target: Target, one: Sighting, served: Certificate) -> _Served:
-    verdicts = {bundle: is_trusted(cluster, one, served, bundle) for bundle in bundles(target) if served.covers(target.name)}
+    verdicts = {
+        bundle: is_trusted(cluster, one, served, bundle) for bundle in bundles(target) if served.covers(target.name)
+    }
     secret = source(cluster, target, one.backend, served)
     return _Served(one.backend, served, own_fault(served, target.name, cluster.now), secret, verdicts)
 

@@ -72,7 +72,9 @@ def connection_faults(cluster: Cluster, seen: Sightings, own: list[Sighting]) ->
     reaching = {one.host for one in own if one.state is State.OK}
     through_service = {one.host for one in seen.of_cluster_ip if one.state is State.OK}
     for (host, state), found in cut_off.items():
-        where = listed(f"{one.backend.pod} at {one.backend.address}" if one.backend.pod else one.backend for one in found)
+        where = listed(
+            f"{one.backend.pod} at {one.backend.address}" if one.backend.pod else one.backend for one in found
+        )
         if host in through_service - reaching:
             why = f"Its cluster IP answers these nodes, but {where} cannot be dialled directly."
             yield unchecked(target, why, found[0].hosts)

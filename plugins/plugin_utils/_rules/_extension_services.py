@@ -56,10 +56,11 @@ def service_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
         yield found(cause, fix, expected=f"port {target.address.port}", found=f"port {ports}" if ports else "no port")
     elif not target.backends:
         yield found(*_why_no_endpoint(target))
-    elif not target.cluster_ip:
-        if hosts := [node.name for node in api_server_nodes(cluster) if not dials_endpoints(node)]:
-            cause = "It is headless, and without --enable-aggregator-routing the API server dials only a cluster IP."
-            yield found(cause, "Create it again with a cluster IP." + owned, hosts=hosts)
+    elif not target.cluster_ip and (
+        hosts := [one.name for one in api_server_nodes(cluster) if not dials_endpoints(one)]
+    ):
+        cause = "It is headless, and without --enable-aggregator-routing the API server dials only a cluster IP."
+        yield found(cause, "Create it again with a cluster IP." + owned, hosts=hosts)
 
 
 def mixed_pods(cluster: Cluster, mix: Mix) -> Finding:

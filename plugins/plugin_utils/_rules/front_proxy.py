@@ -10,6 +10,7 @@ from typing import Any
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from .._cluster.cluster import Cluster
+from .._cluster.pki import is_out_of_date
 from .._extensions.callers import certificates_in, what_is_blocked
 from .._extensions.front_proxy import (
     CA,
@@ -22,7 +23,7 @@ from .._extensions.front_proxy import (
     published,
     rejections,
 )
-from .._extensions.trust import allows, out_of_date
+from .._extensions.trust import allows
 from .._extensions.vantage import is_managed
 from .._steps.front_proxy import AllowNames
 from .._x509 import trusted
@@ -105,7 +106,9 @@ def _names(cluster: Cluster) -> Iterator[Finding]:
         cause = f"Its {NAMES} lacks the name in these nodes' front-proxy client certificate. {_blocked(cluster)}"
         yield _about_names(cluster, ERROR, cause, f"{fix}.", hosts=hosts, **shown)
     elif "" in names:
-        yield _about_names(cluster, WARNING, f"Its {NAMES} holds an empty string, which allows nobody.", rebuild, **shown)
+        yield _about_names(
+            cluster, WARNING, f"Its {NAMES} holds an empty string, which allows nobody.", rebuild, **shown
+        )
     else:
         yield from _names_in_flags(cluster, f"{fix}.")
 
@@ -115,7 +118,8 @@ def _names_in_flags(cluster: Cluster, fix: str) -> Iterator[Finding]:
     flags = {proxy.node.name: proxy.names for proxy in front_proxies(cluster) if proxy.names is not None}
     union, wanted = {name for names in flags.values() for name in names}, set(proxy_names(cluster))
     if union and (hosts := [host for host, names in flags.items() if not wanted.issubset(names)]):
-        cause = f"On these nodes --{NAMES} omits {listed(name for name in wanted if any(name not in flags[h] for h in hosts))}."
+        omitted = listed(name for host in hosts for name in wanted.difference(flags[host]))
+        cause = f"On these nodes --{NAMES} omits {omitted}."
         if wanted <= union or len(flags) < len(front_proxies(cluster)):
             yield _about_names(cluster, WARNING, f"{cause} Other API servers' flags make up for it.", fix, hosts=hosts)
         else:
@@ -134,7 +138,9 @@ def _rejected(cluster: Cluster) -> Iterator[Finding]:
             f"({listed(refusing.values())}), as one does that takes an empty list to allow nobody. "
             f"{what_is_blocked(list(refusing))}"
         )
-        fix = f"Upgrade that server (KubeVirt CDI: to 1.21.0 or later), or set {_set_flag(cluster)} on every API server."
+        fix = (
+            f"Upgrade that server (KubeVirt CDI: to 1.21.0 or later), or set {_set_flag(cluster)} on every API server."
+        )
         expected = json.dumps(proxy_names(cluster)) if proxy_names(cluster) else None
         yield _about_names(cluster, ERROR, cause, fix, found="[]", expected=expected)
         return
@@ -146,16 +152,15 @@ def _rejected(cluster: Cluster) -> Iterator[Finding]:
         yield fault("apiservice-unavailable", caller.subject, [caller], cause, fix)
 
 
+def _has_lapsed(cluster: Cluster) -> bool:
+    """The rules for certificates report that, and it is cause enough for a rejection."""
+    return any(is_out_of_date(cluster, proxy.chain[0]) for proxy in front_proxies(cluster) if proxy.chain)
+
+
 @rule(Layer.EXTENSION, "front-proxy-flags", "front-proxy-certificate", "front-proxy-allowed-names")
 def front_proxy_is_accepted(cluster: Cluster) -> Iterator[Finding]:
     findings = [*_flags(cluster), *_certificates(cluster), *_names(cluster)]
     yield from findings
-    if rejections(cluster) and all(finding.severity != ERROR for finding in findings):
-        lapsed = [proxy for proxy in front_proxies(cluster) if proxy.chain and out_of_date(proxy.chain[0], cluster.now)]
-        for proxy in lapsed:
-            cause = f"Aggregated APIs reject this certificate, which {out_of_date(proxy.chain[0], cluster.now)}."
-            fix = "Renew it: `kubeadm certs renew front-proxy-client`."
-            cause += f" {what_is_blocked(list(rejections(cluster)))}"
-            yield Finding("front-proxy-certificate", ERROR, proxy.path, cause, fix, [proxy.node.name])
-        if not lapsed:
-            yield from _rejected(cluster)
+    explained = any(finding.severity == ERROR for finding in findings)
+    if rejections(cluster) and not explained and not _has_lapsed(cluster):
+        yield from _rejected(cluster)

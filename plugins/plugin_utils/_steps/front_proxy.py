@@ -31,7 +31,9 @@ def _for_flags(cluster: Cluster) -> list[str]:
 
 def _behind(cluster: Cluster) -> list[FrontProxy]:
     wanted = set(proxy_names(cluster))
-    return [proxy for proxy in front_proxies(cluster) if not wanted.issubset(proxy.names or []) or "" in (proxy.names or [])]
+    return [
+        proxy for proxy in front_proxies(cluster) if not wanted.issubset(proxy.names or []) or "" in (proxy.names or [])
+    ]
 
 
 def _restart(cluster: Cluster, node: Node, value: str | None, checks: list[Action]) -> Reload:
@@ -88,12 +90,23 @@ class AllowNames(Remedy):
             held = Held(API, SUBJECT, target, [old], [digest(old)])
             # It goes before the restarts, so that aggregated APIs need not wait for them.
             yield Step(
-                Phase.EXTENSIONS, API, "Allow the front proxy by name", SUBJECT, old and old[:200], text, held,
-                lambda _: [{"value": text}], together=True,
+                Phase.EXTENSIONS,
+                API,
+                "Allow the front proxy by name",
+                SUBJECT,
+                old and old[:200],
+                text,
+                held,
+                lambda _: [{"value": text}],
+                together=True,
             )
 
     def _in_manifest(self, cluster: Cluster, node: Node) -> Step:
-        path, value, old = node.api_server_manifest or "", ",".join(_for_flags(cluster)), node.api_server_flags.get(NAMES)
+        path, value, old = (
+            node.api_server_manifest or "",
+            ",".join(_for_flags(cluster)),
+            node.api_server_flags.get(NAMES),
+        )
         checks = _others_are_ready(cluster, node)
         return Step(
             Phase.EXTENSIONS,

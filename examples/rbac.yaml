@@ -1,0 +1,68 @@
+# All that `apiwire.k8s.verify` reads when it has a kubeconfig and no inventory. It allows no change.
+# Bind the roles to your own user or group in place of the ServiceAccount if you prefer. See docs/extensions.md.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: apiwire-verify, namespace: kube-system}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: apiwire-verify}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubeadm-config, kube-proxy, cluster-info, extension-apiserver-authentication]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: apiwire-verify}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apiwire-verify}
+subjects: [{kind: ServiceAccount, name: apiwire-verify, namespace: kube-system}]
+---
+# Used only in the namespaces that serve a webhook or an aggregated API. Reading Secrets and forwarding ports are
+# strong rights, so consider a RoleBinding in each of those namespaces in place of the binding below.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: apiwire-verify-backends}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # To see each pod's certificate. The request is a GET, and newer API servers ask for `create` as well.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  # To compare a served certificate with the Secret that its pod mounts. Only tls.crt and ca.crt are kept.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  # To tell which labels last and whether a restart is safe. Read only once a fault is found.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: apiwire-verify-backends}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apiwire-verify-backends}
+subjects: [{kind: ServiceAccount, name: apiwire-verify, namespace: kube-system}]

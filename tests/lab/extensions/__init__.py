@@ -1,0 +1,1 @@
+"""Webhooks and aggregated APIs for both labs."""
