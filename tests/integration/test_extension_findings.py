@@ -8,7 +8,7 @@ import pytest
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from direct import job
 from lab.extensions import objects
-from lab.extensions.access import api_alone
+from lab.extensions.access import PATIENT, api_alone
 from lab.extensions.network import NO_ROUTE, pod_network
 from lab.extensions.objects import issue
 
@@ -273,8 +273,8 @@ def stale_but_valid(site):
 
 @case(
     None,
-    ("extension-stale-certificate", "warning", "It works until"),
     ("extension-ca-bundle", "error", "which the pods serve from their next restart"),
+    ("extension-stale-certificate", "warning", "It works until"),
 )
 def broken_at_restart(site):
     site.pod(issue(site.host, CA, days=(-60, 30)), mounts=issue(site.host, OTHER_CA)).service().webhook()
@@ -303,7 +303,7 @@ def sites(network):
 
 @pytest.fixture(scope="module")
 def verified(network, sites):
-    return job(network.lab, "verify")
+    return job(network.lab, "verify", PATIENT)
 
 
 def about(run, site):
@@ -314,7 +314,8 @@ def about(run, site):
 @pytest.mark.parametrize("name", CASES)
 def test_the_verdict_agrees_with_real_calls(sites, verified, name):
     _, symptom, expected = CASES[name]
-    failures = [failure for call in sites[name].calls for _ in range(6) if (failure := call())]
+    # Backends take turns, and no case has more than three.
+    failures = [failure for call in sites[name].calls for _ in range(3) if (failure := call())]
     assert symptom in "".join(failures) if symptom else not failures, failures
     found = about(verified, sites[name])
     assert [(one["rule"], one["severity"]) for one in found] == [one[:2] for one in expected], found

@@ -106,8 +106,14 @@ class Sightings:
         target = self.target
         if self.nodes:
             pairs = ((backend, node) for backend in target.backends for node in self.nodes)
-            return [(backend, node.name, _from_node(node, backend.address, target)) for backend, node in pairs]
+            return [(backend, node.name, self._dialled(node, backend.address)) for backend, node in pairs]
         return [(backend, None, self._forwarded(backend)) for backend in target.backends if backend.pod]
+
+    def _dialled(self, node: Node, address: Address) -> Want:
+        """All backends are dialled at once, which can be too much for a busy node. So a time-out is tried again."""
+        want = _from_node(node, address, self.target)
+        late = any(one.get("reason") == "timeout" for one in asks.answer(self.cluster, want).get("attempts", []))
+        return replace(want, name=f"{want.name} again") if late else want
 
     def _forwarded(self, backend: Backend) -> Want:
         target, port = self.target, backend.address.port
@@ -117,11 +123,11 @@ class Sightings:
 
     @cached_property
     def cluster_ip_probes(self) -> list[tuple[Backend, str | None, Want]]:
-        address, target = self.target.cluster_ip, self.target
-        if not address or not target.backends:
+        address = self.target.cluster_ip
+        if not address or not self.target.backends:
             return []
         nodes = (node for node in self.nodes if not dials_endpoints(node))
-        return [(Backend(address), node.name, _from_node(node, address, target)) for node in nodes]
+        return [(Backend(address), node.name, self._dialled(node, address)) for node in nodes]
 
     def _seen(self, probes: list[tuple[Backend, str | None, Want]]) -> list[Sighting]:
         return [one for probe in probes for one in _read(*probe, asks.answer(self.cluster, probe[2]))]

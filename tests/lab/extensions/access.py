@@ -6,6 +6,8 @@ from pathlib import Path
 from ..workstation import Operator
 
 RBAC = Path(__file__).parents[3] / "examples/rbac.yaml"
+# No fault here is a time-out, so a busy machine must not make one.
+PATIENT = {"apiwire_timeout": 60}
 
 
 def api_alone(lab, least=False, cluster=None, **variables):
@@ -16,4 +18,4 @@ def api_alone(lab, least=False, cluster=None, **variables):
         user = {"token": lab.kubectl("create", "token", "-n", "kube-system", "apiwire-verify").strip()}
     kubeconfig = operator.kubeconfig(user, **(cluster or {}))
     own = {"apiwire_kubeconfig": kubeconfig, "apiwire_state_dir": str(operator.home / "state")}
-    return {"variables": {**own, **variables}, "inventory": {"all": {"hosts": {}}}}
+    return {"variables": {**PATIENT, **own, **variables}, "inventory": {"all": {"hosts": {}}}}

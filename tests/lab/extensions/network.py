@@ -158,8 +158,8 @@ class PodNetwork:
             return f"{error} {error.body}"
         return None
 
-    def admission_failure(self, hook):
-        return self.failure("POST", "/api/v1/namespaces/default/configmaps?dryRun=All", objects.admitted(hook))
+    def admission_failure(self, hook, api=0):
+        return self.failure("POST", "/api/v1/namespaces/default/configmaps?dryRun=All", objects.admitted(hook), api)
 
     def clear(self):
         """Leave nothing that makes the API servers call out."""

@@ -86,6 +86,7 @@ def webhook(name, config, kind="Validating", metadata=None, resources=("configma
         "objectSelector": {"matchLabels": {"hook": name}},
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
+        "timeoutSeconds": 30,
         **more,
     }
     return made("admissionregistration.k8s.io/v1", f"{kind}WebhookConfiguration", name, None, metadata, webhooks=[hook])

@@ -71,7 +71,7 @@ class Server(socketserver.ThreadingTCPServer):
         return context
 
     def finish_request(self, request, client):
-        request.settimeout(10)
+        request.settimeout(60)
         context = self._usual
         if self._settings and "front-proxy-client" not in self._settings()["requestheader-allowed-names"]:
             context = self._refusing
@@ -80,7 +80,7 @@ class Server(socketserver.ThreadingTCPServer):
                 _Handler(stream, client, self)
         except ssl.SSLError:
             # Closing on unread data would reset the connection, and the client might miss the alert.
-            request.settimeout(10)
+            request.settimeout(60)
             while request.recv(4096):
                 pass
 

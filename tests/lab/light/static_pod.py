@@ -18,6 +18,7 @@ class StaticPod:
         self.log = log
         self._manifest, self._programs = manifest, programs
         self._command: list[str] = []
+        self._env: dict[str, str] = {}
         self._process: subprocess.Popen[bytes] | None = None
         self._keeper: threading.Thread | None = None
         self._stopping = threading.Event()
@@ -29,7 +30,7 @@ class StaticPod:
 
     def is_current(self) -> bool:
         """Whether it runs, and with the command that its manifest holds now."""
-        return self.pid is not None and self._command == self._read_command()
+        return self.pid is not None and (self._command, self._env) == self._read()
 
     def start(self) -> None:
         if not self._keeper:
@@ -46,18 +47,20 @@ class StaticPod:
             self._keeper.join()
         self._keeper = None
 
-    def _read_command(self) -> list[str]:
-        return yaml.safe_load(self._manifest.read_text())["spec"]["containers"][0]["command"]
+    def _read(self) -> tuple[list[str], dict[str, str]]:
+        container = yaml.safe_load(self._manifest.read_text())["spec"]["containers"][0]
+        return container["command"], {one["name"]: one["value"] for one in container.get("env", []) if "value" in one}
 
     def _keep_running(self) -> None:
         while True:
             with self._lock, open(self.log, "a") as log:
                 if self._stopping.is_set():
                     return
-                program, *flags = self._command = self._read_command()
+                self._command, self._env = self._read()
+                program, *flags = self._command
                 argv = [*_DIE_WITH_PARENT, str(self._programs / program), *flags]
                 self._process = subprocess.Popen(
-                    argv, env={}, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                    argv, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
                 )
             self._process.wait()
             self._stopping.wait(0.5)

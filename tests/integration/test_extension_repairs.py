@@ -1,0 +1,282 @@
+"""Repairs of webhooks and aggregated APIs on the light lab, judged by real calls, and their refusals."""
+
+import base64
+import json
+import shutil
+
+import pytest
+import yaml
+from direct import job
+from lab.base import KUBEADM_CONFIG
+from lab.extensions import objects
+from lab.extensions.access import PATIENT, api_alone
+from lab.extensions.network import pod_network
+from lab.extensions.objects import issue
+from lab.extensions.server import AUTHENTICATION
+from support import shared
+
+pytestmark = pytest.mark.xdist_group("extension-repairs")
+CA, OLD_CA = issue("Lab CA", ca=True), issue("Old CA", ca=True)
+MANAGER, NAME = {"control-plane": "controller-manager"}, "app.kubernetes.io/name"
+HELM = {"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": {"meta.helm.sh/release-name": "aso"}}
+MANIFEST, FLAG = "/etc/kubernetes/manifests/kube-apiserver.yaml", "--requestheader-allowed-names=front-proxy-client"
+NAMES = "requestheader-allowed-names"
+
+
+@pytest.fixture(scope="module")
+def running():
+    with pod_network() as network:
+        yield network
+
+
+@pytest.fixture
+def network(running):
+    lab = running.lab
+    for node in lab.control_plane:
+        shutil.copy(lab.directory / "pristine" / node / "root" / MANIFEST[1:], lab.path(node, MANIFEST))
+    if not all(lab.pod(node).is_current() for node in lab.control_plane):
+        restart(running)
+    set_names(running, '["front-proxy-client"]')
+    yield running
+    running.clear()
+
+
+def run(network, name, *rules, check=False, **variables):
+    return job(network.lab, name, {**PATIENT, "apiwire_also_repair": list(rules), **variables}, check=check)
+
+
+def own(namespace, ca=CA, **more):
+    return issue(f"hook.{namespace}.svc", ca, **more)
+
+
+def serve(network, namespace, ready, selector, bundle=CA.pem, service=None, **hook):
+    made = network.create(objects.service(namespace, "hook", selector, **(service or {})))
+    network.route(made, ready)
+    return made, network.create(objects.webhook(namespace, objects.client_config(namespace, "hook", bundle), **hook))
+
+
+def failures(network, hook, calls=10):
+    return sum(bool(network.admission_failure(hook)) for _ in range(calls))
+
+
+def fixes(result, rule):
+    assert not any(one["repairable"] for one in result.findings(rule)), result.output
+    return {one["subject"]: one["fix"] for one in result.findings(rule)}
+
+
+def test_a_selector_is_narrowed_on_request_and_rolled_back(network):
+    for workload, version in (("aso", "v1"), ("aso-canary", "v2")):
+        network.pod("capi", workload, {**MANAGER, NAME: "aso", "app.kubernetes.io/version": version}, own("capi"))
+    network.pod("capi", "kubeadm", MANAGER, issue("kubeadm.capi.svc", CA))
+    network.pod("capi", "azure", {**MANAGER, NAME: "capz"}, issue("azure.capi.svc", OLD_CA))
+    service, _ = serve(network, "capi", 4, MANAGER, service={"metadata": HELM})
+    assert failures(network, "capi")
+
+    unasked = run(network, "repair")
+    (finding,) = unasked.findings("extension-selector")
+    assert (unasked.rc, unasked.report["changes"], finding["opt_in"]) == (2, [], True)
+    assert "Helm release aso" in finding["fix"]
+    assert len(run(network, "repair", "extension-selector", check=True).report["changes"]) == 1
+    assert network.get(service)["spec"]["selector"] == MANAGER
+
+    mended = run(network, "repair", "extension-selector")
+    assert mended.rc == 0, mended.output
+    assert network.get(service)["spec"]["selector"] == {**MANAGER, NAME: "aso"}
+    network.route(service, 2)
+    assert failures(network, "capi", 100) == 0
+
+    assert run(network, "rollback").rc == 0
+    assert network.get(service)["spec"]["selector"] == MANAGER
+
+
+def test_a_selector_is_left_alone_when_the_right_one_is_unclear_or_would_not_last(network):
+    def build(namespace, labels, issued=None, service=None, **pod):
+        network.pod(namespace, "ours", {**MANAGER, **labels}, issued or own(namespace), **pod)
+        network.pod(namespace, "theirs", MANAGER, issue("theirs.svc", CA))
+        return serve(network, namespace, 2, MANAGER, service=service)[0]
+
+    owner = {"apiVersion": "cdi.kubevirt.io/v1", "kind": "CDI", "name": "cdi", "uid": "0", "controller": True}
+    services = [
+        build("by-version", {"version": "v2", "app": "1.4.0"}),
+        build("by-hand", {}, by_hand={"app": "ours"}),
+        build("impostor", {"app": "ours"}, own("impostor", OLD_CA)),
+        build("nobody", {"app": "ours"}, issue("elsewhere.svc", CA)),
+        build("operated", {"app": "ours"}, service={"metadata": {"ownerReferences": [owner]}}),
+    ]
+    result = run(network, "repair", "extension-selector")
+    said = fixes(result, "extension-selector")
+    assert "no lasting label" in said["Service/by-version/hook"]
+    assert "no lasting label" in said["Service/by-hand/hook"]
+    assert "no caBundle vouches" in said["Service/impostor/hook"]
+    assert "no pod serves a certificate for hook.nobody.svc" in said["Service/nobody/hook"]
+    assert "make the change in CDI cdi" in said["Service/operated/hook"]
+    assert [network.get(service)["spec"]["selector"] for service in services] == [MANAGER] * 5
+
+
+def test_a_bundle_is_refreshed_from_the_secret_and_never_from_the_wire(network):
+    app = {"app": "hook"}
+    network.pod("rotated", "hook", app, own("rotated"))
+    _, hook = serve(network, "rotated", 1, app, OLD_CA.pem)
+    api = network.create(objects.api_service("rotated.test", objects.client_config("rotated", "hook", None)))
+    network.pod("midway", "old", app, own("midway", OLD_CA))
+    network.pod("midway", "new", app, own("midway"))
+    _, midway = serve(network, "midway", 2, app, OLD_CA.pem)
+    network.pod("wire", "hook", app, own("wire"), secret={"tls.crt": None})
+    injected = {"annotations": {"cert-manager.io/inject-ca-from": "injected/serving"}}
+    network.pod("injected", "hook", app, own("injected"))
+    kept = [serve(network, "wire", 1, app, OLD_CA.pem)[1]]
+    kept += [serve(network, "injected", 1, app, OLD_CA.pem, metadata=injected)[1]]
+    assert all(failures(network, name, 4) for name in ("rotated", "midway", "wire", "injected"))
+
+    result = run(network, "repair", "extension-ca-bundle")
+    said = fixes(result, "extension-ca-bundle")
+    assert said.keys() == {"ValidatingWebhookConfiguration/wire", "ValidatingWebhookConfiguration/injected"}
+    assert "cert-manager's Certificate injected/serving" in said["ValidatingWebhookConfiguration/injected"]
+    assert [network.get(one) for one in kept] == kept
+    assert failures(network, "rotated") + failures(network, "midway") == 0
+    network.lab.wait_for("the aggregated API", lambda: not network.failure("GET", "/apis/rotated.test/v1"))
+    (now,) = network.get(hook)["webhooks"]
+    assert base64.b64decode(now["clientConfig"].pop("caBundle")).decode() == CA.pem
+    assert {**now, "clientConfig": None} == {**hook["webhooks"][0], "clientConfig": None}
+
+    assert run(network, "rollback").rc == 0
+    assert [network.get(one)["webhooks"] for one in (hook, midway)] == [hook["webhooks"], midway["webhooks"]]
+    assert network.get(api)["spec"] == api["spec"]
+
+
+def test_a_workload_that_could_not_come_back_is_not_restarted(network):
+    def build(namespace, labels, **pod):
+        network.pod(namespace, "hook", labels, own(namespace, days=(-9, -1)), mounts=own(namespace), **pod)
+        serve(network, namespace, 1, labels, resources=["pods"])
+        return objects.made("apps/v1", "Deployment", "hook", namespace)
+
+    workloads = [
+        build("recreated", {"app": "hook"}, spec={"strategy": {"type": "Recreate"}}),
+        build("paused", {"app": "hook"}, spec={"paused": True}),
+        build("self-guarding", {"hook": "self-guarding"}),
+    ]
+    result = run(network, "repair", "extension-stale-certificate")
+    said = {one["subject"]: one["fix"] for one in result.findings("extension-stale-certificate")}
+    assert "could stop the last one first" in said["Deployment/recreated/hook"]
+    assert "is paused" in said["Deployment/paused/hook"]
+    assert 'could not be created: webhook "self-guarding.lab.test" cannot be called' in result.report["error"]
+    assert [network.get(one)["metadata"]["generation"] for one in workloads] == [1, 1, 1]
+
+
+def set_names(network, text):
+    network.request("PATCH", AUTHENTICATION, {"data": {NAMES: text}}, "application/merge-patch+json")
+
+
+def restart(network):
+    for node in network.lab.control_plane:
+        network.lab.stop_api_server(node)
+        network.lab.pod(node).start()
+    for api in range(2):
+        network.lab.wait_for("the API", lambda api=api: "HTTP 200" in network.failure("GET", "/readyz", api=api), 300)
+
+
+@pytest.mark.parametrize(
+    ("text", "severity", "words"),
+    [("[front-proxy-client]", "error", "not a JSON list"), ('["","front-proxy-client"]', "warning", "an empty string")],
+)
+def test_a_damaged_list_is_named_and_written_again(network, text, severity, words):
+    set_names(network, text)
+    (finding,) = job(network.lab, "verify", **api_alone(network.lab)).findings("front-proxy-allowed-names")
+    assert (finding["severity"], finding["repairable"]) == (severity, False)
+    assert words in finding["cause"]
+    result = run(network, "repair", "front-proxy-allowed-names")
+    assert (result.rc, [change["restarts"] for change in result.report["changes"]]) == (0, [None]), result.output
+    assert json.loads(network.settings()[NAMES]) == ["front-proxy-client"]
+
+
+def test_a_front_proxy_certificate_from_another_ca_is_named_on_its_node(network):
+    files = [network.lab.path("cp2", f"/etc/kubernetes/pki/front-proxy-client.{end}") for end in ("crt", "key")]
+    before, other = [file.read_text() for file in files], issue("front-proxy-client", OLD_CA)
+    try:
+        for file, text in zip(files, (other.pem, other.key_pem), strict=True):
+            file.write_text(text)
+        (finding,) = run(network, "verify").findings(severity="error")
+    finally:
+        for file, text in zip(files, before, strict=True):
+            file.write_text(text)
+    assert (finding["rule"], finding["hosts"], finding["subject"]) == (
+        "front-proxy-certificate",
+        ["cp2"],
+        str(files[0]),
+    )
+
+
+def test_an_empty_list_is_the_cause_only_with_a_server_that_rejects_it(network):
+    lab = network.lab
+    healthy = [lab.path(node, MANIFEST).read_text() for node in lab.control_plane]
+    for node in lab.control_plane:
+        lab.replace_in_file(node, MANIFEST, FLAG, f"--{NAMES}=")
+    broken = [lab.path(node, MANIFEST).read_text() for node in lab.control_plane]
+    config = yaml.safe_load(shared(lab, KUBEADM_CONFIG))
+    listed = not config["apiVersion"].endswith("v1beta3")
+    config["apiServer"]["extraArgs"] = [{"name": NAMES, "value": ""}] if listed else {NAMES: ""}
+    lab.replace_in_configmap(*KUBEADM_CONFIG, shared(lab, KUBEADM_CONFIG), yaml.safe_dump(config))
+    restart(network)
+    set_names(network, "[]")
+    assert run(network, "verify").rc == 0
+
+    network.pod("cdi", "hook", {"app": "cdi"}, own("cdi"), picky=True)
+    network.route(network.create(objects.service("cdi", "hook", {"app": "cdi"})), 1)
+    api = network.create(objects.api_service("upload.cdi.test", objects.client_config("cdi", "hook", CA.pem)))
+    lab.wait_for("the symptom", lambda: "remote error: tls: bad certificate" in json.dumps(network.get(api)), 120)
+    assert "HTTP 503" in network.failure("GET", "/apis/upload.cdi.test/v1")
+    for result in (run(network, "verify"), job(lab, "verify", **api_alone(lab, least=True))):
+        (finding,) = result.findings(severity="error")
+        assert finding["rule"] == "front-proxy-allowed-names"
+        assert "APIService/v1.upload.cdi.test rejects" in finding["cause"]
+        assert "Upgrade that server" in finding["fix"]
+        assert f"set --{NAMES}" in finding["fix"]
+
+    down = []
+
+    def count(_):
+        down.append(sum("HTTP 200" not in network.failure("GET", "/readyz", api=api) for api in range(2)))
+
+    variables = {**PATIENT, "apiwire_also_repair": "front-proxy-allowed-names"}
+    result = job(lab, "repair", variables, before_round=count)
+    assert result.rc == 0, result.output
+    assert [change["host"] for change in result.report["changes"] if change["restarts"]] == ["cp1", "cp2"]
+    assert not any(down)
+    assert [lab.path(node, MANIFEST).read_text() for node in lab.control_plane] == healthy
+    assert "front-proxy-client" in shared(lab, KUBEADM_CONFIG)
+    assert not any(network.failure("GET", "/apis/upload.cdi.test/v1", api=api) for api in range(2))
+
+    result = run(network, "rollback")
+    assert result.rc == 0, result.output
+    assert [lab.path(node, MANIFEST).read_text() for node in lab.control_plane] == broken
+    assert all(lab.pod(node).is_current() for node in lab.control_plane)
+    assert network.settings()[NAMES] == "[]"
+
+
+def test_an_api_server_with_a_proxy_and_without_its_flags_is_named(network):
+    lab = network.lab
+    network.pod("proxied", "hook", {"app": "hook"}, own("proxied"))
+    serve(network, "proxied", 1, {"app": "hook"})
+    network.create(objects.api_service("proxied.test", objects.client_config("proxied", "hook", CA.pem)))
+    proxy = f"http://user:hunter2@127.0.0.1:{lab.reserve_port()}"
+    for node, exempt in (("cp1", ".svc,10.96.0.0/12"), ("cp2", ".cluster.local,10.244.0.0/16")):
+        pod = yaml.safe_load(lab.path(node, MANIFEST).read_text())
+        container = pod["spec"]["containers"][0]
+        container["env"] = [{"name": "HTTPS_PROXY", "value": proxy}, {"name": "NO_PROXY", "value": exempt}]
+        if node == "cp2":
+            container["command"] = [word for word in container["command"] if not word.startswith("--proxy-client")]
+        lab.path(node, MANIFEST).write_text(yaml.safe_dump(pod))
+    restart(network)
+    assert not network.admission_failure("proxied")
+    assert "proxyconnect" in network.admission_failure("proxied", api=1)
+
+    result = run(network, "verify")
+    assert {tuple(one["hosts"]) for one in result.findings("extension-no-proxy")} == {("cp2",)}
+    assert sorted(one["fix"].partition(" to NO_PROXY")[0] for one in result.findings("extension-no-proxy")) == [
+        "Add .svc",
+        "Add the Service network's CIDR",
+    ]
+    (flags,) = result.findings("front-proxy-flags", "error")
+    assert flags["hosts"] == ["cp2"]
+    assert "--proxy-client-cert-file" in flags["cause"]
+    assert "hunter2" not in "".join(file.read_text() for file in result.report_dir.iterdir())
