@@ -33,5 +33,3 @@ def pod_is_admitted(layout: Layout, spec: dict[str, Any]) -> None:
             name = str(error).partition("failed calling webhook ")[2].partition(":")[0]
             why = f"webhook {name} cannot be called" if name else str(error)
             raise StepError(f"a new pod of {metadata['name']} could not be created: {why}") from None
-
-

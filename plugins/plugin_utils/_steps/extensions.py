@@ -148,7 +148,14 @@ class RestartWorkload(Remedy):
         keys, now = ("spec", "template", "metadata", "annotations"), time.strftime("%FT%TZ", time.gmtime(cluster.now))
         old = (annotations or {}).get(asks.RESTARTED)
         field, value = (keys, {asks.RESTARTED: now}) if annotations is None else ((*keys, asks.RESTARTED), now)
-        check, proof = ({"op": op, "path": path} for op in ("pod_is_admitted", "rolled_out"))
+        proof = {
+            "op": "rolled_out",
+            "path": path,
+            "subject": subject,
+            "spare": 0,
+            "seconds": cluster.settings.step_timeout,
+        }
+        reload = Reload([{"op": "pod_is_admitted", "path": path}], proofs=[proof], restarts=str(self.workload))
         step = Step(
             Phase.EXTENSIONS,
             API,
@@ -158,7 +165,7 @@ class RestartWorkload(Remedy):
             after=f"restartedAt {now}",
             held=_held(subject, path, {field: digest(old)}),
             rewrite=lambda _: [{"value": value}],
-            reload=Reload([check], proofs=[proof], restarts=str(self.workload)),
-            unload=Reload([check], proofs=[proof], restarts=str(self.workload)),
+            reload=reload,
+            unload=reload,
         )
         return [step]
