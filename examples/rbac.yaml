@@ -15,8 +15,32 @@ rules:
     verbs: [list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kubeadm-config, kube-proxy, cluster-info, extension-apiserver-authentication]
+    resourceNames:
+      - kubeadm-config
+      - kube-proxy
+      - cluster-info
+      - extension-apiserver-authentication
+      # Of add-ons. Add any that apiwire_extra_locations names.
+      - cilium-config
+      - kubernetes-services-endpoint
+      - kube-router-cfg
     verbs: [get]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  # Add-ons that hold the API server's address.
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments]
+    verbs: [list]
+  - apiGroups: [crd.projectcalico.org]
+    resources: [felixconfigurations]
+    resourceNames: [default]
+    verbs: [get]
+  # Whether kubelets, the scheduler and the controller manager reach the API.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list]

@@ -94,7 +94,8 @@ def _left_out(cluster: Cluster, seen: Sightings) -> Iterator[OutOfScope]:
 def _paths(cluster: Cluster, seen: Sightings, findings: list[Finding]) -> Iterator[Path]:
     target = seen.target
     refused = any(caller in rejections(cluster) for caller in target.callers)
-    for host in [node.name for node in seen.nodes] or [None] * bool(seen.probes):
+    hosts: list[str | None] = [node.name for node in seen.nodes]
+    for host in hosts or [None] * bool(seen.probes):
         here = [one for one in findings if not one.hosts or host in one.hosts]
         errors = [one.rule for one in here if one.severity == ERROR] + ["front-proxy"] * refused
         met = [str(one.backend) for one in seen.all if one.host == host and one.certificate]
