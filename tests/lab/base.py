@@ -140,6 +140,8 @@ class Lab(ABC):
         """Start one of the collection's playbooks, or a playbook file, in the background."""
         directory = Path(tempfile.mkdtemp(prefix="run-", dir=self.directory))
         variables = {"apiwire_report_dir": str(directory / "report"), **PATIENT, **(variables or {})}
+        # None leaves it to the playbook, whose own variables -e would override.
+        report_dir = variables["apiwire_report_dir"] or variables.pop("apiwire_report_dir") or "apiwire-report"
         write(directory / "variables.json", json.dumps(variables, default=str))
         if not isinstance(inventory, str | Path):
             write(directory / "inventory.json", json.dumps(self.inventory() if inventory is None else inventory))
@@ -148,7 +150,7 @@ class Lab(ABC):
         argv += ["-i", str(inventory), "-e", f"@{directory / 'variables.json'}"]
         argv += ["--check"] * check + ["--diff"] * diff + list(args)
         environment = {**self.ansible_environment(collections_path), "ANSIBLE_NOCOLOR": "1", **(env or {})}
-        return Run(argv, environment, directory, directory / variables["apiwire_report_dir"])
+        return Run(argv, environment, directory, directory / report_dir)
 
     def _set_up_ansible(self, *settings: str) -> None:
         link_checkout(self.directory / "collections")

@@ -1,0 +1,61 @@
+"""Other Pythons than the tests' own, and the virtual environments of tests/environments. All are kept in the cache."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from .collection import CHECKOUT
+from .programs import cache_directory
+from .system import LabError, run
+
+NODE_PYTHON = "3.8"
+_PYTHON_OF = {"oldest": "3.10", "newest": "3.13", "checks": "3.11"}
+
+
+def python(version: str) -> Path:
+    """From PATH or pyenv, else from conda-forge."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for candidate in (*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")):
+        try:
+            if candidate:
+                return Path(run(candidate, "-c", "import ensurepip, ssl, sys; print(sys.executable)").strip())
+        except LabError:
+            continue  # A shim for a version that is not selected, or a Python that lacks its venv module.
+    return _once(f"python-{version}", lambda prefix: asyncio.run(_install(version, prefix))) / "bin/python"
+
+
+def environment(name: str) -> Path:
+    """The bin directory of an environment that has the packages of tests/environments/NAME.txt."""
+    requirements = CHECKOUT / f"tests/environments/{name}.txt"
+
+    def build(prefix: Path) -> None:
+        run(python(_PYTHON_OF[name]), "-m", "venv", prefix)
+        run(prefix / "bin/pip", "install", "--quiet", "--no-compile", "-r", requirements)
+
+    return _once(f"{name}-{hashlib.sha256(requirements.read_bytes()).hexdigest()[:12]}", build) / "bin"
+
+
+def _once(name: str, build: Callable[[Path], object]) -> Path:
+    prefix = cache_directory() / name
+    with open(f"{prefix}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            build(prefix)
+            (prefix / "complete").touch()
+    return prefix
+
+
+async def _install(version: str, prefix: Path) -> None:
+    import rattler  # not needed where the machine has the Python
+
+    try:
+        wanted = [f"python={version}.*"]
+        records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, target_prefix=prefix, show_progress=False)
+    except Exception as error:  # rattler's errors share no base class
+        raise LabError(f"cannot fetch Python {version} (or put python{version} on PATH): {error}") from error
