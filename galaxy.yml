@@ -17,9 +17,14 @@ tags:
 # No dependencies: they break installs on machines that are offline.
 dependencies: {}
 repository: https://example.org/apiwire/k8s
+# `collection build` does not read .gitignore.
 build_ignore:
   - ".*"
+  - "*/.*"
   - "*.tar.gz"
+  - "*apiwire-report"
+  - "venv*"
+  - changelogs/fragments
   - extensions
   - pyproject.toml
   - tests

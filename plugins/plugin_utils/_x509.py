@@ -7,6 +7,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import timezone
 from functools import lru_cache
 
 from cryptography import x509
@@ -50,6 +51,13 @@ def _common_name(name: x509.Name) -> str:
     return next((str(part.value) for part in name.get_attributes_for_oid(NameOID.COMMON_NAME)), name.rfc4514_string())
 
 
+def moment(parsed: x509.Certificate, name: str) -> float:
+    # The names that end in _utc came with cryptography 42, and Ubuntu 24.04 has 41.
+    return float(
+        (getattr(parsed, f"{name}_utc", None) or getattr(parsed, name).replace(tzinfo=timezone.utc)).timestamp()
+    )
+
+
 def _read(block: str) -> Certificate:
     parsed, names = x509.load_pem_x509_certificate(block.encode()), []
     with contextlib.suppress(x509.ExtensionNotFound):
@@ -63,8 +71,8 @@ def _read(block: str) -> Certificate:
         common_name=_common_name(parsed.subject),
         issuer=_common_name(parsed.issuer),
         names=tuple(names),
-        not_before=parsed.not_valid_before_utc.timestamp(),
-        not_after=parsed.not_valid_after_utc.timestamp(),
+        not_before=moment(parsed, "not_valid_before"),
+        not_after=moment(parsed, "not_valid_after"),
     )
 
 

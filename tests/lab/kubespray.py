@@ -75,8 +75,11 @@ def reshape(lab: FullLab) -> None:
         point(lab, node, f"{_ETC}/kubelet.conf", f"localhost:{port}")
 
     in_parallel(lambda node: _reshape_control_plane(lab, node, cluster), lab.control_plane)
-    lab.wait_until_healthy()
-    lab.reload_clients(lab.workers)
+    # Before 1.33 the control plane's kubelets dial the endpoint too.
+    moved = [node for node in lab.nodes if lab.endpoint in lab.path(node, f"{_ETC}/kubelet.conf").read_text()]
+    for node in moved:
+        point(lab, node, f"{_ETC}/kubelet.conf", first)
+    lab.reload_clients([*lab.workers, *moved])
     lab.close_port(lab.lb_port)
     lab.wait_until_healthy()
 
@@ -104,3 +107,5 @@ def _reshape_control_plane(lab: FullLab, node: str, cluster: dict[str, Any]) -> 
     write(manifest.with_name(".new"), yaml.safe_dump(pod), 0o600)
     manifest.with_name(".new").rename(manifest)
     wait_for(f"a new API server on {node}", lambda: set(lab.pids(node, "kube-apiserver")) - set(old), 300)
+    ready = ["curl", "-fsSk", "-m", "3", f"https://127.0.0.1:{lab.bind_port}/readyz"]
+    wait_for(f"the API server on {node}", lambda: lab.run(node, *ready), 300, 1)

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import datetime
 from urllib.parse import quote
 
 from cryptography import x509
@@ -18,6 +18,7 @@ from cryptography import x509
 from ...module_utils._errors import InputError
 from ...module_utils._files import CERTIFICATE
 from .._formats._fields import Field
+from .._x509 import moment
 from .config import material, read_named_by
 from .plugin import CredentialError, LeftToKubectl
 
@@ -128,8 +129,7 @@ def _certificate_end(pem: str, origin: Field) -> float:
         leaf = x509.load_pem_x509_certificate(CERTIFICATE.findall(pem)[0].encode())
     except (IndexError, ValueError):
         raise origin.refuse("has a client certificate that is not PEM, or is truncated") from None
-    # not_valid_after_utc came with cryptography 42.
-    return (getattr(leaf, "not_valid_after_utc", None) or leaf.not_valid_after.replace(tzinfo=timezone.utc)).timestamp()
+    return moment(leaf, "not_valid_after")
 
 
 def _token_end(token: str) -> float | None:

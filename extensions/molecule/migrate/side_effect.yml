@@ -1,0 +1,8 @@
+---
+- name: Undo the move
+  hosts: k8s_cluster
+  gather_facts: false
+  vars:
+    apiwire_report_dir: "{{ molecule_ephemeral_directory }}/report"
+  roles:
+    - apiwire.k8s.rollback

@@ -1,0 +1,9 @@
+---
+- name: Check that the cluster is back
+  hosts: w1
+  gather_facts: false
+  tasks:
+    - name: Ask kubectl
+      ansible.builtin.import_tasks: ../lab/read.yml
+      vars:
+        expected: "{{ apiwire_endpoint }}"
