@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import tempfile
 import time
-from collections import ChainMap
 from typing import Any, ClassVar
 
 from ansible import constants
@@ -52,12 +51,16 @@ class ActionModule(ActionBase):
         return {"directory": str(store.directory), "rounds": state, "driver": task_vars["inventory_hostname"]}
 
     def _variables(self, task_vars: Any) -> Any:
-        """This host's, completed by a node's if it is not one itself."""
-        own = Evaluated(task_vars, self._templar.template)
-        nodes = cluster_hosts(task_vars["groups"])
-        if not nodes or task_vars["inventory_hostname"] in nodes:
-            return own
-        return ChainMap[str, Any](own, task_vars["hostvars"][next(iter(nodes))])  # type: ignore[arg-type]
+        """The task's, as the play's first control-plane node sees them. This host may be a worker or a bastion."""
+        alive = set(task_vars["ansible_play_hosts"])
+        nodes = cluster_hosts(task_vars["groups"]) or {}
+        first = next((host for host in nodes if host in alive), task_vars["inventory_hostname"])
+        if first == task_vars["inventory_hostname"]:
+            return Evaluated(task_vars, self._templar.template)
+        # hostvars would lack the variables of the play and its roles.
+        manager = self._task.get_variable_manager()
+        theirs = manager.get_vars(play=self._task.get_play(), host=manager._inventory.get_host(first), task=self._task)
+        return Evaluated(theirs, self._templar.copy_with_new_env(available_variables=theirs).template)
 
     def _play(self, task_vars: Any) -> Play:
         play = self._task.get_play()

@@ -21,6 +21,10 @@ apiwire_kubeconfig:
   description: The operator's kubeconfig, on the controller. With no inventory, the run uses the API alone.
 apiwire_context:
   description: The context of that kubeconfig. Defaults to the current one.
+apiwire_extra_locations:
+  type: raw
+  description: More places in which add-ons keep the address, as docs/rules.md describes.
+  roles: [verify, repair, migrate, rollback]
 apiwire_ignore:
   type: list
   description: Findings to accept, as `rule`, `rule:subject` or `rule:host`. They stay in the report.

@@ -23,8 +23,10 @@
     apiwire_result: "{{ _internal_engine_run.report }}"
   run_once: true
 
+# After a failure under run_once, `rescue` puts only the first host back into the play, so each host fails by itself.
+# The collection's playbooks have no `rescue`, and keep the report on the screen with one line.
 - name: Give the verdict # noqa: run-once[task]
   ansible.builtin.fail:
     msg: "{{ _internal_engine_run.report.summary }}"
-  run_once: true
+  run_once: "{{ _internal_engine_own_play | default(false) }}"
   when: not _internal_engine_run.report.passed

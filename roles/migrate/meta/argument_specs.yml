@@ -47,6 +47,10 @@ argument_specs:
       apiwire_context:
         description: The context of that kubeconfig. Defaults to the current one.
         type: str
+      apiwire_extra_locations:
+        description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
+          C(docs/rules.md).
+        type: raw
       apiwire_ignore:
         description: Findings to accept, as C(rule), C(rule:subject) or C(rule:host). They stay in the report.
         type: list
@@ -62,10 +66,6 @@ argument_specs:
         description: Seconds that a connection may take.
         type: int
         default: 5
-      apiwire_extra_locations:
-        description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
-          C(docs/rules.md).
-        type: raw
       apiwire_also_repair:
         description: Rules whose repair is opt-in, which are warnings and objects that someone else owns.
         type: list

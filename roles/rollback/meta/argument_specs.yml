@@ -43,6 +43,10 @@ argument_specs:
       apiwire_context:
         description: The context of that kubeconfig. Defaults to the current one.
         type: str
+      apiwire_extra_locations:
+        description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
+          C(docs/rules.md).
+        type: raw
       apiwire_ignore:
         description: Findings to accept, as C(rule), C(rule:subject) or C(rule:host). They stay in the report.
         type: list
@@ -58,10 +62,6 @@ argument_specs:
         description: Seconds that a connection may take.
         type: int
         default: 5
-      apiwire_extra_locations:
-        description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
-          C(docs/rules.md).
-        type: raw
       apiwire_batch_size:
         description: How many workers change at once after the canary.
         type: int

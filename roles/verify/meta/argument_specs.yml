@@ -47,6 +47,10 @@ argument_specs:
       apiwire_context:
         description: The context of that kubeconfig. Defaults to the current one.
         type: str
+      apiwire_extra_locations:
+        description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
+          C(docs/rules.md).
+        type: raw
       apiwire_ignore:
         description: Findings to accept, as C(rule), C(rule:subject) or C(rule:host). They stay in the report.
         type: list
@@ -66,10 +70,6 @@ argument_specs:
         description: Saved C(snapshot.json) files to judge, in place of the live cluster.
         type: list
         elements: str
-      apiwire_extra_locations:
-        description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
-          C(docs/rules.md).
-        type: raw
       apiwire_api_port:
         description: The API server's port, where no installer's variable gives it. Defaults to 6443.
         type: int
