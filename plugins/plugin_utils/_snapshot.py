@@ -60,7 +60,7 @@ def dump_snapshot(context: Context, snapshot: Snapshot) -> str:
         return texts.get(text) or texts.setdefault(text, f"@{len(texts)}")
 
     about = {name: getattr(context, name) for name in _CONTEXT}
-    about.update(settings=asdict(context.settings), declared=asdict(context.declared))
+    about.update(settings={**asdict(context.settings), "report_dir": ""}, declared=asdict(context.declared))
     content = {"context": about, **_map_texts(vars(snapshot), refer), "texts": list(texts)}
     body = _compact(content)
     return f'{{"kind":"{_KIND}","format":{FORMAT},"sha256":"{digest(body)}","content":{body}}}\n'

@@ -137,7 +137,7 @@ def draw(graph: Graph, headings: Sequence[str], own: Mapping[str, str], endpoint
         marks.append(_mark(kind_of(status), sum(_CLIENTS), at))
     for name, target in graph.targets.items():
         boxes.append(_draw_target(name, target, middles[name], name == endpoint))
-        edges += [_edge("ok", (sum(_TARGETS), middles[name]), (_BACKENDS[0], ends[one])) for one in target.backends]
+        edges += [_edge("met", (sum(_TARGETS), middles[name]), (_BACKENDS[0], ends[one])) for one in target.backends]
     hosts = {address: host for host, address in own.items()}
     answered = {name for target in graph.targets.values() for name in target.backends}
     boxes += [_draw_backend(name, hosts.get(name), ends[name], name in answered) for name in graph.backends]

@@ -84,9 +84,11 @@ def fold(paths: Sequence[Mapping[str, Any]], roles: Mapping[str, str], own: Mapp
     """`own` has the address of each control-plane host's API server."""
     names: list[str] = []
     worst: dict[str, int] = {}
+    # A value that all nodes share is not one node's own, even on the node that it names.
+    foreign = {(one["client"], one["server"]) for one in paths if f"https://{own.get(one['host'])}" != one["server"]}
     for path in paths:
-        name = path["server"].removeprefix("https://")
-        names.append(OWN_SERVER if own.get(path["host"]) == name else name)
+        is_own = (path["client"], path["server"]) not in foreign
+        names.append(OWN_SERVER if is_own else path["server"].removeprefix("https://"))
         worst[names[-1]] = max(worst.get(names[-1], 0), gravity(path["status"]))
     labels = _fold_names(worst, _MOST_TARGETS, "addresses")
     answered = dict.fromkeys([*own.values(), *(backend for path in paths for backend in path["backends"])], 0)

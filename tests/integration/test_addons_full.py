@@ -1,0 +1,52 @@
+"""An add-on's real pods come to use the endpoint, over SSH, with every reply printed and no key among them."""
+
+import json
+
+import addons
+from lab.full.images import BASE_IMAGE
+from lab.system import write
+from leaks import leaked, real_secrets
+
+# Like a network agent, it is ready only once it has reached the server that it was given.
+_AGENT = 'until nc -w 2 "$HOST" "$PORT" </dev/null; do sleep 1; done; exec nc -ll -p {port} -e /busybox/true'
+_FROM_ENVIRONMENT = "HOST=$KUBERNETES_SERVICE_HOST PORT=$KUBERNETES_SERVICE_PORT; "
+_FROM_FILE = r"""eval "$(sed -n 's|.*server: https://\(.*\):\(.*\)|HOST=\1 PORT=\2|p' /config/kubeconfig)"; """
+ROUTER_FILE = "/var/lib/kube-router/kubeconfig"
+
+
+def agent(name, port, script=_FROM_ENVIRONMENT, volumes=(), **fields):
+    main = {"name": "main", "image": BASE_IMAGE, "command": ["sh", "-c", script + _AGENT.format(port=port)], **fields}
+    main["readinessProbe"] = {"tcpSocket": {"port": port}, "periodSeconds": 1}
+    on_w1 = {"kubernetes.io/hostname": "w1"}
+    return addons.workload(
+        "DaemonSet", name, main, volumes=volumes, nodeSelector=on_w1, terminationGracePeriodSeconds=0
+    )
+
+
+def states(lab):
+    """For each agent's pod, whether it runs and whether it is ready."""
+    selector = "k8s-app in (cilium,calico-node,kube-router)"
+    pods = json.loads(lab.kubectl("get", "pods", "-n", "kube-system", "-l", selector, "-o", "json"))["items"]
+    return [
+        ("running" in one["state"], one["ready"]) for pod in pods for one in pod["status"].get("containerStatuses", [])
+    ]
+
+
+def test_pods_that_read_a_variable_a_configmap_and_a_file_are_replaced_and_ready(full):
+    dead = f"{full.lb_host}:{full.bind_port}"
+    write(full.path("w1", ROUTER_FILE), addons.kubeconfig(f"https://{dead}"))
+    volumes = [{"name": "config", "hostPath": {"path": ROUTER_FILE.rpartition("/")[0]}}]
+    objects = [
+        agent("cilium", 9001, env=addons.container("main", **addons.service_env(dead))["env"]),
+        addons.calico(dead)[0],
+        agent("calico-node", 9002, envFrom=[{"configMapRef": {"name": "kubernetes-services-endpoint"}}]),
+        agent("kube-router", 9003, _FROM_FILE, volumes, volumeMounts=[{"name": "config", "mountPath": "/config"}]),
+    ]
+    addons.apply(full, objects)
+    full.wait_for("three pods that are cut off", lambda: states(full) == [(True, False)] * 3, 180)
+
+    run = full.playbook("repair", diff=True, args=["-vvvv"])
+    assert run.rc == 0, (run.report["summary"], run.findings())
+    assert states(full) == [(True, True)] * 3
+    assert "BEGIN CERTIFICATE" in run.output
+    assert leaked(run, real_secrets(full)) == []
