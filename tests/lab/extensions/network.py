@@ -43,8 +43,8 @@ def _own_network():
 
 
 @contextlib.contextmanager
-def pod_network():
-    with _own_network(), LightLab(cp=2, workers=0) as lab:
+def pod_network(workers=0):
+    with _own_network(), LightLab(cp=2, workers=workers) as lab:
         manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml"
         lab.replace_in_file("cp1", manifest, "bootstrapsigner,tokencleaner", "endpointslice,endpoint")
         lab.replace_in_file("cp1", manifest, "--leader-elect=true", "--leader-elect=false")
