@@ -14,7 +14,7 @@ OFFLINE_SANITY = """
 action-plugin-docs compile empty-init ignores line-endings no-assert no-get-exception no-illegal-filenames
 no-smart-quotes replace-urlopen shebang symlinks use-argspec-type-path use-compat-six
 """.split()  # noqa: SIM905
-SHIPPED = {"changelogs", "docs", "examples", "meta", "playbooks", "plugins", "roles"}
+SHIPPED = {"changelogs", "docs", "examples", "meta", "playbooks", "plugins", "roles", "schemas"}
 
 
 @pytest.fixture(scope="session")
