@@ -51,10 +51,11 @@ def locked(state_dir: str, run: dict[str, Any], release: bool) -> Iterator[None]
         if (current_lock(state_dir) or {}).get("token") != run["token"]:
             save_record(_path(state_dir), {key: run[key] for key in ("id", "job", "holder", "token", "process")})
         threading.Thread(target=_renew, args=(_path(state_dir), stop), daemon=True).start()
-        yield
-        stop.set()
-        if release:
-            os.unlink(_path(state_dir))
+        try:
+            yield
+        finally:
+            if release:
+                os.unlink(_path(state_dir))
     finally:
         stop.set()
         os.close(descriptor)

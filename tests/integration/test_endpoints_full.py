@@ -1,7 +1,8 @@
 """The main job on the full cluster, over SSH, judged by whether new Services work."""
 
 from lab import faults
-from support import contents, kubespray
+from lab.base import KUBE_PROXY
+from support import contents, kubespray, shared
 
 
 def culprits(run):
@@ -53,3 +54,14 @@ def test_an_endpoint_without_its_port(full):
     assert ("control-plane-endpoint", "ConfigMap/kube-system/kubeadm-config") in culprits(run), run.output
     mend(full)
     assert contents(full) == healthy
+
+
+def test_a_kube_proxy_that_cannot_come_back_stops_at_the_canary(full):
+    wrong = faults.kube_proxy_on_first_node(full)
+    full.replace_in_configmap("kube-system", "kube-proxy", "config.conf", "kind: KubeProxyConfiguration", "kind: Typo")
+    others = {node: full.pids(node, "kube-proxy") for node in full.nodes if node != "w1"}
+    run = full.playbook("repair", {"apiwire_step_timeout": 4})
+    assert run.rc == 2
+    assert "Restart kube-proxy" in run.report["error"], run.output
+    assert wrong in shared(full, KUBE_PROXY)
+    assert {node: full.pids(node, "kube-proxy") for node in others} == others

@@ -63,7 +63,7 @@ def test_a_move_to_a_dead_address_changes_nothing(light):
     assert (run.rc, contents(light)) == (2, before)
 
 
-def test_a_move_to_another_cluster_changes_nothing_even_as_one_backend(light):
+def test_nothing_is_moved_to_another_cluster_or_taken_from_it(light):
     before = contents(light)
     with LightLab(cp=1, workers=0) as other:
         for backends in ([other.api_server("cp1")], ["cp1", other.api_server("cp1")]):
@@ -72,6 +72,13 @@ def test_a_move_to_another_cluster_changes_nothing_even_as_one_backend(light):
             )
             assert "this cluster's CA did not sign" in run.report["error"]
             assert contents(light) == before
+
+        theirs, inventory = contents(other), light.inventory()
+        stranger = other.inventory()["all"]["children"]["kube_control_plane"]["hosts"]["cp1"]
+        inventory["all"]["children"]["kube_node"]["hosts"]["stranger"] = stranger
+        run = job(light, "repair", inventory=inventory)
+        assert (run.findings()[0]["rule"], run.findings()[0]["hosts"]) == ("several-clusters", ["stranger"])
+        assert (contents(light), contents(other)) == (before, theirs)
 
 
 @pytest.mark.parametrize(("limit", "complaint"), [(["cp1", "cp2", "w1"], "w2"), (["w1", "w2"], "working API server")])

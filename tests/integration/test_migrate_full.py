@@ -4,7 +4,7 @@ import json
 import os
 import signal
 
-from lab.system import wait_for
+from lab.system import wait_for, write
 from lab.traffic import traffic
 from support import contents, server_of
 
@@ -82,4 +82,29 @@ def test_a_move_survives_a_killed_controller_a_cut_connection_and_a_full_disk(fu
     assert (run.rc, run.findings(severity="error")) == (0, []), run.output
     assert contents(full) == before
     full.close_port(port)
+    full.check_service()
+
+
+def test_a_move_to_node_local_proxies_and_back(full):
+    upstreams = "".join(f"server {full.api_server(node)};\n" for node in full.control_plane)
+    stream = (
+        f"upstream kube_apiserver {{\n{upstreams}}}\nserver {{\nlisten 127.0.0.1:6443;\nproxy_pass kube_apiserver;\n}}"
+    )
+    module = "load_module /usr/lib/nginx/modules/ngx_stream_module.so;\nerror_log stderr;\npid /run/nginx.pid;"
+    for node in full.workers:
+        write(full.path(node, "/etc/nginx/nginx.conf"), f"{module}\nevents {{}}\nstream {{\n{stream}\n}}\n")
+        full.start_service(node, "nginx", "nginx -e stderr -g 'daemon off; user root;'")
+
+    run = full.playbook("migrate", {"apiwire_endpoint": "localhost:6443"})
+    assert run.rc == 0, run.output
+    assert [old["can_close"] for old in run.report["old_endpoints"]] == [True], run.output
+    assert "loadbalancer_apiserver_localhost: true" in run.output
+    full.close_port(full.lb_port)
+    full.check_service()
+
+    full.open_port(full.lb_port)
+    run = full.playbook("migrate", {"apiwire_endpoint": full.endpoint})
+    assert run.rc == 0, run.output
+    for node in full.workers:
+        full.run(node, "systemctl", "stop", "nginx")
     full.check_service()

@@ -17,6 +17,7 @@ from .._context import Context
 from .._rules._model import check_rule_names
 from .._settings import PREFIX, read_settings
 from .._topology.declared import cluster_hosts, read_declared
+from .._values import lookup
 from .controller import identify_process
 from .driver import find_job
 
@@ -34,6 +35,15 @@ class Play:
     pid: int
 
 
+def _nodes(play: Play, chosen: bool) -> dict[str, str | None]:
+    """The inventory's hosts that may be nodes. The implicit localhost is in no group, and is never taken for one."""
+    listed = dict.fromkeys(play.groups.get("all", ()))
+    grouped = cluster_hosts(play.groups)
+    if grouped and chosen:
+        return {**grouped, **{host: None for host in play.hosts if host in listed and host not in grouped}}
+    return dict(grouped or listed)
+
+
 def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
     if set(play.batch) != set(play.alive) or not play.lockstep:
         raise InputError(
@@ -45,8 +55,7 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
     check_rule_names(settings)
     if settings.snapshots and job != "verify":
         raise InputError(f"apiwire_snapshots is for verify alone, since {job} works on the cluster as it is now.")
-    # The implicit localhost is in no group, and is never taken for a node.
-    roles: Mapping[str, str | None] = cluster_hosts(play.groups) or dict.fromkeys(play.groups.get("all", ()))
+    roles = _nodes(play, chosen=bool(lookup(variables, "apiwire_hosts")))
     in_play, alive, now = set(play.hosts), set(play.alive), time.time()
     context = Context(
         job=job,

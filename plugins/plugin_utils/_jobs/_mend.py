@@ -14,7 +14,9 @@ from .._judge import Judgement, judge
 from .._report.outcome import Outcome
 from .._rounds import Conversation, together
 from .._rules._model import Finding
+from .._rules.strangers import SEVERAL_CLUSTERS
 from .._steps.gates import second_gate
+from .._steps.restore import proxy_back
 from .._steps.schedule import Wave, schedule
 from .._steps.session import Session
 
@@ -57,11 +59,23 @@ def _identity(finding: Finding) -> set[tuple[str, str, str | None]]:
     return {(finding.rule, finding.subject, host) for host in finding.hosts or [None]}  # type: ignore[list-item]
 
 
+def _restore(cluster: Cluster, session: Session, record: dict[str, Any]) -> Conversation[str]:
+    """What to add to the account of a failure."""
+    if not (steps := proxy_back(cluster, session.attempted)):
+        return ""
+    try:
+        yield from session.perform(cluster, schedule(cluster, steps, session.last_sequence), record)
+    except ApiwireError as failure:
+        return f" Going back to the old value did not help. {failure}"
+    return " kube-proxy is back on its old value."
+
+
 def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) -> Conversation[Outcome]:
     """`refusal` may stop the run before any change."""
     cluster = yield from collect(context)
     judgement = judge(cluster)
-    if why := refusal(cluster, judgement):
+    mixed = any(finding.rule == SEVERAL_CLUSTERS for finding in judgement.findings)
+    if why := "the hosts belong to more than one cluster." if mixed else refusal(cluster, judgement):
         return Outcome(cluster, judgement, error=f"Nothing was changed: {why}")
     session, record = _session(cluster)
     tried: set[tuple[str, str, str | None]] = set()
@@ -81,7 +95,7 @@ def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) 
             record["left"] = list(dict.fromkeys([*record.get("left", []), *filter(None, left)]))
             yield from session.perform(cluster, waves, record)
         except ApiwireError as failure:
-            error = str(failure)
+            error = str(failure) + (yield from _restore(cluster, session, record))
         if context.check_mode:
             break
         if len(session.changes) > done:

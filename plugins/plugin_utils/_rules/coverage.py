@@ -55,8 +55,7 @@ def _is_listed(cluster: Cluster, survey: dict[str, Any]) -> bool:
 
 @rule(Layer.COVERAGE)
 def left_out(cluster: Cluster) -> Iterator[OutOfScope]:
-    untried = [absent.name for absent in absent_nodes(cluster) if not absent.tried]
-    if hosts := [*untried, *cluster.context.excluded]:
+    if hosts := [absent.name for absent in absent_nodes(cluster) if not absent.tried]:
         yield OutOfScope("node", "These nodes were not part of the run.", hosts)
     if not cluster.context.hosts:
         yield OutOfScope("files, processes and probes on nodes", "The run had no inventory, and used the API alone.")

@@ -19,10 +19,15 @@ from .schedule import Scheduled, Wave
 class Session:
     def __init__(self, context: Context, run_id: str, last_sequence: int = 0) -> None:
         self.context, self.run_id, self.last_sequence = context, run_id, last_sequence
-        self.changes: list[dict[str, Any]] = []
+        self.attempted: list[tuple[Scheduled, str]] = []
         self.changed = False
         self._locked: list[str] = []
         self._breaks: list[str] = []
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        """As the report lists them."""
+        return [_change(one, status) for one, status in self.attempted]
 
     def _request(self, **more: Any) -> dict[str, Any]:
         context = self.context
@@ -45,9 +50,7 @@ class Session:
         """Run the waves in order, and raise StepError at the first that fails. Check mode only lists them."""
         self.last_sequence = max([self.last_sequence, *(one.request["sequence"] for wave in waves for one in wave)])
         if self.context.check_mode:
-            self.changes += [
-                _change(one, "planned") for wave in waves for one in wave if one.step.phase is not Phase.GATE
-            ]
+            self.attempted += [(one, "planned") for wave in waves for one in wave if one.step.phase is not Phase.GATE]
             return
         yield from self.check_locks(cluster)
         # Any two runs share a control-plane node, so the lock there keeps them apart.
@@ -81,9 +84,7 @@ class Session:
             lost = "steps" not in reply and not reply.get("not_run")
             if one.step.phase is not Phase.GATE and (result or lost):
                 self.changed = self.changed or bool(result and result["changed"])
-                self.changes.append(
-                    _change(one, "unknown" if result is None else "failed" if "error" in result else "done")
-                )
+                self.attempted.append((one, "unknown" if result is None else "failed" if "error" in result else "done"))
 
     def adopt(self, cluster: Cluster) -> Conversation[None]:
         """Take over a run that was cut short after its last step, so that it can be closed."""
