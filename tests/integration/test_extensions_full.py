@@ -79,15 +79,12 @@ def install(lab):
 
 
 def allow_any_name(lab):
+    old = {node: set(lab.pids(node, "kube-apiserver")) for node in lab.control_plane}
     for node in lab.control_plane:
         lab.replace_in_file(node, MANIFEST, f"    - --{NAMES}=front-proxy-client\n", "")
-    old = {node: lab.pids(node, "kube-apiserver") for node in lab.control_plane}
-    for node, pids in old.items():
-        lab.run(node, "sh", "-c", f"kill -9 {' '.join(map(str, pids))} || true")  # spares a graceful stop's wait
 
     def restarted(node):
-        flags = [lab.run(node, "cat", f"/proc/{pid}/cmdline") for pid in lab.pids(node, "kube-apiserver")]
-        return flags and NAMES not in "".join(flags)
+        return set(lab.pids(node, "kube-apiserver")) - old[node]
 
     for node in lab.control_plane:
         lab.wait_for(f"the API server on {node}", lambda node=node: restarted(node), 300)

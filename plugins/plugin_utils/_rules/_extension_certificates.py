@@ -57,7 +57,9 @@ def certificate_faults(cluster: Cluster, seen: Sightings, own: list[Sighting]) -
         return
     backends = {one.backend for one in own}
     served = [_judge(cluster, target, one, shown) for one, shown in seen.served if one.backend in backends]
-    for want in {want.name: want for one in served for want in secret_lookups(target, one.backend)}.values():
+    # Once the Secret that holds a pod's certificate is found, its others do not matter.
+    sourceless = (one.backend for one in served if not one.secret)
+    for want in {want.name: want for backend in sourceless for want in secret_lookups(target, backend)}.values():
         yield from unread(cluster, want)
     yield from _unfit(cluster, seen, [one for one in served if not one.successor])
     yield from _stale(cluster, seen, [one for one in served if one.successor])
