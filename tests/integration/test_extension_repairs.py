@@ -1,6 +1,7 @@
 """Repairs of webhooks and aggregated APIs on the light lab, judged by real calls, and their refusals."""
 
 import base64
+import contextlib
 import json
 import shutil
 
@@ -206,6 +207,20 @@ def test_a_front_proxy_certificate_from_another_ca_is_named_on_its_node(network)
     )
 
 
+@contextlib.contextmanager
+def as_if_managed(network):
+    def label(value):
+        for node in network.lab.control_plane:
+            labels = {"node-role.kubernetes.io/control-plane": value}
+            network.patch(objects.made("v1", "Node", node), {"metadata": {"labels": labels}})
+
+    label(None)
+    try:
+        yield
+    finally:
+        label("")
+
+
 def test_an_empty_list_is_the_cause_only_with_a_server_that_rejects_it(network):
     lab = network.lab
     healthy = [lab.path(node, MANIFEST).read_text() for node in lab.control_plane]
@@ -225,7 +240,10 @@ def test_an_empty_list_is_the_cause_only_with_a_server_that_rejects_it(network):
     api = network.create(objects.api_service("upload.cdi.test", objects.client_config("cdi", "hook", CA.pem)))
     lab.wait_for("the symptom", lambda: "remote error: tls: bad certificate" in json.dumps(network.get(api)), 120)
     assert "HTTP 503" in network.failure("GET", "/apis/upload.cdi.test/v1")
-    for result in (run(network, "verify"), job(lab, "verify", **api_alone(lab, least=True))):
+    with as_if_managed(network):
+        managed = job(lab, "verify", **api_alone(lab, least=True))
+    assert "your provider's setting" in managed.findings("front-proxy-allowed-names")[0]["fix"]
+    for result in (run(network, "verify"), managed):
         (finding,) = result.findings(severity="error")
         assert finding["rule"] == "front-proxy-allowed-names"
         assert "APIService/v1.upload.cdi.test rejects" in finding["cause"]

@@ -88,18 +88,10 @@ class AllowNames(Remedy):
             text = json.dumps(wanted, separators=(",", ":"))
             target = {"object": asks.AUTHENTICATION.spec["path"], "fields": [["data", NAMES]]}
             held = Held(API, SUBJECT, target, [old], [digest(old)])
-            # It goes before the restarts, so that aggregated APIs need not wait for them.
-            yield Step(
-                Phase.EXTENSIONS,
-                API,
-                "Allow the front proxy by name",
-                SUBJECT,
-                old and old[:200],
-                text,
-                held,
-                lambda _: [{"value": text}],
-                together=True,
-            )
+            # A phase before the restarts: aggregated APIs need not wait for them, and a rollback comes here only
+            # when no API server would add the names again.
+            title, before = "Allow the front proxy by name", old and old[:200]
+            yield Step(Phase.RECORD, API, title, SUBJECT, before, text, held, lambda _: [{"value": text}])
 
     def _in_manifest(self, cluster: Cluster, node: Node) -> Step:
         path, value, old = (
