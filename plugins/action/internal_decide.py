@@ -13,6 +13,7 @@ from ansible.utils.display import Display
 
 from ..module_utils._errors import ApiwireError
 from ..plugin_utils._context import Context
+from ..plugin_utils._discover import modules_of
 from ..plugin_utils._engine.driver import advance
 from ..plugin_utils._engine.start import Play, start
 from ..plugin_utils._engine.store import Store
@@ -23,6 +24,10 @@ from ..plugin_utils._settings import Settings, read_report_dir, read_snapshots
 from ..plugin_utils._topology.declared import cluster_hosts
 from ..plugin_utils._variables import Evaluated
 
+# Ansible imports this file once and then forks for each call, so what is imported here is compiled only once.
+for _stage in ("_observers", "_copies", "_rules"):
+    modules_of(_stage)
+
 
 class ActionModule(ActionBase):
     OPTIONS: ClassVar = {"job": {"type": "str"}, "directory": {"type": "str"}}
@@ -32,23 +37,39 @@ class ActionModule(ActionBase):
         super().run(tmp, task_vars)
         _, options = self.validate_argument_spec(self.OPTIONS, required_one_of=[list(self.OPTIONS)])
         store = Store(options["directory"] or tempfile.mkdtemp(prefix="apiwire-", dir=constants.DEFAULT_LOCAL_TMP))
+        where = {"directory": str(store.directory), "driver": task_vars["inventory_hostname"]}
         try:
             if options["job"]:
-                variables = self._variables(task_vars)
-                try:
-                    context = start(options["job"], self._play(task_vars), variables)
-                except ApiwireError as error:
-                    settings = Settings(report_dir=read_report_dir(variables), snapshots=read_snapshots(variables))
-                    return self._end(store, Context(options["job"], time.time(), settings), Outcome(error=str(error)))
-                store.save_context(context)
-                unfinished = as_report(context, Outcome(error=UNFINISHED))
-                write_reports(context.settings.report_dir, unfinished, None, context.settings.snapshots)
-            state = advance(store)
-            if isinstance(state, Outcome):
-                return self._end(store, store.context(), state)
+                return {**where, **self._first_round(store, self._start(store, options["job"], task_vars))}
+            result = store.take_deferred() or self._advance(store)
         except ApiwireError as error:
             return {"failed": True, "msg": str(error)}
-        return {"directory": str(store.directory), "rounds": state, "driver": task_vars["inventory_hostname"]}
+        if not result["rounds"]:
+            store.remove()
+        return {**where, **result}
+
+    def _start(self, store: Store, job: str, task_vars: Any) -> dict[str, Any]:
+        variables = self._variables(task_vars)
+        try:
+            context = start(job, self._play(task_vars), variables)
+        except ApiwireError as error:
+            settings = Settings(report_dir=read_report_dir(variables), snapshots=read_snapshots(variables))
+            return self._end(Context(job, time.time(), settings), Outcome(error=str(error)))
+        store.save_context(context)
+        unfinished = as_report(context, Outcome(error=UNFINISHED))
+        write_reports(context.settings.report_dir, unfinished, None, context.settings.snapshots)
+        return self._advance(store)
+
+    def _advance(self, store: Store) -> dict[str, Any]:
+        state = advance(store)
+        return self._end(store.context(), state) if isinstance(state, Outcome) else {"rounds": state}
+
+    def _first_round(self, store: Store, result: dict[str, Any]) -> dict[str, Any]:
+        """Always exactly one, so that the role can make it without an include, which costs a task on every host."""
+        rounds = result["rounds"]
+        if len(rounds) != 1:
+            store.defer({**result, "rounds": rounds[1:]})
+        return {"rounds": rounds[:1] or [{"key": "none", "title": "Visit no node"}]}
 
     def _variables(self, task_vars: Any) -> Any:
         """The task's, as the play's first control-plane node sees them. This host may be a worker or a bastion."""
@@ -75,8 +96,7 @@ class ActionModule(ActionBase):
             pid=os.getppid(),
         )
 
-    def _end(self, store: Store, context: Context, outcome: Outcome) -> dict[str, Any]:
-        store.remove()
+    def _end(self, context: Context, outcome: Outcome) -> dict[str, Any]:
         report = as_report(context, outcome)
         # Other callbacks print a document that a program reads, which stray text would spoil.
         if "json" not in str(constants.DEFAULT_STDOUT_CALLBACK):

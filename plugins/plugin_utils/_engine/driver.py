@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 from types import ModuleType
 
-from ...module_utils._errors import ApiwireError, InputError
-from .._discover import modules_of
+from ...module_utils._errors import ApiwireError
 from .._report.outcome import Outcome
 from .store import Store
 
 
 def find_job(name: str) -> ModuleType:
-    for module in modules_of("_jobs"):
-        if module.__name__.rpartition(".")[2] == name:
-            return module
-    raise InputError(f"there is no job named {name!r}")
+    return importlib.import_module(f"{__name__.rsplit('.', 2)[0]}._jobs.{name}")
 
 
 def advance(store: Store) -> list[dict[str, str]] | Outcome:

@@ -76,5 +76,14 @@ class Store:
             for index, one in enumerate(rounds)
         ]
 
+    def defer(self, result: dict[str, Any]) -> None:
+        """Keep a result for the next call to give."""
+        self._save("deferred", result)
+
+    def take_deferred(self) -> Any:
+        result = self._load("deferred")
+        (self.directory / "deferred").unlink(missing_ok=True)
+        return result
+
     def remove(self) -> None:
         shutil.rmtree(self.directory, ignore_errors=True)

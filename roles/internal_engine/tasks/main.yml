@@ -14,9 +14,13 @@
   run_once: true
   register: _internal_engine_run
 
-- name: Work until the job is done
-  ansible.builtin.include_tasks: turn.yml
-  when: _internal_engine_run.rounds | length > 0
+- name: Make the first round, which is all that a healthy cluster needs
+  ansible.builtin.import_tasks: round.yml
+  vars:
+    internal_engine_round: "{{ _internal_engine_run.rounds[0] }}"
+
+- name: Go on from there
+  ansible.builtin.import_tasks: decide.yml
 
 - name: Set apiwire_result # noqa: run-once[task] var-naming[no-role-prefix]
   ansible.builtin.set_fact:
