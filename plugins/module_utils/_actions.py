@@ -19,6 +19,7 @@ from ._errors import StepError
 from ._extension_checks import endpoints_exclude, pod_is_admitted
 from ._files import CERTIFICATE, read_text
 from ._layout import Layout
+from ._local_proxy import local_proxy_can_reload, local_proxy_reloaded, reload_local_proxy
 from ._probe import host_and_port, probe, resolve
 from ._processes import Process, dialled, find_processes, proxy_metrics, socket_table, sockets_of
 from ._signatures import unsigned_tokens
@@ -172,6 +173,9 @@ ACTIONS: dict[str, Action] = {
         rolled_out,
         own_pod_replaced,
         tunnel_verifies,
+        local_proxy_can_reload,
+        reload_local_proxy,
+        local_proxy_reloaded,
         hold,
     )
 }

@@ -8,6 +8,7 @@ from typing import Any, Callable
 from ._connections import connections_to
 from ._journal import describe_run
 from ._layout import Layout
+from ._leases import watch_leases
 from ._parallel import describe, run_all
 from ._port_forward import forwarded_probe
 from ._preflight import await_backends, describe_network
@@ -44,7 +45,10 @@ READINGS: dict[str, Callable[[Layout, dict[str, Any]], dict[str, Any]]] = {
     "listen": lambda _, spec: listen(spec),
     "stop_listening": lambda _, spec: stop_listening(spec),
     "journal": describe_run,
-    "signatures": lambda layout, _: {"unsigned": len(unsigned_tokens(layout.open_api()))},
+    "leases": watch_leases,
+    "signatures": lambda layout, _: (
+        {} if layout.other_layout else {"unsigned": len(unsigned_tokens(layout.open_api()))}
+    ),
 }
 
 

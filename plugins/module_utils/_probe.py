@@ -69,9 +69,10 @@ def probe(spec: dict[str, Any], seconds: float) -> dict[str, Any]:
         seen: dict[str, Any] = dict(attempt)
         if isinstance(outcome, Exception):
             seen.update(describe_failure(outcome))
-        elif outcome is not None:
-            result["skew"] = outcome
-        counted.setdefault(json.dumps(seen, sort_keys=True), {**seen, "count": 0})["count"] += 1
+        alike = counted.setdefault(json.dumps(seen, sort_keys=True), {**seen, "count": 0})
+        alike["count"] += 1
+        if isinstance(outcome, float):
+            alike["skew"] = outcome
     return {**result, "addresses": addresses, "attempts": list(counted.values())}
 
 
@@ -120,8 +121,12 @@ def _attempt(
             response = connection.getresponse()
             now, body = time.time(), response.read(LARGEST_BODY)
     progress.update(stage="done", status=response.status)
+    if response.status == 403 and b"system:anonymous" in body:
+        progress["anonymous"] = True
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         # /api names the API server that answered, which tells a load balancer's backends apart.
         progress["backend"] = str(json.loads(body)["serverAddressByClientCIDRs"][0]["serverAddress"])[:300]
-    date = email.utils.parsedate_tz(response.getheader("Date", ""))
-    return round(now - email.utils.mktime_tz(date), 1) if date else None
+    with contextlib.suppress(ValueError, LookupError, OverflowError):
+        if date := email.utils.parsedate_tz(response.getheader("Date", "")):
+            return round(now - email.utils.mktime_tz(date), 1)
+    return None

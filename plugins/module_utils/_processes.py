@@ -33,6 +33,7 @@ class Process(NamedTuple):
     name: str
     argv: list[str]
     started: float
+    parent: int = 0
 
     @property
     def flags(self) -> dict[str, str]:
@@ -71,10 +72,27 @@ def find_processes(root: str) -> list[Process]:
             name = PROGRAMS.get(os.path.basename(argv[0].partition(":")[0]))
             if not name or os.readlink(f"/proc/{pid}/ns/net") != own_network:
                 continue
-            if root == "/" or any(root.rstrip("/") + "/" in word for word in argv):
-                ticks = int(read_proc(pid, "stat").rpartition(")")[2].split()[19])
-                found.append(Process(pid, name, argv, booted + ticks / os.sysconf("SC_CLK_TCK")))
-    return found
+            stat = read_proc(pid, "stat").rpartition(")")[2].split()
+            found.append(Process(pid, name, argv, booted + int(stat[19]) / os.sysconf("SC_CLK_TCK"), int(stat[1])))
+    if root == "/":
+        return found
+    # nginx's workers have no arguments of their own.
+    named = {process.pid for process in found if any(root.rstrip("/") + "/" in word for word in process.argv)}
+    return [process for process in found if process.pid in named or process.parent in named]
+
+
+def environment(pid: int) -> dict[str, str]:
+    """Unmasked, and empty if it cannot be read."""
+    try:
+        return dict(entry.partition("=")[::2] for entry in read_proc(pid, "environ").split("\0"))
+    except OSError:
+        return {}
+
+
+def service_server(pid: int) -> str | None:
+    """The address of the `kubernetes` Service, which the kubelet gives to every pod."""
+    host, port = (environment(pid).get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    return f"https://{f'[{host}]' if ':' in host else host}:{port}" if host and port else None
 
 
 def _endpoint(text: str) -> tuple[str, int]:

@@ -20,7 +20,17 @@ from ._lock import current_lock
 from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
 from ._parallel import describe, run_all
 from ._probe import host_and_port, probe
-from ._processes import LISTENING, Process, dialled, proxy_metrics, read_proc, socket_table, sockets_of
+from ._processes import (
+    LISTENING,
+    Process,
+    dialled,
+    environment,
+    proxy_metrics,
+    read_proc,
+    service_server,
+    socket_table,
+    sockets_of,
+)
 from ._scan import values
 
 KUBEADM_FILES = ("kubeadm-config.yaml", "kubeadm-client.conf", "kubeadm-controlplane.yaml")
@@ -108,11 +118,11 @@ def _describe_process(process: Process, table: dict[str, list[str]], seconds: fl
         "connections": dialled(sockets)[:200],
         "env": {},
     }
-    with contextlib.suppress(OSError):
-        for name, _, value in (entry.partition("=") for entry in read_proc(process.pid, "environ").split("\0")):
-            if name.lower() in ("https_proxy", "no_proxy"):
-                found["env"][name] = mask_setting(name, value)
+    for name, value in environment(process.pid).items():
+        if name.lower() in ("https_proxy", "no_proxy"):
+            found["env"][name] = mask_setting(name, value)
     if process.name == "kube-proxy":
+        found["service"] = service_server(process.pid)
         found["metrics"] = proxy_metrics(sockets, seconds)
     return found
 
@@ -139,6 +149,8 @@ def _probes(layout: Layout, files: dict[str, dict[str, Any]], request: dict[str,
             specs.append({"server": servers.pop(), "credential": path, "samples": samples if path == usual else 1})
     for process in layout.processes:
         if process.name == "kube-proxy":
+            if service := service_server(process.pid):
+                specs.append({"server": service, "credential": usual, "samples": samples})
             with contextlib.suppress(OSError, ApiwireError):
                 mounted = read_text(f"/proc/{process.pid}/root/var/lib/kube-proxy/kubeconfig.conf")
                 servers = set(values(mask(mounted), "server"))

@@ -25,11 +25,13 @@ class State(str, Enum):
     EXPIRED = "expired"
     WRONG_NAME = "wrong-name"
     UNHEALTHY = "unhealthy"
+    ANONYMOUS = "anonymous"
     UNAUTHORIZED = "unauthorized"
     OK = "ok"
 
 
-_OURS = (State.EXPIRED, State.WRONG_NAME, State.UNHEALTHY, State.UNAUTHORIZED, State.OK)
+_ORDER = {state: position for position, state in enumerate(State)}
+_OURS = (State.EXPIRED, State.WRONG_NAME, State.UNHEALTHY, State.ANONYMOUS, State.UNAUTHORIZED, State.OK)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Attempt:
     count: int = 1
     certificate: Certificate | None = None
     backend: str | None = None
+    # Which of the name's addresses was dialled.
+    ip: str | None = None
+    # How many seconds the node's clock is ahead of the server's.
+    skew: float | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Reach:
 
     @property
     def worst(self) -> Attempt:
-        return min(self.attempts, key=lambda attempt: list(State).index(attempt.state))
+        return min(self.attempts, key=lambda attempt: _ORDER[attempt.state])
 
     @property
     def state(self) -> State:
@@ -110,7 +116,7 @@ def _judge(attempt: dict[str, Any], address: Address, name: str, trust: Trust, p
         state, why = _certificate_fault(certificate, address, name, trust) or _answer(attempt, address, presented)
     else:
         state, why = _connection_fault(attempt, address)
-    return Attempt(state, why, attempt["count"], certificate, attempt.get("backend"))
+    return Attempt(state, why, attempt["count"], certificate, *map(attempt.get, ("backend", "address", "skew")))
 
 
 def _connection_fault(attempt: dict[str, Any], address: Address) -> tuple[State, str]:
@@ -147,6 +153,9 @@ def _answer(attempt: dict[str, Any], address: Address, presented: bool) -> tuple
     status = attempt.get("status")
     if status is None:
         return State.UNHEALTHY, f"{address} completes the handshake but gives no answer ({attempt.get('detail')})"
+    # An API server that gets a certificate either accepts it or answers 401.
+    if presented and attempt.get("anonymous"):
+        return State.ANONYMOUS, f"A request with a client certificate to {address} arrives as system:anonymous"
     if status in (401, 403):
         return (State.UNAUTHORIZED, f"{address} answers HTTP {status} to this client") if presented else (State.OK, "")
     # A server that throttles has been reached, and knows who is asking.

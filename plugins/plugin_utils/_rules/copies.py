@@ -9,6 +9,7 @@ from .._address import Address, split_address
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy
 from .._cluster.intent import intent
+from .._cluster.processes import is_dormant
 from .._cluster.targets import misplaced
 from .._cluster.wire import State
 from .._steps.move import Move
@@ -33,6 +34,12 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
         cause = f"{Counter(reach.worst.why for reach in failing.values()).most_common(1)[0][0]} on these nodes."
         if "://" not in copy.written and split_address(copy.written)[1] is None:
             cause = f"It has no port, so kubeadm takes {address.port}. {cause}"
+        elif (endpoint := intent(cluster).endpoint) and address == Address(
+            endpoint.host, cluster.bind_port
+        ) != endpoint:
+            cause += f" {address.port} is the API servers' bind port; the endpoint's port is {endpoint.port}."
+        if is_dormant(cluster, copy, list(failing)):
+            cause += f" The running {copy.client} has not loaded this value, and will fail at its next restart."
         return list(failing), cause, False
     if node := cluster.server_at(address, copy.hosts):
         return list(copy.hosts), f"It names {node} alone, so it bypasses the endpoint and fails when {node} does.", True

@@ -1,66 +1,145 @@
-"""Edited is not loaded: a process keeps the server that it read when it started."""
+"""What the processes do, which can differ from what their files say."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
-from ...module_utils._errors import InputError
-from .._address import Address, parse_server
 from .._cluster.cluster import Cluster
-from .._cluster.copies import Copy, Use, copies
+from .._cluster.copies import Use
 from .._cluster.node import Node
+from .._cluster.processes import (
+    STARTING,
+    client_copies,
+    is_captured,
+    is_sound,
+    running,
+    sound_processes,
+    unhindered,
+    used_instead,
+)
+from .._cluster.servers import down_servers, lost_addresses
 from .._cluster.targets import misplaced
-from .._steps.reload import PROCESSES, Restart
-from ._model import ERROR, UNKNOWN, Finding, Layer, rule
+from .._steps.reload import Restart
+from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, rule
 
-# A process may take this long to make its first connection.
-_STARTING = 15
-
-
-def _dialled_by_proxy(process: dict[str, Any]) -> dict[Address, list[str]]:
-    try:
-        return {parse_server(host): codes for host, codes in (process.get("metrics") or {}).get("requests", {}).items()}
-    except InputError:
-        return {}
-
-
-def _stale(cluster: Cluster, copy: Copy, address: Address, node: Node, process: dict[str, Any]) -> str | None:
-    """What the process uses in place of the written server."""
-    if dialled := _dialled_by_proxy(process):
-        return None if address in dialled else ", ".join(one.url for one in dialled)
-    peers = {Address(*peer) for peer in process["connections"]}
-    if any(Address(ip, address.port) in peers for ip in cluster.reach(node.name, address).addresses):
-        return None
-    if copy.use is Use.NODE and node.files[copy.subject]["changed"] < process["started"]:
-        return None  # It has loaded this file. If it cannot connect, the cause lies elsewhere.
-    # Through a proxy, its connections say nothing of its server.
-    return None if any(name.lower() == "https_proxy" for name in process["env"]) else "no connection to it"
+# kube-proxy lists every Service and EndpointSlice before its first sync.
+_FIRST_SYNC = 30
 
 
 @rule(Layer.PROCESS, "not-loaded")
 def processes_use_what_is_written(cluster: Cluster) -> Iterator[Finding]:
-    for copy in copies(cluster):
-        if copy.client not in PROCESSES or not copy.address or copy in misplaced(cluster):
+    for one in sound_processes(cluster):
+        copy, host, found = one.copy, one.node.name, used_instead(cluster, one)
+        if found and not one.requests and one.age < STARTING:
+            cause = f"The {copy.client} has only just started, and has not connected yet."
+            yield Finding("not-loaded", UNKNOWN, copy.subject, cause, "Run again in a moment.", [host])
+        elif found:
+            yield Finding(
+                "not-loaded",
+                ERROR,
+                copy.subject,
+                f"The value is right, but the running {copy.client} has not loaded it.",
+                f"Restart the {copy.client} on these nodes.",
+                [host],
+                expected=one.address.url,
+                found=found,
+                remedies=[Restart(copy, host)],
+            )
+
+
+def _should_run(cluster: Cluster, node: Node, client: str, use: Use, with_pods: set[str]) -> bool:
+    if client == "kubelet":
+        return True
+    # Only a kubelet starts the others, so without one that is the finding.
+    if "kubelet" not in node.not_running and not node.process("kubelet"):
+        return False
+    if use is Use.EVERY_NODE:
+        return node.node_name in with_pods
+    return any(manifest.name == f"kube-{client.removeprefix('kube-')}" for manifest in node.manifests.values())
+
+
+@rule(Layer.PROCESS, "process-not-running")
+def processes_run(cluster: Cluster) -> Iterator[Finding]:
+    with_pods = {pod.get("spec", {}).get("nodeName") for pod in cluster.items("kube-proxy-pods") or []}
+    for node, copy in client_copies(cluster):
+        client = copy.client
+        # A process whose path is broken may exit for that reason. Without root, none can be seen.
+        if node.process(client) or not is_sound(cluster, copy, node.name) or "kubelet" not in node.clients:
             continue
-        for host in copy.hosts:
-            node = cluster.nodes[host]
-            process = None if copy.client in node.not_running else node.process(copy.client)
-            if not process or not cluster.reach(host, copy.address, copy.credential, copy.server_name).works:
-                continue
-            found = _stale(cluster, copy, copy.address, node, process)
-            if found and not _dialled_by_proxy(process) and node.survey["time"] - process["started"] < _STARTING:
-                cause = f"The {copy.client} has only just started, and has not connected yet."
-                yield Finding("not-loaded", UNKNOWN, copy.subject, cause, "Run again in a moment.", [host])
-            elif found:
-                yield Finding(
-                    "not-loaded",
-                    ERROR,
-                    copy.subject,
-                    f"The value is right, but the running {copy.client} has not loaded it.",
-                    f"Restart the {copy.client} on these nodes.",
-                    [host],
-                    expected=copy.address.url,
-                    found=found,
-                    remedies=[Restart(copy, host)],
-                )
+        if _should_run(cluster, node, client, copy.use, with_pods) and node.name not in lost_addresses(cluster):
+            fix = f"Read why it exits: `crictl logs $(crictl ps -a -q -l --name {client})`, or the kubelet's log."
+            if client == "kubelet":
+                fix = "Read `journalctl -u kubelet`, then `systemctl start kubelet`."
+            yield Finding(
+                "process-not-running",
+                ERROR,
+                client,
+                f"The {client} should run on these nodes and does not, although its server answers.",
+                fix,
+                [node.name],
+                remedies=[Restart(copy, node.name)] if client == "kubelet" else [],
+                # Someone may have stopped it on purpose.
+                opt_in=True,
+            )
+
+
+@rule(Layer.PROCESS, "process-not-running")
+def etcd_runs(cluster: Cluster) -> Iterator[Finding]:
+    """An API server that has lost its etcd still answers a probe, and fails every request for an object."""
+    for node in cluster.control_plane:
+        explained = node.name in down_servers(cluster) or node.name in lost_addresses(cluster)
+        if explained or "etcd" in node.not_running or node.process("etcd") or not node.process("apiserver"):
+            continue
+        if any(manifest.name == "etcd" for manifest in node.manifests.values()):
+            cause = "etcd should run on these nodes and does not, so their API servers cannot serve."
+            fix = "Read why it exits: `crictl logs $(crictl ps -a -q -l --name etcd)`."
+            yield Finding("process-not-running", ERROR, "etcd", cause, fix, [node.name])
+
+
+@rule(Layer.PROCESS, "kube-proxy-not-synced")
+def kube_proxy_has_synced(cluster: Cluster) -> Iterator[Finding]:
+    for (host, client), one in unhindered(cluster).items():
+        metrics = one.process.get("metrics")
+        # From 1.34 it opens no port until it has read its Node.
+        if client != "kube-proxy" or (metrics["synced"] if metrics else one.process["listens"]):
+            continue
+        if one.age < _FIRST_SYNC:
+            cause = "kube-proxy has only just started, and has not synced yet."
+            yield Finding("kube-proxy-not-synced", UNKNOWN, client, cause, "Run again in a moment.", [host])
+            continue
+        refused = sorted({"401", "403"} & set(one.requests.get(one.address, ())))
+        answers = f"answers it with HTTP {' and '.join(refused)}" if refused else "answers"
+        yield Finding(
+            "kube-proxy-not-synced",
+            ERROR,
+            client,
+            f"kube-proxy has written no rule since it started, so Services are stale. Its server {answers}.",
+            "Read its log. `kubeadm init phase addon kube-proxy` restores its permissions; a new pod gets a new token.",
+            [host],
+            remedies=[Restart(one.copy, host)],
+            opt_in=True,
+        )
+
+
+@rule(Layer.WIRE, "proxy-variable")
+def no_proxy_is_in_the_way(cluster: Cluster) -> Iterator[Finding]:
+    for node, copy in client_copies(cluster):
+        one = running(node, copy)
+        if not one or not (proxy := one.proxy) or copy in misplaced(cluster):
+            continue
+        broken = is_captured(one)
+        effect = "It has no connection through it." if broken else "It works for as long as that proxy does."
+        where = {
+            "kubelet": "its systemd drop-in, then run `systemctl daemon-reload` and `systemctl restart kubelet`",
+            "kube-proxy": "the env of its DaemonSet",
+        }.get(copy.client, "the env of its manifest, and to the shell that runs kubeadm, which copies it there")
+        yield Finding(
+            "proxy-variable",
+            ERROR if broken else WARNING,
+            copy.client,
+            f"{proxy.source} sends the {copy.client} to {one.address} by way of {proxy}. {effect}",
+            f"Add {one.address.host} to NO_PROXY in {where}.",
+            [node.name],
+            expected=one.address.url,
+            found=str(proxy),
+        )

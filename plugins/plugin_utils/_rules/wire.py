@@ -5,58 +5,106 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._address import Address
-from .._cluster.cluster import Cluster
-from .._cluster.copies import Copy, copies
+from .._cluster.authorities import distrusting
+from .._cluster.cluster import Cluster, derived
+from .._cluster.copies import Copy, Use, copies
 from .._cluster.explained import certificates_explain
-from .._cluster.intent import intent
+from .._cluster.intent import LOCALHOST, intent
+from .._cluster.routes import stale_pins, unloaded_proxies, wrong_upstreams
+from .._cluster.servers import SILENT, dead_addresses, down_servers, lost_addresses, sees_every_server
 from .._cluster.targets import misplaced
 from .._cluster.wire import Reach, State
-from ._model import ERROR, UNKNOWN, Finding, Layer, Path, rule
-
-_FAULTS = {
-    State.UNCHECKED: ("path-unchecked", "Run again. If it stays, raise apiwire_timeout."),
-    State.UNRESOLVED: ("name-unresolved", "Add the name to DNS, or to /etc/hosts on these nodes."),
-    State.NO_ROUTE: ("endpoint-no-route", "Check the routes and firewalls between these nodes and that address."),
-    State.REFUSED: ("endpoint-refused", "Start what should listen there, or correct the port."),
-    State.TIMEOUT: ("endpoint-timeout", "Check the firewalls on the way, and the load balancer's backends."),
-    State.NO_TLS: ("endpoint-no-tls", "Check that the load balancer passes TCP through, and has a live backend."),
-    State.OTHER_CA: ("endpoint-other-ca", "Point the name or the load balancer at this cluster's API servers."),
-    State.EXPIRED: ("endpoint-certificate", "Renew the API server's certificate."),
-    State.WRONG_NAME: ("endpoint-certificate", "Add the name to the API server's certificate."),
-    State.UNHEALTHY: ("endpoint-unhealthy", "Read the logs of the API servers and of etcd."),
-    State.UNAUTHORIZED: ("client-unauthorized", "Renew or replace this client's certificate."),
-}
+from ._diagnosis import IDS, PASS_THROUGH, diagnose
+from ._model import ERROR, Finding, Layer, OutOfScope, Path, rule
 
 
-def _diagnose(cluster: Cluster, host: str, address: Address, reach: Reach, copy: Copy | None) -> Finding:
-    name, fix = _FAULTS[reach.state]
-    subject = copy.subject if copy and reach.state is State.UNAUTHORIZED else str(address)
-    severity = ERROR if reach.checked else UNKNOWN
-    return Finding(name, severity, subject, f"{reach.worst.why}.", fix, [host], found=address.url)
+@derived
+def _misrouted(cluster: Cluster) -> set[tuple[str, int]]:
+    """The hosts and ports of local proxies that have a finding of their own."""
+    stale = [proxy for proxy, wrong in wrong_upstreams(cluster).items() if wrong.stale]
+    return {(proxy.host, proxy.address.port) for proxy in (*stale, *unloaded_proxies(cluster))}
 
 
-@rule(Layer.WIRE, *dict.fromkeys(name for name, _ in _FAULTS.values()))
-def paths_work(cluster: Cluster) -> Iterator[Finding | Path]:
+@derived
+def _outage(cluster: Cluster) -> bool:
+    servers = [node.name for node in cluster.control_plane if node.own_server]
+    return bool(servers) and all(host in down_servers(cluster) for host in servers)
+
+
+def _is_explained(cluster: Cluster, host: str, address: Address, reach: Reach) -> bool:
+    """Whether another rule reports the cause."""
+    if (host, address) in stale_pins(cluster) or certificates_explain(cluster, host, address, reach, None):
+        return True
+    if address.host in LOCALHOST and (host, address.port) in _misrouted(cluster):
+        return True
+    if address.host in lost_addresses(cluster).get(host, ()):
+        return True
+    if reach.state not in SILENT:
+        return False
+    own = cluster.nodes[host].own_server
+    if (
+        host in down_servers(cluster)
+        and own
+        and (address == own or (address.host in LOCALHOST and address.port == own.port))
+    ):
+        return True
+    leads_to = [address, *(Address(ip, address.port) for ip in reach.addresses[:1])]
+    return _outage(cluster) or any(one in dead_addresses(cluster) for one in leads_to)
+
+
+@derived
+def _loses_certificates(cluster: Cluster) -> Address | None:
+    """Where admin.conf is refused although an API server takes it: the only sign, with anonymous requests off."""
+    api = cluster.snapshot.api
+    node = cluster.nodes.get(api.get("via", ""))
+    if not node or not (admin := node.clients.get("admin")) or api["identity"] != admin.path:
+        return None
+    probes = [probe for probe in node.probes.get(admin.address, []) if probe.get("credential") == admin.path]
+    statuses = {attempt.get("status") for probe in probes for attempt in probe["attempts"]}
+    others = {attempt.get("status") for probe in node.probes.get(admin.address, []) for attempt in probe["attempts"]}
+    return admin.address if statuses == others == {401} and sees_every_server(cluster) else None
+
+
+def _refusal(cluster: Cluster, copy: Copy, host: str, address: Address, reach: Reach) -> Iterator[Finding]:
+    if reach.state is State.ANONYMOUS or address == _loses_certificates(cluster):
+        cause = f"Client certificates sent to {address} do not reach the API server, so something on the way ends TLS."
+        yield Finding("endpoint-ends-tls", ERROR, str(address), cause, PASS_THROUGH, [host], found=address.url)
+    elif copy not in distrusting(cluster) and not certificates_explain(cluster, host, address, reach, copy):
+        fix = "Renew or replace this client's certificate."
+        yield Finding("client-unauthorized", ERROR, copy.subject, f"{reach.worst.why}.", fix, [host], found=address.url)
+
+
+def _by_proxy_url(cluster: Cluster, copy: Copy) -> bool:
+    client = cluster.nodes[copy.hosts[0]].clients.get(copy.client) if copy.use is Use.NODE and copy.hosts else None
+    return bool(client and client.config.proxy_url)
+
+
+@rule(Layer.WIRE, *IDS, "client-unauthorized")
+def paths_work(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
+    # The endpoint must work even while no copy holds it.
+    endpoint = intent(cluster).endpoint
+    judged: dict[tuple[str, Address, str | None], None] = {}
     for copy in copies(cluster):
         if copy.address is None:
             continue
         if not copy.hosts:
             yield Path(copy.client, None, copy.address.url, State.UNCHECKED.value)
+        if _by_proxy_url(cluster, copy):
+            yield OutOfScope(f"the path of {copy.subject}", "It goes through its proxy-url.", copy.hosts)
+            continue
+        stale = copy in misplaced(cluster)
         for host in copy.hosts:
-            reach, stale = (
-                cluster.reach(host, copy.address, copy.credential, copy.server_name),
-                copy in misplaced(cluster),
-            )
+            reach = cluster.reach(host, copy.address, copy.credential, copy.server_name)
+            status = "stale" if stale else State.OTHER_CA.value if copy in distrusting(cluster) else State.OK.value
             backends = sorted({attempt.backend for attempt in reach.attempts if attempt.backend})
-            yield Path(
-                copy.client, host, copy.address.url, "stale" if stale and reach.works else reach.state.value, backends
-            )
+            yield Path(copy.client, host, copy.address.url, status if reach.works else reach.state.value, backends)
             # A stale copy has a finding of its own.
-            if not reach.works and not stale and not certificates_explain(cluster, host, copy.address, reach, copy):
-                yield _diagnose(cluster, host, copy.address, reach, copy)
-    # The endpoint must work even while no copy holds it.
-    if endpoint := intent(cluster).endpoint:
-        for host in cluster.nodes:
-            reach = cluster.reach(host, endpoint)
-            if not reach.works and not certificates_explain(cluster, host, endpoint, reach, None):
-                yield _diagnose(cluster, host, endpoint, reach, None)
+            if not stale:
+                judged[host, copy.address, copy.server_name] = None
+                if reach.state in (State.ANONYMOUS, State.UNAUTHORIZED):
+                    yield from _refusal(cluster, copy, host, copy.address, reach)
+    judged.update({(host, endpoint, None): None for host in cluster.nodes if endpoint})
+    for host, address, name in judged:
+        reach = cluster.reach(host, address, name=name)
+        if not reach.works and not _is_explained(cluster, host, address, reach):
+            yield diagnose(cluster, host, address, reach)

@@ -24,6 +24,8 @@ class Declared:
     loopback_endpoint: str | None = None
     source: str | None = None
     local_proxy_port: int | None = None
+    # The address that the installer writes to /etc/hosts for the endpoint's name.
+    pinned_address: str | None = None
     sans: list[str] = field(default_factory=list)
     incidental_sans: list[str] = field(default_factory=list)
     external_endpoints: list[str] = field(default_factory=list)
@@ -49,6 +51,7 @@ def read_declared(
         loopback_endpoint=str(endpoint) if endpoint and endpoint.is_loopback else None,
         source=endpoint.source if endpoint else None,
         local_proxy_port=cluster.local_proxy_port,
+        pinned_address=cluster.pinned_address,
         sans=list(cluster.sans),
         incidental_sans=list(cluster.incidental_sans),
         external_endpoints=[str(address) for address in cluster.external_endpoints],

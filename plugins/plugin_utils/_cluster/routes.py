@@ -1,0 +1,169 @@
+"""What lies on a node between its clients and the API servers: a local proxy, and /etc/hosts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from .._address import Address, as_ip
+from .._formats.hosts_file import read_hosts
+from .cluster import Cluster, derived
+from .copies import copies
+from .intent import LOCALHOST, intent
+from .node import Node
+from .servers import backend_node, sees_every_server
+from .targets import misplaced
+
+
+@derived
+def dialled(cluster: Cluster) -> dict[str, list[Address]]:
+    """By host, the addresses that its clients rightly dial, or will once they are mended."""
+    endpoint = intent(cluster).endpoint
+    found = {host: dict.fromkeys([endpoint] if endpoint else []) for host in cluster.nodes}
+    for copy in copies(cluster):
+        if address := misplaced(cluster).get(copy, copy.address):
+            for host in copy.hosts:
+                found[host][address] = None
+    return {host: list(addresses) for host, addresses in found.items()}
+
+
+@dataclass(frozen=True)
+class LocalProxy:
+    host: str
+    path: str
+    address: Address
+    upstreams: tuple[Address, ...]
+
+    def processes(self, node: Node) -> list[dict[str, Any]]:
+        """Those that listen on its port."""
+        found = (process for process in node.survey["processes"] if process["name"] in ("nginx", "haproxy"))
+        return [process for process in found if any(port == self.address.port for _, port in process["listens"])]
+
+
+@derived
+def local_proxies(cluster: Cluster) -> list[LocalProxy]:
+    """Only those that a client of the cluster dials. The same file may serve other ends."""
+    found = []
+    for host, addresses in dialled(cluster).items():
+        node = cluster.nodes[host]
+        for port, address in {one.port: one for one in addresses if one.host in LOCALHOST}.items():
+            # kubespray leaves the file behind when a worker becomes a control-plane node.
+            if (local := node.local_proxy(port)) and node.own_server != Address("127.0.0.1", port):
+                found.append(LocalProxy(host, local[0], address, tuple(local[1].upstreams)))
+    return found
+
+
+@derived
+def server_addresses(cluster: Cluster) -> dict[str, Address]:
+    """By node, the address at which others should dial its API server."""
+    found = {name: address for address, name in reversed(cluster.api_servers.items()) if as_ip(address.host)}
+    found.update({node.node_name: node.advertised for node in cluster.control_plane if node.advertised})
+    return dict(sorted(found.items()))
+
+
+@dataclass(frozen=True)
+class Upstreams:
+    """How a proxy's upstreams differ from the API servers."""
+
+    stale: tuple[Address, ...]
+    missing: tuple[Address, ...]
+
+
+def _compare(cluster: Cluster, proxy: LocalProxy) -> Upstreams:
+    stale, covered, endpoint = [], set(), intent(cluster).endpoint
+    for upstream in proxy.upstreams:
+        reach = cluster.reach(proxy.host, upstream)
+        if name := cluster.api_servers.get(upstream) or cluster.server_at(upstream, [proxy.host]):
+            covered.add(name)
+        elif upstream == endpoint:
+            covered.update(server_addresses(cluster))
+        elif reach.partly_ours:
+            # A second address of one node, or else a load balancer.
+            met = {backend_node(cluster, attempt) or "" for attempt in reach.attempts}
+            covered.update(met if len(met) == 1 and "" not in met else server_addresses(cluster))
+        elif reach.checked:
+            stale.append(upstream)
+    missing = [address for name, address in server_addresses(cluster).items() if name not in covered]
+    return Upstreams(tuple(stale), tuple(dict.fromkeys(missing)))
+
+
+@derived
+def wrong_upstreams(cluster: Cluster) -> dict[LocalProxy, Upstreams]:
+    if not (cluster.items("nodes") or sees_every_server(cluster)) or not server_addresses(cluster):
+        return {}
+    compared = {proxy: _compare(cluster, proxy) for proxy in local_proxies(cluster)}
+    return {proxy: found for proxy, found in compared.items() if found.stale or found.missing}
+
+
+@derived
+def unloaded_proxies(cluster: Cluster) -> list[LocalProxy]:
+    """Those whose file is right and newer than their workers, and which behave as if it were not."""
+    found = []
+    for proxy in local_proxies(cluster):
+        node, wrong = cluster.nodes[proxy.host], wrong_upstreams(cluster).get(proxy)
+        started = max((process["started"] for process in proxy.processes(node)), default=None)
+        if started and started < node.files[proxy.path]["changed"] and not (wrong and wrong.stale):
+            direct = [cluster.reach(proxy.host, upstream) for upstream in proxy.upstreams]
+            if not cluster.reach(proxy.host, proxy.address).ours and any(reach.ours for reach in direct):
+                found.append(proxy)
+    return found
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A line of a node's hosts file that leads a dialled name away from the cluster."""
+
+    host: str
+    path: str
+    address: Address
+    written: tuple[str, ...]
+    # Where the name should lead, if that is known.
+    right: Address | None
+
+
+@derived
+def working_addresses(cluster: Cluster) -> dict[Address, Counter[str]]:
+    """For each dialled name, what it resolves to on the nodes where it leads to this cluster."""
+    found: dict[Address, Counter[str]] = {}
+    for host, addresses in dialled(cluster).items():
+        for address in addresses:
+            if not as_ip(address.host) and (reach := cluster.reach(host, address)).ours:
+                found.setdefault(address, Counter()).update(reach.addresses)
+    return found
+
+
+def _right_address(cluster: Cluster, address: Address) -> Address | None:
+    pinned = cluster.context.declared.pinned_address
+    if pinned and address == intent(cluster).declared:
+        return Address(pinned, address.port)
+    # A control-plane node may send the name to itself, which is no guide for the others.
+    others = [Address(ip, address.port) for ip in working_addresses(cluster).get(address, ()) if ip not in LOCALHOST]
+    shared = [one for one in others if one not in cluster.api_servers] or others
+    return shared[0] if len(shared) == 1 else None
+
+
+def hosts_entry(node: Node, name: str) -> tuple[str, tuple[str, ...]] | None:
+    for path, found in node.files.items():
+        if found["kind"] == "hosts" and (addresses := read_hosts(found.get("text", "")).get(name)):
+            return path, tuple(addresses)
+    return None
+
+
+@derived
+def stale_pins(cluster: Cluster) -> dict[tuple[str, Address], Pin]:
+    """A line is to blame only if the name is known to lead elsewhere. Otherwise the load balancer may be down."""
+    found = {}
+    for host, addresses in dialled(cluster).items():
+        for address in addresses:
+            if as_ip(address.host) or address.host in LOCALHOST:
+                continue
+            reach = cluster.reach(host, address)
+            if not reach.checked or reach.partly_ours or not (line := hosts_entry(cluster.nodes[host], address.host)):
+                continue
+            right = _right_address(cluster, address)
+            known = {right.host} if right else working_addresses(cluster).get(address, ())
+            # The resolver may not have used the file at all.
+            if known and set(line[1]) == set(reach.addresses) and not any(one in known for one in line[1]):
+                found[host, address] = Pin(host, line[0], address, line[1], right)
+    return found

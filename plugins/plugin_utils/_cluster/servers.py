@@ -1,0 +1,98 @@
+"""The API servers: which there are, which are down, and which have lost their address."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ...module_utils._errors import InputError
+from .._address import Address, as_ip, parse_server
+from .._x509 import Certificate
+from .cluster import Cluster, derived
+from .coverage import absent_nodes
+from .node import Node
+from .wire import Attempt, State
+
+# What a server that is down looks like, directly or through a load balancer.
+SILENT = (State.NO_ROUTE, State.REFUSED, State.TIMEOUT, State.NO_TLS, State.UNHEALTHY)
+
+
+@derived
+def down_servers(cluster: Cluster) -> dict[str, Attempt]:
+    """By host, how each API server fails that does not answer on its own node."""
+    reached = {
+        node.name: cluster.reach(node.name, node.own_server) for node in cluster.control_plane if node.own_server
+    }
+    return {host: reach.worst for host, reach in reached.items() if reach.state in SILENT}
+
+
+@derived
+def sees_every_server(cluster: Cluster) -> bool:
+    """Whether the run examined the whole control plane. Only then is an address known to be no API server's."""
+    return bool(cluster.control_plane) and not any(absent.control_plane for absent in absent_nodes(cluster))
+
+
+@derived
+def shared_addresses(cluster: Cluster) -> set[Address]:
+    """Those that several API servers advertise, as they do a virtual address."""
+    counted = Counter(node.advertised for node in cluster.control_plane)
+    return {address for address, count in counted.items() if address and count > 1}
+
+
+def backend_node(cluster: Cluster, attempt: Attempt) -> str | None:
+    """The node whose API server met this attempt, by what it answered or else by its certificate."""
+    try:
+        if attempt.backend and (name := cluster.api_servers.get(parse_server(attempt.backend))):
+            return name
+    except InputError:
+        pass
+    owners = served_by(cluster).get(attempt.certificate, []) if attempt.certificate else []
+    return owners[0] if len(owners) == 1 else None
+
+
+@derived
+def served_by(cluster: Cluster) -> dict[Certificate, list[str]]:
+    """The certificates that the examined API servers present, each with its nodes."""
+    found: dict[Certificate, list[str]] = {}
+    for node in cluster.control_plane:
+        if certificate := cluster.served(node):
+            found.setdefault(certificate, []).append(node.node_name)
+    return found
+
+
+def _bound(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
+    """The addresses that this node's programs need it to have, each with the setting that holds it."""
+    # Behind NAT or on a virtual address, the advertised one is on no interface and works all the same.
+    # While the server is down, a failure there shows nothing.
+    if node.advertised and node.name not in down_servers(cluster):
+        reach = cluster.reach(node.name, node.advertised)
+        if reach.checked and not reach.partly_ours:
+            yield node.advertised.host, "the API server's --advertise-address"
+    for manifest in node.manifests.values():
+        if manifest.name == "etcd":
+            for url in manifest.flags.get("listen-peer-urls", "").split(","):
+                yield url.partition("://")[2].rpartition(":")[0].strip("[]"), "etcd's --listen-peer-urls"
+    for address in (node.process("kubelet") or {}).get("flags", {}).get("node-ip", "").split(","):
+        yield address, "the kubelet's --node-ip"
+
+
+@derived
+def lost_addresses(cluster: Cluster) -> dict[str, dict[str, list[str]]]:
+    """By host, the addresses that it no longer has, each with the settings that still hold it."""
+    lost: dict[str, dict[str, list[str]]] = {}
+    for node in cluster.nodes.values():
+        own = {as_ip(address) for address in node.survey["addresses"]}
+        for text, setting in _bound(cluster, node) if own else ():
+            address = as_ip(text)
+            if address and address not in own and not (address.is_loopback or address.is_unspecified):
+                lost.setdefault(node.name, {}).setdefault(str(address), []).append(setting)
+    return lost
+
+
+@derived
+def dead_addresses(cluster: Cluster) -> set[Address]:
+    """The addresses of API servers that are down or have moved. Each has a finding of its own."""
+    names = {cluster.nodes[host].node_name for host in down_servers(cluster)}
+    lost = {address for addresses in lost_addresses(cluster).values() for address in addresses}
+    found = {address for address, name in cluster.api_servers.items() if name in names or address.host in lost}
+    return found - shared_addresses(cluster)

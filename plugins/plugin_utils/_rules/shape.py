@@ -1,0 +1,124 @@
+"""What works today, but rests on one node, one name or a wrong clock."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from statistics import median_high, median_low
+
+from ...module_utils._errors import InputError
+from .._address import Address, split_address
+from .._cluster.cluster import Cluster
+from .._cluster.copies import copies
+from .._cluster.intent import LOCALHOST, intent
+from .._cluster.node import Node
+from .._cluster.routes import server_addresses
+from .._cluster.servers import shared_addresses
+from .._cluster.targets import misplaced
+from ._model import ERROR, WARNING, Finding, Layer, rule
+
+# A token is accepted a minute early, and certificates are dated back by five.
+_TOKEN_LEEWAY, _BACKDATED = 60, 300
+
+
+def _only_server(cluster: Cluster, host: str, address: Address) -> str | None:
+    """A virtual address leads to one node too, but moves when that node fails."""
+    targets = {Address(ip, address.port) for ip in cluster.reach(host, address).addresses}
+    return None if targets & shared_addresses(cluster) else cluster.server_at(address, [host])
+
+
+@rule(Layer.ENDPOINT, "single-point-of-failure")
+def no_node_stands_for_the_control_plane(cluster: Cluster) -> Iterator[Finding]:
+    if len(server_addresses(cluster)) < 2:
+        return
+    for copy in copies(cluster):
+        if copy.client not in ("kubelet", "kube-proxy") or not copy.address or copy in misplaced(cluster):
+            continue
+        for host in copy.hosts:
+            only = _only_server(cluster, host, copy.address)
+            if only and only != cluster.nodes[host].node_name:
+                move = cluster.context.command("migrate", endpoint="NAME:PORT")
+                yield Finding(
+                    "single-point-of-failure",
+                    WARNING,
+                    str(copy.address),
+                    f"From these nodes it leads to {only} alone, so they lose the API with {only} although others run.",
+                    f"Lead it to all the API servers, or put a load balancer in front of them and run: {move}",
+                    [host],
+                    found=only,
+                )
+
+
+def issuers(node: Node) -> dict[str, str]:
+    """The issuers of a node's API server that are URLs, each with its host."""
+    written = node.manifests[node.api_server_manifest].flags if node.api_server_manifest else {}
+    found = {}
+    for flags in (written, node.api_server_flags):
+        for url in flags.get("service-account-issuer", "").split(","):
+            with contextlib.suppress(InputError):
+                if url.startswith("https://"):
+                    found[url] = split_address(url.split("/")[2])[0]
+    return found
+
+
+@rule(Layer.ENDPOINT, "token-issuer")
+def tokens_do_not_name_the_endpoint(cluster: Cluster) -> Iterator[Finding]:
+    meant = intent(cluster)
+    endpoints = {address.host for address in (meant.endpoint, meant.recorded, meant.declared) if address}
+    for node in cluster.control_plane:
+        own = node.certificates.get(node.serving_path or "", ())[:1]
+        for url, host in issuers(node).items():
+            if host.startswith("kubernetes.default") or host in LOCALHOST:
+                continue
+            # After a move, the certificate still shows that the name was the API server's.
+            if host in endpoints or any(host in certificate.names for certificate in own):
+                yield Finding(
+                    "token-issuer",
+                    WARNING,
+                    url,
+                    "--service-account-issuer holds an address of the API server. Changing it would void every token, "
+                    "so a move leaves it as it is. Whatever verifies tokens from outside fetches its keys there.",
+                    f"Keep {url} answering, and {host} in the certificate. To leave it, put a new "
+                    "--service-account-issuer before this one on every API server, "
+                    "and drop this one when its tokens have expired.",
+                    [node.name],
+                    found=url,
+                )
+
+
+def _middle(values: list[float]) -> float:
+    """The median, or of two the one nearer to zero."""
+    return min(median_low(values), median_high(values), key=abs)
+
+
+def _offsets(cluster: Cluster) -> dict[str, float]:
+    """How far each node's clock is from that of most. A probe gives a node's against one API server's."""
+    by_server: dict[str, dict[str, float]] = {}
+    for host, node in cluster.nodes.items():
+        for attempt in (attempt for address in node.probes for attempt in cluster.reach(host, address).attempts):
+            if attempt.skew is not None and (server := backend_node(cluster, attempt) or attempt.backend):
+                by_server.setdefault(server, {})[host] = attempt.skew
+    offsets: dict[str, list[float]] = {}
+    examined = {node.node_name: node.name for node in cluster.control_plane}
+    for server, skews in by_server.items():
+        # The server's own node agrees with it, whether or not it was examined.
+        usual = _middle(list({examined.get(server, ""): 0.0, **skews}.values()))
+        for host, skew in skews.items():
+            offsets.setdefault(host, []).append(skew - usual)
+    return {host: _middle(values) for host, values in offsets.items()}
+
+
+@rule(Layer.NODE, "clock-skew")
+def clocks_agree(cluster: Cluster) -> Iterator[Finding]:
+    for host, offset in _offsets(cluster).items():
+        if abs(offset) > _TOKEN_LEEWAY:
+            found = f"about {round(abs(offset) / 60)} min {'ahead' if offset > 0 else 'behind'}"
+            yield Finding(
+                "clock-skew",
+                ERROR if abs(offset) > _BACKDATED else WARNING,
+                "clock",
+                f"The clock of these nodes is {found}, so new certificates and tokens can be refused.",
+                "Set the clock, and keep it set: `timedatectl set-ntp true`, or `chronyc makestep`.",
+                [host],
+                found=found,
+            )
