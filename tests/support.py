@@ -43,3 +43,9 @@ def kubespray(lab):
         "loadbalancer_apiserver_localhost": False,
         "kube_apiserver_port": lab.bind_port,
     }
+
+
+def failing(run):
+    """The rule and hosts of each finding that fails the run, in the report's order."""
+    found = (one for one in run.findings() if one["severity"] != "warning")
+    return [(one["rule"], *sorted(one["hosts"])) for one in found]

@@ -14,7 +14,7 @@ from .._cluster.targets import misplaced
 from .._formats.hosts_file import set_host
 from .._formats.proxy_config import set_upstreams
 from .gates import first_gate
-from .model import Gate, Phase, Reload, Remedy, Step
+from .model import Action, Gate, Phase, Reload, Remedy, Step
 from .reload import reload_on_node, restart_proxy
 
 
@@ -24,7 +24,10 @@ def listed(addresses: tuple[Address, ...]) -> str:
 
 def _reload(proxy: LocalProxy, answers: bool = True) -> Reload:
     which = {"port": proxy.address.port, "path": proxy.path}
-    proofs = [{"op": "local_proxy_reloaded", **which}, *[{"op": "reaches", "server": proxy.address.url}] * answers]
+    proofs: list[Action] = [
+        {"op": "local_proxy_reloaded", **which},
+        *[{"op": "reaches", "server": proxy.address.url}] * answers,
+    ]
     check, action = {"op": "local_proxy_can_reload", **which}, {"op": "reload_local_proxy", **which}
     return Reload([check], [action], proofs, "the local proxy")
 

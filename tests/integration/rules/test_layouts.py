@@ -1,0 +1,116 @@
+"""Where nodes keep their files, what state those are in, and the shape of the cluster."""
+
+import os
+import shutil
+import sys
+
+import pytest
+from direct import job
+from lab.bystanders import point_at, server
+from lab.system import write
+from support import contents, failing
+
+MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+KUBELET = "/etc/kubernetes/kubelet.conf"
+
+
+def test_a_healthy_node_is_visited_once(light):
+    rounds = []
+    run = job(light, "verify", {"apiwire_endpoint": light.endpoint}, before_round=rounds.append)
+    assert (run.findings(), len(rounds)) == ([], 1)
+
+
+def test_a_bare_list_of_hosts_is_enough_and_shows_a_wrong_clock(light, tmp_path):
+    """The variables only say where the lab's nodes are. w1's Python has a clock that is ten minutes ahead."""
+    if not shutil.which("faketime"):
+        pytest.skip("faketime is not installed")
+    for node, offset in {"cp1": "+0", "cp2": "+0", "w1": "+10m", "w2": "-20"}.items():
+        command = f'DONT_FAKE_MONOTONIC=1 exec faketime -f {offset} {sys.executable} "$@"'
+        write(tmp_path / node, f"#!/bin/sh\n{command}\n", 0o755)
+    where = {
+        **light.inventory()["all"]["vars"],
+        "ansible_python_interpreter": f"{tmp_path}/{{{{ inventory_hostname }}}}",
+        "apiwire_root": str(light.path("{{ inventory_hostname }}")),
+        "apiwire_not_running": ["kubelet", "kube-proxy", "controller-manager", "scheduler"],
+    }
+    run = light.playbook("verify", where, inventory="w1,cp1,w2,cp2,")
+    assert [(one["rule"], one["hosts"], one["found"]) for one in run.findings()] == [
+        ("clock-skew", ["w1"], "about 10 min ahead")
+    ], run.output
+    assert run.report["endpoint"]["address"] == light.endpoint
+    assert {path["host"] for path in run.report["paths"] if path["client"] == "scheduler"} == {"cp1", "cp2"}
+
+
+def test_kubesprays_layout_a_custom_directory_and_an_issuer_that_names_the_endpoint(light):
+    issuer = f"https://{light.endpoint}"
+    shutil.copytree(light.path("cp2", "/etc/kubernetes/pki"), light.path("cp2", "/etc/kubernetes/ssl"))
+    light.replace_in_file("cp2", MANIFEST, "/etc/kubernetes/pki", "/etc/kubernetes/ssl")
+    light.replace_in_file(
+        "cp2", MANIFEST, "issuer=https://", f"issuer={issuer}\n    - --service-account-issuer=https://"
+    )
+    shutil.rmtree(light.path("cp2", "/etc/kubernetes/pki"))
+    light.restart_api_server("cp2")
+    light.path("w1", "/etc/kubernetes").rename(light.path("w1", "/k8s"))
+    assert failing(job(light, "verify")) == [("not-a-node", "w1")]
+
+    inventory = light.inventory()
+    inventory["all"]["children"]["kube_node"]["hosts"]["w1"]["apiwire_kubernetes_dir"] = str(light.path("w1", "/k8s"))
+    manifest, new = light.path("cp2", MANIFEST).read_text(), f"{light.other_lb_host}:{light.open_port()}"
+    run = job(light, "migrate", {"apiwire_endpoint": new}, inventory=inventory)
+    assert run.rc == 0, run.output
+    assert new in light.path("w1", "/k8s/kubelet.conf").read_text()
+    assert str(light.path("cp2", "/etc/kubernetes/ssl/apiserver.crt")) in [
+        one["subject"] for one in run.report["changes"]
+    ]
+    assert [(one["rule"], one["subject"]) for one in run.findings()] == [("token-issuer", issuer)]
+    assert light.path("cp2", MANIFEST).read_text() == manifest
+
+    before = contents(light)
+    run = job(light, "repair", {"apiwire_retire_sans": light.lb_host}, inventory=inventory)
+    assert (run.rc, contents(light)) == (2, before)
+    assert "service-account-issuer" in run.output
+
+
+def test_other_distributions_do_not_pass_and_are_not_dialled(light):
+    marks = [
+        "/var/lib/rancher/k3s/agent/x",
+        "/var/lib/rancher/rke2/agent/x",
+        "/var/lib/k0s/x",
+        "/system/state/config.yaml",
+    ]
+    inventory, dialled = light.inventory(), []
+    hosts = inventory["all"]["children"] = {"kube_control_plane": {"hosts": {}}}
+    with server(f"127.0.0.19:{light.reserve_port()}", dialled.append) as address:
+        admin = light.path("cp1", "/etc/kubernetes/admin.conf").read_text().replace(light.endpoint, address)
+        for name, mark in zip(["k3s", "RKE2", "k0s", "Talos"], marks, strict=True):
+            write(light.path(name, mark), "")
+            write(light.path(name, "/etc/kubernetes/admin.conf"), admin)
+            hosts["kube_control_plane"]["hosts"][name] = {"apiwire_root": str(light.path(name))}
+        run = job(light, "verify", {"apiwire_endpoint": address}, inventory=inventory)
+    assert (run.rc, dialled) == (2, [])
+    found = run.findings("unknown-layout", "unknown")
+    assert [one["hosts"][0] in one["cause"] for one in found] == [True] * 4
+
+
+@pytest.mark.parametrize("damage", ["empty", "truncated", "binary", "pipe"])
+def test_a_damaged_file_is_named_and_the_other_nodes_are_reported(light, damage):
+    paths = [light.path("w1", KUBELET), light.path("cp2", "/etc/kubernetes/manifests/kube-scheduler.yaml")]
+    for path in paths:
+        data = path.read_bytes()
+        path.write_bytes({"truncated": data[:120], "binary": bytes(range(256))}.get(damage, b""))
+    if damage == "pipe":
+        paths[0].unlink()
+        os.mkfifo(paths[0])
+    point_at(light, light.api_server("cp1"), ["w2"])
+    run = job(light, "verify")
+    paths[0].unlink()
+    assert sorted(failing(run)) == [("file-unreadable", "cp2"), ("file-unreadable", "w1"), ("kubeconfig-server", "w2")]
+    assert all(one["subject"] in one["cause"] for one in run.findings("file-unreadable"))
+
+
+def test_one_node_as_the_endpoint_of_several_is_a_warning(light):
+    point_at(light, light.api_server("cp1"))
+    run = job(light, "repair")
+    (finding,) = run.findings()
+    assert (finding["rule"], finding["severity"], finding["found"]) == ("single-point-of-failure", "warning", "cp1")
+    assert (finding["hosts"], run.rc, run.changed) == (["cp2", "w1", "w2"], 0, 0)

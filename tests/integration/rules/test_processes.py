@@ -1,0 +1,111 @@
+"""What a running client does, shown with a real scheduler on the light lab."""
+
+import contextlib
+import json
+import signal
+
+from direct import job
+from lab.bystanders import program
+from lab.proxies import PASSWORD, tinyproxy
+from support import failing
+
+CONFIG = "/etc/kubernetes/scheduler.conf"
+ELECTION = ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s", "--leader-elect-retry-period=1s"]
+
+
+def lease(lab):
+    found = lab.kubectl("get", "lease", "-n", "kube-system", "kube-scheduler", "--ignore-not-found", "-o", "json")
+    return json.loads(found)["spec"] if found else None
+
+
+@contextlib.contextmanager
+def scheduler(lab, *flags, env=None, leads=True):
+    argv = [lab.programs / "kube-scheduler", f"--kubeconfig={lab.path('cp1', CONFIG)}", "--secure-port=0", *flags]
+    try:
+        with program(argv, lab.directory / "scheduler.log", env) as process:
+            if leads:
+                lab.wait_for("a leading scheduler", lambda: lease(lab))
+            yield process
+    finally:
+        lab.kubectl("delete", "lease", "-n", "kube-system", "kube-scheduler", "--ignore-not-found")
+
+
+def verify(lab, name="scheduler"):
+    """The program is expected on cp1."""
+    inventory = lab.inventory()
+    cp1 = inventory["all"]["children"]["kube_control_plane"]["hosts"]["cp1"]
+    cp1["apiwire_not_running"] = [one for one in cp1["apiwire_not_running"] if one != name]
+    return job(lab, "verify", inventory=inventory)
+
+
+def test_a_scheduler_that_is_missing_stalled_or_on_an_earlier_server(light):
+    assert failing(verify(light)) == [("process-not-running", "cp1")]
+
+    own, dead = light.api_server("cp1"), f"{light.lb_host}:{light.reserve_port()}"
+    with scheduler(light, "--bind-address=127.0.0.1", *ELECTION) as process:
+        assert verify(light).findings() == []
+
+        light.replace_in_file("cp1", CONFIG, own, dead)
+        (finding,) = verify(light).findings()
+        assert "will fail at its next restart" in finding["cause"]
+
+        light.replace_in_file("cp1", CONFIG, dead, light.endpoint)
+        assert failing(verify(light)) == [("not-loaded", "cp1")]
+
+        light.replace_in_file("cp1", CONFIG, light.endpoint, own)
+        process.send_signal(signal.SIGSTOP)
+        light.wait_for(
+            "the lease to run out", lambda: failing(verify(light)) == [("leader-lease-stale", "cp1")], pause=3
+        )
+
+
+def test_a_lease_that_only_looks_old_is_no_fault(light):
+    """As when its holder's clock is behind: it is renewed while it is watched."""
+
+    def renew(_):
+        times.append(f"2020-01-01T00:00:{len(times):02}.000000Z")
+        spec = {"renewTime": times[-1], "leaseDurationSeconds": 40}
+        found = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "w1"}, "spec": spec}
+        light.kubectl("apply", "--validate=false", "-n", "kube-node-lease", "-f", "-", input=json.dumps(found))
+
+    times, operator = [], {"apiwire_kubeconfig": str(light.path("cp1", "/etc/kubernetes/admin.conf"))}
+    try:
+        assert failing(job(light, "verify", operator, inventory={"all": {}}, before_round=renew)) == []
+        light.kubectl("patch", "-n", "kube-node-lease", "lease/w1", "-p", '{"spec": {"leaseDurationSeconds": 2}}')
+        assert failing(job(light, "verify", operator, inventory={"all": {}})) == [("node-lease-stale", "w1")]
+    finally:
+        light.kubectl("delete", "-n", "kube-node-lease", "lease/w1")
+
+
+def test_a_proxy_variable_that_captures_the_endpoint(names, tmp_path):
+    lab, port = names.lab, names.lab.reserve_port()
+    lab.replace_in_file("cp1", CONFIG, lab.api_server("cp1"), names.endpoint)
+    env = {"HTTPS_PROXY": f"http://operator:{PASSWORD}@127.0.0.1:{port}", "NO_PROXY": "localhost,.kubernetes.default"}
+
+    def findings(env, leads):
+        with contextlib.ExitStack() as stack:
+            names.on("cp1", stack.enter_context, scheduler(lab, "--bind-address=127.0.0.1", env=env, leads=leads))
+            log = lab.directory / "scheduler.log"
+            lab.wait_for("its first request", lambda: leads or "proxyconnect tcp" in log.read_text())
+            run = verify(lab)
+        assert PASSWORD not in "".join(path.read_text() for path in run.report_dir.iterdir())
+        return [(one["rule"], one["severity"]) for one in run.findings()]
+
+    assert findings(env, leads=False) == [("proxy-variable", "error")]
+    assert findings({**env, "NO_PROXY": "localhost,.default"}, leads=True) == []
+    with contextlib.ExitStack() as stack:
+        names.on("cp1", stack.enter_context, tinyproxy(tmp_path, "127.0.0.1", port))
+        assert findings(env, leads=True) == [("proxy-variable", "warning")]
+
+
+def test_cluster_info_that_nobody_signs(light):
+    manager = [light.programs / "kube-controller-manager", "--secure-port=0", "--leader-elect=false"]
+    argv = [*manager, f"--kubeconfig={light.path('cp1', '/etc/kubernetes/controller-manager.conf')}"]
+    argv += ["--bind-address=127.0.0.11", "--use-service-account-credentials"]
+    log = light.directory / "manager.log"
+    with program([*argv, "--controllers=tokencleaner"], log):
+        unsigned = [("cluster-info-signatures",)]
+        light.wait_for("the finding", lambda: failing(verify(light, "controller-manager")) == unsigned, pause=2)
+    with program([*argv, "--controllers=bootstrapsigner"], log):
+        light.wait_for("a signature", lambda: len(light.configmap("kube-public", "cluster-info")["data"]) > 1)
+        assert verify(light, "controller-manager").findings() == []
