@@ -16,6 +16,7 @@ from .intent import intent
 from .names import canonical_names, declared_names, kubeadm_configs, retired_names
 from .node import Node
 from .pki import serving
+from .servers import issuers
 from .targets import misplaced
 
 RETIRED = "certificate-name-retired"
@@ -40,6 +41,8 @@ def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
         with contextlib.suppress(ValueError, IndexError):
             names.append(str(ipaddress.ip_network(network.strip(), strict=False)[1]))
     yield from ((name, "pods dial it, as the `kubernetes` Service") for name in names)
+    for url, host in issuers(node).items():
+        yield host, f"--service-account-issuer is {url}, where outsiders fetch the keys that verify tokens"
     if node.advertised:
         yield node.advertised.host, f"the API server on {node.name} advertises it"
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
 from ...module_utils._errors import InputError
-from .._address import Address, as_ip, parse_server
+from .._address import Address, as_ip, parse_server, split_address
 from .._x509 import Certificate
 from .cluster import Cluster, derived
 from .coverage import absent_nodes
@@ -96,3 +97,15 @@ def dead_addresses(cluster: Cluster) -> set[Address]:
     lost = {address for addresses in lost_addresses(cluster).values() for address in addresses}
     found = {address for address, name in cluster.api_servers.items() if name in names or address.host in lost}
     return found - shared_addresses(cluster)
+
+
+def issuers(node: Node) -> dict[str, str]:
+    """The issuers of a node's API server that are URLs, each with its host."""
+    written = node.manifests[node.api_server_manifest].flags if node.api_server_manifest else {}
+    found = {}
+    for flags in (written, node.api_server_flags):
+        for url in flags.get("service-account-issuer", "").split(","):
+            with contextlib.suppress(InputError):
+                if url.startswith("https://"):
+                    found[url] = split_address(url.split("/")[2])[0]
+    return found

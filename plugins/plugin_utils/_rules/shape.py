@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from statistics import median_high, median_low
 
-from ...module_utils._errors import InputError
-from .._address import Address, split_address
+from .._address import Address
 from .._cluster.cluster import Cluster
 from .._cluster.copies import copies
 from .._cluster.intent import LOCALHOST, intent
-from .._cluster.node import Node
 from .._cluster.routes import server_addresses
-from .._cluster.servers import shared_addresses
+from .._cluster.servers import issuers, shared_addresses
 from .._cluster.targets import misplaced
 from ._model import ERROR, WARNING, Finding, Layer, rule
 
@@ -47,18 +44,6 @@ def no_node_stands_for_the_control_plane(cluster: Cluster) -> Iterator[Finding]:
                     [host],
                     found=only,
                 )
-
-
-def issuers(node: Node) -> dict[str, str]:
-    """The issuers of a node's API server that are URLs, each with its host."""
-    written = node.manifests[node.api_server_manifest].flags if node.api_server_manifest else {}
-    found = {}
-    for flags in (written, node.api_server_flags):
-        for url in flags.get("service-account-issuer", "").split(","):
-            with contextlib.suppress(InputError):
-                if url.startswith("https://"):
-                    found[url] = split_address(url.split("/")[2])[0]
-    return found
 
 
 @rule(Layer.ENDPOINT, "token-issuer")

@@ -1,7 +1,7 @@
+import importlib
 import os
 from pathlib import Path
 
-import direct
 import pytest
 from lab.bystanders import point_at, with_etc
 from lab.system import run, write
@@ -43,7 +43,8 @@ class Names:
 def names(light, monkeypatch):
     if os.geteuid():
         pytest.skip("a mount namespace needs root")
-    found = Names(light)
+    # The collection can be imported only once pytest is configured, which is after this file is read.
+    direct, found = importlib.import_module("direct"), Names(light)
     for name in ("observe", "apply"):
         real = getattr(direct, name)
         on_node = lambda layout, request, real=real: with_etc(found.etc[Path(layout.root)], real, layout, request)  # noqa: E731
