@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 import socket
 import ssl
 import subprocess
@@ -57,14 +58,22 @@ def program(argv: Sequence[object], log: Path, env: Mapping[str, str] | None = N
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            start_new_session=True,
         )
     try:
         yield process
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, 9)
+        children = _children(process)
+        process.kill()
         process.wait()
+        for pid in children:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _children(process: subprocess.Popen) -> list[int]:
+    with contextlib.suppress(OSError):
+        return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+    return []
 
 
 @contextlib.contextmanager
@@ -75,10 +84,7 @@ def local_proxy(lab: Lab, node: str, path: str, port: int, upstreams: Sequence[s
     with program(
         nginx if path == NGINX else ["haproxy", "-W", "-db", "-f", file], lab.directory / "proxy.log"
     ) as master:
-        children = Path(f"/proc/{master.pid}/task/{master.pid}/children")
-        wait_for(
-            "the proxy", lambda: run("ss", "-Hltn", "src", f"127.0.0.1:{port}") and children.read_text(), pause=0.02
-        )
+        wait_for("the proxy", lambda: run("ss", "-Hltn", "src", f"127.0.0.1:{port}") and _children(master), pause=0.02)
         yield master
 
 

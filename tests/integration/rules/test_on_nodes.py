@@ -1,0 +1,113 @@
+"""The faults that take real kubelets, pods and networks. Each test has several at once, on different nodes."""
+
+import json
+
+import pytest
+from lab.bystanders import NGINX, point_at, proxy_config
+from lab.full.images import BASE_IMAGE
+from lab.system import LabError, write
+from support import failing
+
+KUBELET, SCHEDULER = "/etc/kubernetes/kubelet.conf", "/etc/kubernetes/scheduler.conf"
+
+
+def restart(lab, node, program):
+    (old,) = lab.pids(node, program)
+    lab.run(node, "sh", "-c", f"kill -9 $(busybox pidof {program})")
+    lab.wait_for(f"a new {program}", lambda: set(lab.pids(node, program)) - {old}, 180)
+
+
+def install_nginx_proxy(lab, node, upstreams):
+    """As kubespray does: a static pod on the host's network, which mounts the file's directory."""
+    write(lab.path(node, NGINX), proxy_config(NGINX, 6443, upstreams))
+    mounted = {"usr": "/usr", "etc-nginx": "/etc/nginx"}
+    container = {
+        "name": "nginx-proxy",
+        "image": BASE_IMAGE,
+        "command": ["/usr/sbin/nginx", "-e", "stderr", "-g", "daemon off; pid /nginx.pid; user root root;"],
+        "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True} for name, path in mounted.items()],
+    }
+    container["command"][:0] = [
+        "sh",
+        "-c",
+        'echo root:x:0:0::/: >/etc/passwd; echo root:x:0: >/etc/group; exec "$@"',
+        "-",
+    ]
+    volumes = [{"name": name, "hostPath": {"path": path}} for name, path in mounted.items()]
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "nginx-proxy", "namespace": "kube-system"},
+        "spec": {"hostNetwork": True, "containers": [container], "volumes": volumes},
+    }
+    write(lab.path(node, "/etc/kubernetes/manifests/nginx-proxy.yml"), json.dumps(pod))
+    lab.wait_for("the proxy", lambda: lab.run(node, "curl", "-fsSk", "https://127.0.0.1:6443/readyz"), 180)
+    point_at(lab, "127.0.0.1:6443", [node])
+    lab.replace_in_file(node, KUBELET, "    server:", "    tls-server-name: kubernetes\n    server:")
+    lab.restart_kubelet(node)
+
+
+def peers(lab, node, program):
+    lines = lab.run(node, "ss", "-Htnp", "state", "established").splitlines()
+    return {line.split()[3] for line in lines if f'"{program}"' in line}
+
+
+def test_a_proxy_pod_a_hosts_file_and_an_unloaded_edit_are_mended(full):
+    balancer, gone = full.address("lb"), full.address("w3")
+    install_nginx_proxy(full, "w1", [full.api_server("cp1"), f"{gone}:6443"])
+    nginx = min(full.pids("w1", "nginx"))
+    full.replace_in_file("w2", "/etc/hosts", f"{balancer} {full.lb_host}", f"{gone} {full.lb_host}")
+    restart(full, "w2", "kube-proxy")
+    full.replace_in_file("cp3", SCHEDULER, full.api_server("cp3"), full.endpoint)
+    assert full.nodes_without_new_service() == ["w2"]
+    assert f"{balancer}:{full.lb_port}" not in peers(full, "cp3", "kube-scheduler")
+
+    run = full.playbook("repair")
+    assert (run.rc, run.findings()) == (0, []), run.output
+    changed = {(change["host"], change["subject"]) for change in run.report["changes"]}
+    assert {("w1", NGINX), ("w2", "/etc/hosts"), ("cp3", SCHEDULER)} <= changed
+    assert {host for host, _ in changed} == {"w1", "w2", "cp3"}
+    answers = "".join(full.run("w1", "kubectl", f"--kubeconfig={KUBELET}", "get", "--raw=/api") for _ in range(4))
+    assert all(full.api_server(node) in answers for node in full.control_plane)
+    assert nginx in full.pids("w1", "nginx")
+    assert f"{balancer}:{full.lb_port}" in peers(full, "cp3", "kube-scheduler")
+    assert full.nodes_without_new_service(60) == []
+
+
+def test_faults_that_need_a_person_are_each_named_once(full):
+    def drop(node, *match):
+        full.run(node, "iptables", "-I", "OUTPUT", "-p", "tcp", "--syn", *match, "-j", "DROP")
+
+    def is_ready(node):
+        return "True" in full.kubectl("get", "node", node, "-o", "jsonpath={.status.conditions[?(@.type=='Ready')]}")
+
+    full.run("w1", "sh", "-c", "kill -STOP $(busybox pidof kubelet)")
+    drop("w1", "--dport", 6443)
+    drop("cp2", "-d", full.address("lb"))
+    full.kubectl("delete", "clusterrolebinding", "kubeadm:node-proxier")
+    restart(full, "w2", "kube-proxy")
+    with pytest.raises(LabError, match=r"timed out|Timeout"):
+        full.run("w1", "curl", "-sSk", "-m", 1, "https://10.96.0.1/readyz")
+    full.wait_for("w1 to be NotReady", lambda: not is_ready("w1"), 180, 2)
+
+    run = full.playbook("verify", {"apiwire_timeout": 3})
+    assert sorted(failing(run)) == [
+        ("endpoint-hairpin", "cp2"),
+        ("kube-proxy-not-synced", "w2"),
+        ("kubernetes-service-unreachable", "w1"),
+        ("node-lease-stale", "w1"),
+    ], run.output
+
+    full.run("w1", "sh", "-c", "kill -CONT $(busybox pidof kubelet)")
+    full.run("w2", "systemctl", "stop", "kubelet")
+    for node in ("w1", "cp2"):
+        full.run(node, "iptables", "-D", "OUTPUT", 1)
+    old, new = full.address("cp3"), "10.77.0.113"
+    full.run("cp3", "sh", "-c", f"ip address del {old}/24 dev eth0 && ip address add {new}/24 dev eth0")
+    inventory = full.inventory()
+    inventory["all"]["children"]["kube_control_plane"]["hosts"]["cp3"]["ansible_host"] = new
+    run = full.playbook("verify", {"apiwire_timeout": 3}, inventory=inventory)
+    assert failing(run)[0] == ("node-address-changed", "cp3"), run.output
+    assert (run.findings()[0]["expected"], new in run.findings()[0]["found"]) == (old, True)
+    assert ("process-not-running", "w2") in failing(run)
+    assert [found for found in failing(run) if found[1:] == ("cp3",)] == failing(run)[:1], run.output
