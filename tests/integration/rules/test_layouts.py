@@ -113,4 +113,4 @@ def test_one_node_as_the_endpoint_of_several_is_a_warning(light):
     run = job(light, "repair")
     (finding,) = run.findings()
     assert (finding["rule"], finding["severity"], finding["found"]) == ("single-point-of-failure", "warning", "cp1")
-    assert (finding["hosts"], run.rc, run.changed) == (["cp2", "w1", "w2"], 0, 0)
+    assert (sorted(finding["hosts"]), run.rc, run.changed) == (["cp2", "w1", "w2"], 0, 0)

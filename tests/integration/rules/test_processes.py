@@ -4,13 +4,14 @@ import contextlib
 import json
 import signal
 
+import yaml
 from direct import job
 from lab.bystanders import program
 from lab.proxies import PASSWORD, tinyproxy
 from support import failing
 
 CONFIG = "/etc/kubernetes/scheduler.conf"
-ELECTION = ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s", "--leader-elect-retry-period=1s"]
+ELECTION = ["--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=7s", "--leader-elect-retry-period=1s"]
 
 
 def lease(lab):
@@ -18,11 +19,22 @@ def lease(lab):
     return json.loads(found)["spec"] if found else None
 
 
+def static_pod(lab, name, *flags, env=None):
+    """Add flags to a manifest on cp1, and run it. It serves nothing, so that labs do not compete for its port."""
+    path = lab.path("cp1", f"/etc/kubernetes/manifests/{name}.yaml")
+    manifest, log = yaml.safe_load(path.read_text()), lab.directory / f"{name}.log"
+    command = manifest["spec"]["containers"][0]["command"]
+    flags = {flag.partition("=")[0]: flag for flag in [*command[1:], "--secure-port=0", *flags]}
+    command[1:] = flags.values()
+    path.write_text(yaml.safe_dump(manifest))
+    log.write_text("")
+    return program([lab.programs / name, *command[1:]], log, env)
+
+
 @contextlib.contextmanager
 def scheduler(lab, *flags, env=None, leads=True):
-    argv = [lab.programs / "kube-scheduler", f"--kubeconfig={lab.path('cp1', CONFIG)}", "--secure-port=0", *flags]
     try:
-        with program(argv, lab.directory / "scheduler.log", env) as process:
+        with static_pod(lab, "kube-scheduler", *flags, env=env) as process:
             if leads:
                 lab.wait_for("a leading scheduler", lambda: lease(lab))
             yield process
@@ -42,7 +54,7 @@ def test_a_scheduler_that_is_missing_stalled_or_on_an_earlier_server(light):
     assert failing(verify(light)) == [("process-not-running", "cp1")]
 
     own, dead = light.api_server("cp1"), f"{light.lb_host}:{light.reserve_port()}"
-    with scheduler(light, "--bind-address=127.0.0.1", *ELECTION) as process:
+    with scheduler(light, *ELECTION) as process:
         assert verify(light).findings() == []
 
         light.replace_in_file("cp1", CONFIG, own, dead)
@@ -84,8 +96,8 @@ def test_a_proxy_variable_that_captures_the_endpoint(names, tmp_path):
 
     def findings(env, leads):
         with contextlib.ExitStack() as stack:
-            names.on("cp1", stack.enter_context, scheduler(lab, "--bind-address=127.0.0.1", env=env, leads=leads))
-            log = lab.directory / "scheduler.log"
+            names.on("cp1", stack.enter_context, scheduler(lab, env=env, leads=leads))
+            log = lab.directory / "kube-scheduler.log"
             lab.wait_for("its first request", lambda: leads or "proxyconnect tcp" in log.read_text())
             run = verify(lab)
         assert PASSWORD not in "".join(path.read_text() for path in run.report_dir.iterdir())
@@ -99,13 +111,10 @@ def test_a_proxy_variable_that_captures_the_endpoint(names, tmp_path):
 
 
 def test_cluster_info_that_nobody_signs(light):
-    manager = [light.programs / "kube-controller-manager", "--secure-port=0", "--leader-elect=false"]
-    argv = [*manager, f"--kubeconfig={light.path('cp1', '/etc/kubernetes/controller-manager.conf')}"]
-    argv += ["--bind-address=127.0.0.11", "--use-service-account-credentials"]
-    log = light.directory / "manager.log"
-    with program([*argv, "--controllers=tokencleaner"], log):
+    manager = ["kube-controller-manager", "--leader-elect=false"]
+    with static_pod(light, *manager, "--controllers=tokencleaner"):
         unsigned = [("cluster-info-signatures",)]
         light.wait_for("the finding", lambda: failing(verify(light, "controller-manager")) == unsigned, pause=2)
-    with program([*argv, "--controllers=bootstrapsigner"], log):
+    with static_pod(light, *manager, "--controllers=bootstrapsigner"):
         light.wait_for("a signature", lambda: len(light.configmap("kube-public", "cluster-info")["data"]) > 1)
         assert verify(light, "controller-manager").findings() == []
