@@ -10,7 +10,7 @@ from .._cluster.cluster import Cluster
 from .._cluster.copies import copies
 from .._cluster.intent import LOCALHOST, intent
 from .._cluster.routes import server_addresses
-from .._cluster.servers import issuers, shared_addresses
+from .._cluster.servers import backend_node, issuers, shared_addresses
 from .._cluster.targets import misplaced
 from ._model import ERROR, WARNING, Finding, Layer, rule
 

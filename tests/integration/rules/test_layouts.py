@@ -92,20 +92,26 @@ def test_other_distributions_do_not_pass_and_are_not_dialled(light):
     assert [one["hosts"][0] in one["cause"] for one in found] == [True] * 4
 
 
-@pytest.mark.parametrize("damage", ["empty", "truncated", "binary", "pipe"])
-def test_a_damaged_file_is_named_and_the_other_nodes_are_reported(light, damage):
-    paths = [light.path("w1", KUBELET), light.path("cp2", "/etc/kubernetes/manifests/kube-scheduler.yaml")]
-    for path in paths:
-        data = path.read_bytes()
-        path.write_bytes({"truncated": data[:120], "binary": bytes(range(256))}.get(damage, b""))
-    if damage == "pipe":
-        paths[0].unlink()
-        os.mkfifo(paths[0])
+def test_damaged_files_are_named_and_the_other_nodes_are_reported(light):
+    damage = {
+        ("w1", "kubelet.conf"): lambda path: path.write_bytes(path.read_bytes()[:120]),
+        ("cp1", "scheduler.conf"): lambda path: path.write_bytes(b""),
+        ("cp1", "manifests/kube-scheduler.yaml"): lambda path: path.write_bytes(bytes(range(256))),
+        ("cp2", "manifests/kube-scheduler.yaml"): lambda path: path.write_bytes(path.read_bytes()[:120]),
+        ("cp2", "scheduler.conf"): lambda path: (path.unlink(), path.symlink_to("nowhere")),
+        ("cp2", "admin.conf"): lambda path: (path.unlink(), os.mkfifo(path)),
+    }
+    paths = {light.path(node, f"/etc/kubernetes/{name}"): spoil for (node, name), spoil in damage.items()}
+    for path, spoil in paths.items():
+        spoil(path)
     point_at(light, light.api_server("cp1"), ["w2"])
-    run = job(light, "verify")
-    paths[0].unlink()
-    assert sorted(failing(run)) == [("file-unreadable", "cp2"), ("file-unreadable", "w1"), ("kubeconfig-server", "w2")]
-    assert all(one["subject"] in one["cause"] for one in run.findings("file-unreadable"))
+    try:
+        run = job(light, "verify")
+    finally:
+        light.path("cp2", "/etc/kubernetes/admin.conf").unlink()
+    found = run.findings("file-unreadable", "unknown")
+    assert {one["subject"] for one in found if one["subject"] in one["cause"]} == set(map(str, paths))
+    assert [one for one in failing(run) if one[0] != "file-unreadable"] == [("kubeconfig-server", "w2")]
 
 
 def test_one_node_as_the_endpoint_of_several_is_a_warning(light):

@@ -126,6 +126,15 @@ def test_api_servers_that_are_down_are_the_only_cause_reported(light):
     assert {path["host"] for path in ran.report["paths"]} == set(light.nodes)
 
 
+def test_api_servers_that_have_lost_their_etcd(light):
+    light.pod("cp1", "etcd").stop()
+    try:
+        found = failing(job(light, "verify", {"apiwire_timeout": 2}))
+    finally:
+        light.pod("cp1", "etcd").start()
+    assert found == [("process-not-running", "cp1"), ("api-unreachable",)]
+
+
 def endless(connection):
     connection.recv(4096)
     connection.sendall(b"HTTP/1.1 200 OK\r\n")
