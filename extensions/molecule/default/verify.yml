@@ -11,7 +11,7 @@
         apiwire_kubeconfig: "{{ hostvars.cp1.apiwire_root }}/root/.kube/config"
   tasks:
     - name: Ask kubectl
-      ansible.builtin.import_tasks: ../lab/read.yml
+      ansible.builtin.import_tasks: ../lab/tasks/read.yml
       vars:
         expected: "{{ apiwire_endpoint }}"
       when: inventory_hostname == 'w1'

@@ -11,7 +11,7 @@
     - role: apiwire.k8s.migrate
   tasks:
     - name: Ask kubectl
-      ansible.builtin.import_tasks: ../lab/read.yml
+      ansible.builtin.import_tasks: ../lab/tasks/read.yml
       vars:
         expected: "{{ lab_other_endpoint }}"
       when: inventory_hostname == 'w1'

@@ -4,6 +4,6 @@
   gather_facts: false
   tasks:
     - name: Ask kubectl
-      ansible.builtin.import_tasks: ../lab/read.yml
+      ansible.builtin.import_tasks: ../lab/tasks/read.yml
       vars:
         expected: "{{ apiwire_endpoint }}"

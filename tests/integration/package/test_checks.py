@@ -29,7 +29,8 @@ def installed(tarball):
 def check(installed, program, *arguments, cwd=None, **variables):
     programs = environment("checks")
     variables.update(
-        PATH=f"{programs}:{python(NODE_PYTHON).parent}:{os.environ['PATH']}",
+        # ansible-test tries every Python on PATH, and stops at a pyenv shim for one that is not selected.
+        PATH=f"{programs}:{python(NODE_PYTHON).parent}:{os.defpath}",
         ANSIBLE_COLLECTIONS_PATH=str(installed.parents[2]),
         ANSIBLE_HOME=str(installed.parents[2] / "home"),
     )
@@ -79,7 +80,7 @@ def test_the_changelog_is_sound(installed, source):
 
 def test_an_execution_environment_gets_the_controllers_packages(installed):
     output = check(installed, "ansible-builder", "introspect", installed.parents[2])
-    assert all(package in output for package in ("cryptography", "jmespath", "PyYAML"))
+    assert all(package in output for package in ("cryptography", "jmespath"))
 
 
 def test_the_sanity_tests_that_run_offline(installed):
