@@ -106,7 +106,8 @@ def _stale(cluster: Cluster, seen: Sightings, served: list[_Served]) -> Iterator
             by_workload.setdefault(pod.workload, []).append(one)
     for workload, stale in by_workload.items():
         backends, secret = [one.backend for one in stale], stale[0].successor
-        assert secret
+        if not secret:
+            raise AssertionError("only a certificate that has a successor is stale")
         subject = f"{workload.kind}/{target.namespace}/{workload.name}"
         cause = f"{secret.subject} was renewed, but the old certificate is still served by {listed(backends)}."
         fix = "Delete these pods one at a time, so that they start again with the new certificate."

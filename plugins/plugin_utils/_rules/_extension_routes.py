@@ -93,7 +93,8 @@ def connection_faults(cluster: Cluster, seen: Sightings, own: list[Sighting]) ->
 
 def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
     """A webhook's request is matched against NO_PROXY by its Service's name, and an aggregated API's by address."""
-    assert target.address
+    if not target.address:
+        raise AssertionError("the caller passes only targets that have an address")
     hooks = [caller for caller in target.callers if not caller.discovery]
     apis = [caller for caller in target.callers if caller.discovery]
     answering = all("object" in asks.answer(cluster, asks.discovery(caller.discovery or "")) for caller in apis)

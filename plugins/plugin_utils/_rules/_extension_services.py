@@ -43,7 +43,8 @@ def _why_no_endpoint(target: Target) -> tuple[str, str]:
 
 def service_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
     """Of a Service that exists and has endpoints of its own."""
-    assert target.service and target.address
+    if not (target.service and target.address):
+        raise AssertionError("the caller passes only Services that exist")
     owned = lasting(owner_of(target.service.get("metadata", {})))
 
     def found(cause: str, fix: str, **more: object) -> Finding:
