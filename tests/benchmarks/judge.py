@@ -126,7 +126,7 @@ def compare(directory, options):
         figures = f"{path.stat().st_size / 1e6:7.1f}  {best['cpu']:5.2f}  {best['wall']:6.2f}  {best['peak']:7.0f}"
         print(f"{best['nodes']:5}  {figures}  {', '.join(best['rules'])}", flush=True)
     if options.profile:
-        with cProfile.Profile(time.process_time) as profile:
+        with cProfile.Profile() as profile:
             verify(path)
         pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(70)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from ...module_utils._errors import InputError
@@ -53,7 +54,7 @@ class Reach:
     attempts: tuple[Attempt, ...]
     addresses: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def worst(self) -> Attempt:
         return min(self.attempts, key=lambda attempt: _ORDER[attempt.state])
 

@@ -12,9 +12,10 @@ from .text import counted, escaped
 KINDS = ("ok", "unchecked", "stale", "broken")
 # Each column's left edge and width.
 _CLIENTS, _TARGETS, _BACKENDS = (1, 380), (540, 270), (890, 189)
-_WIDTH, _TOP, _GAP, _LINE, _HEAD, _BOX = 1080, 30, 18, 17, 52, 56
+_WIDTH, _TOP, _GAP, _LINE, _HEAD, _BOX, _STATUS = 1080, 30, 18, 17, 52, 56, 150
 # Labels are cut to these widths of a character, which are those of a wide font.
-_MONO, _SANS = 7.6, 7.4
+_MONO, _SANS = 7.6, 7.0
+_WIDE = "MWmw@%&<>"
 _MARKS = {
     "ok": '<circle r="8"/><path d="M-3.6 0l2.6 2.8 4.6-5.4"/>',
     "unchecked": '<circle r="8"/><path d="M-2.6-2.2a2.7 2.7 0 1 1 2.6 3M0 4.2v.1"/>',
@@ -35,10 +36,18 @@ def icon(kind: str) -> str:
     return f'<svg class="icon" viewBox="0 0 20 20" aria-hidden="true">{_mark(kind, 10, 10)}</svg>'
 
 
+def _width(style: str, text: str) -> float:
+    usual = _MONO if "mono" in style else _SANS * (1.15 if style == "name" else 1)
+    wide = sum(not char.isascii() or ("mono" not in style and char in _WIDE) for char in text)
+    return usual * (len(text) + 0.9 * wide)
+
+
 def _text(style: str, x: float, y: float, text: str, room: float) -> str:
     """Cut in the middle if it must be, since names differ at both ends. The whole shows under the pointer."""
-    most = int(room / (_MONO if "mono" in style else _SANS))
-    shown = text if len(text) <= most else f"{text[: most // 2]}\u2026{text[-(most - most // 2 - 1) :]}"
+    shown, half = text, min(len(text) // 2, 30)
+    while half > 1 and _width(style, shown) > room:
+        half -= 1
+        shown = f"{text[:half]}\u2026{text[-half:]}"
     whole = f"<title>{escaped(text)}</title>" * (shown != text)
     return f'<text class="{style}" x="{x:.0f}" y="{y:.0f}">{whole}{escaped(shown)}</text>'
 
@@ -52,12 +61,12 @@ def _edge(kind: str, start: tuple[float, float], end: tuple[float, float]) -> st
     return f'<path class="edge {kind}" d="M{x1} {y1:.0f}C{middle} {y1:.0f} {middle} {y2:.0f} {x2} {y2:.0f}"/>'
 
 
-def _rows(group: Group, order: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:
+def _rows(group: Group, order: Sequence[str]) -> Iterator[tuple[str, str, list[str], float]]:
     for target, status in sorted(group.routes, key=lambda route: order.index(route[0])):
-        room = _CLIENTS[1] - 44 - (0 if status == "ok" else 12 + _SANS * len(status))
+        room = _CLIENTS[1] - 44 - (0 if status == "ok" else 12 + min(_width("name", status), _STATUS))
         clients = ", ".join(group.routes[target, status])
-        lines = textwrap.wrap(clients, max(int(room / _SANS), 8), max_lines=4, break_on_hyphens=False)
-        yield target, status, lines
+        lines = textwrap.wrap(clients, int(room / _SANS) - 4, max_lines=4, break_on_hyphens=False)
+        yield target, status, lines, room
 
 
 def _draw_group(group: Group, order: Sequence[str], top: float) -> tuple[str, float, list[tuple[str, str, float]]]:
@@ -67,12 +76,12 @@ def _draw_group(group: Group, order: Sequence[str], top: float) -> tuple[str, fl
         _text("name", x, top + 22, title_of(group), _CLIENTS[1] - 28),
         _text("soft", x, top + 41, some(group.hosts), _CLIENTS[1] - 28),
     ]
-    for target, status, lines in _rows(group, order):
+    for target, status, lines, room in _rows(group, order):
         height = _LINE * len(lines) + 14
         parts.append(f'<path class="rule" d="M{_CLIENTS[0]} {y:.0f}H{right}"/>')
-        parts += [_text("", x, y + 20 + _LINE * at, line, _CLIENTS[1]) for at, line in enumerate(lines)]
+        parts += [_text("", x, y + 20 + _LINE * at, line, room) for at, line in enumerate(lines)]
         if status != "ok":
-            parts.append(_text(f"status {kind_of(status)}", right - 18, y + height / 2 + 4, status, 200))
+            parts.append(_text(f"status {kind_of(status)}", right - 18, y + height / 2 + 4, status, _STATUS))
         ports.append((target, status, y + height / 2))
         y += height
     return f'<g class="group">{_box(KINDS[group.gravity], _CLIENTS, top, y - top)}{"".join(parts)}</g>', y - top, ports
@@ -98,7 +107,7 @@ def _draw_target(name: str, target: Target, middle: float, is_endpoint: bool) ->
     return "".join(
         [
             f'<g class="target">{_box(kind_of(worst) + " endpoint" * is_endpoint, _TARGETS, middle - _BOX / 2, _BOX)}',
-            _text("name" if " " in name else "name mono", x, middle - 4, name, room),
+            _text("name" if " " in name else "name mono", x, middle - 4, name, room + 8),
             _text("soft", x, middle + 15, "endpoint \u00b7 " * is_endpoint + state, room),
             "</g>",
         ]
