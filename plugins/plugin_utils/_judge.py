@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ._cluster.cluster import Cluster
 from ._cluster.coverage import accepts
+from ._memory import without_collector
 from ._owner import lasting_fix, owns_nodes
 from ._rules._model import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, Rule, all_rules
 
@@ -30,6 +31,7 @@ def _apply(one: Rule, cluster: Cluster) -> Iterable[Finding | Path | OutOfScope]
         yield Finding("rule-failed", UNKNOWN, one.check.__name__, cause, "Report this, with snapshot.json attached.")
 
 
+@without_collector()
 def judge(cluster: Cluster, rules: Iterable[Rule] | None = None) -> Judgement:
     return gather(cluster, (item for one in (all_rules() if rules is None else rules) for item in _apply(one, cluster)))
 

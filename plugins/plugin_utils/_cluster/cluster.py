@@ -100,19 +100,22 @@ class Cluster:
         accepting = (bundle for bundle in bundles if any(trusted(one, bundle, self.intermediates) for one in leaves))
         return next(accepting, bundles[0] if bundles else ())
 
+    @cached_property
+    def _trust(self) -> Trust:
+        return Trust(self.authority, self.intermediates, self.now)
+
     def reach(self, host: str, address: Address, credential: str | None = None, name: str | None = None) -> Reach:
         """How `address` answers on a host. A 401 or 403 counts only if `credential` was presented."""
         key = (host, address, credential, name)
         if key not in self._reached:
             probes = self.nodes[host].probes.get(address, [])
             probes = [probe for probe in probes if probe.get("server_name") == name] or probes
-            trust = Trust(self.authority, self.intermediates, self.now)
             judged = [
                 judge_probe(
                     probe,
                     address,
                     name or address.host,
-                    trust,
+                    self._trust,
                     bool(credential) and probe.get("credential") == credential,
                 )
                 for probe in probes

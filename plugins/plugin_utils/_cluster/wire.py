@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from ...module_utils._errors import InputError
@@ -89,7 +89,7 @@ def unchecked(address: Address) -> Reach:
     return Reach((Attempt(State.UNCHECKED, f"{address} was not probed"),))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trust:
     anchors: Sequence[Certificate]
     intermediates: Sequence[Certificate]
@@ -136,6 +136,8 @@ def _connection_fault(attempt: dict[str, Any], address: Address) -> tuple[State,
     return State.NO_TLS, f"{address} accepts the connection but completes no TLS handshake"
 
 
+# Every node meets the same few certificates.
+@lru_cache(maxsize=4096)
 def _certificate_fault(found: Certificate, address: Address, name: str, trust: Trust) -> tuple[State, str] | None:
     if not trust.anchors:
         return State.UNCHECKED, f"No CA could be read to check the certificate of {address} against"

@@ -6,6 +6,7 @@ from ...module_utils._errors import InputError
 from .._collect import collect
 from .._context import Context
 from .._judge import judge
+from .._memory import without_collector
 from .._report.outcome import Outcome
 from .._rounds import Conversation
 from .._slices import Slice, merge
@@ -13,6 +14,7 @@ from .._snapshot import load_snapshot
 from .._x509 import show_time
 
 
+@without_collector()
 def _from_snapshots(context: Context) -> Outcome:
     # A job may not read files, since it is played again at each turn. This one ends in its first.
     try:

@@ -12,6 +12,7 @@ from ...module_utils._errors import InputError
 from ...module_utils._files import write_text
 from ...module_utils._parallel import describe
 from .._cluster.cluster import Cluster
+from .._memory import without_collector
 from .._snapshot import dump_snapshot
 from .html import as_html
 from .junit import as_junit
@@ -31,6 +32,7 @@ def _as_json(report: dict[str, Any]) -> str:
     return "{\n" + ",\n".join(f" {json.dumps(key)}: {spell(value)}" for key, value in report.items()) + "\n}\n"
 
 
+@without_collector()
 def write_reports(directory: str, report: dict[str, Any], cluster: Cluster | None, inputs: Sequence[str] = ()) -> None:
     """`inputs` are the snapshots being judged, which stay even if one of them lies in this directory."""
     renderers = {"report.json": _as_json, "junit.xml": as_junit, "report.html": as_html}
