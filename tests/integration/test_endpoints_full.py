@@ -65,3 +65,15 @@ def test_a_kube_proxy_that_cannot_come_back_stops_at_the_canary(full):
     assert "Restart kube-proxy" in run.report["error"], run.output
     assert wrong in shared(full, KUBE_PROXY)
     assert {node: full.pids(node, "kube-proxy") for node in others} == others
+
+
+def test_the_oldest_supported_release(full_lab):
+    """On 1.29 a control-plane kubelet dials the endpoint too, and a kube-proxy that is cut off still serves metrics."""
+    lab = full_lab(cp=1, workers=1, spare=0, version="1.29")
+    healthy = contents(lab)
+    run = lab.playbook("verify")
+    assert (run.rc, run.findings()) == (0, []), run.output
+    faults.endpoint_without_port(lab)
+    assert lab.nodes_without_new_service() == lab.nodes
+    mend(lab)
+    assert contents(lab) == healthy
