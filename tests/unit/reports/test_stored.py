@@ -29,7 +29,8 @@ def test_the_stored_snapshot_still_gives_its_errors(tmp_path):
     run = judge_snapshots(tmp_path, [SNAPSHOT])
     assert errors(run.report) == errors(REPORT) != []
     # A later release may want what this one never read. It must say so, and must not stumble.
-    assert {one["rule"] for one in run.findings(severity="unknown")} <= {"snapshot-incomplete"}
+    assert run.findings("snapshot-incomplete", "unknown")
+    assert not run.findings("rule-failed")
     assert REPORT.keys() <= run.report.keys()
 
 
