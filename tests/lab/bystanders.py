@@ -16,7 +16,7 @@ from typing import Any
 from .base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG, Lab
 from .system import LabError, run, wait_for, write
 
-_CLONE_NEWNS, _MS_BIND, _MS_REC_PRIVATE = 0x20000, 0x1000, 0x44000
+_CLONE_NEWNS, _CLONE_NEWNET, _MS_BIND, _MS_REC_PRIVATE = 0x20000, 0x40000000, 0x1000, 0x44000
 NGINX, HAPROXY = "/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg"
 
 
@@ -125,17 +125,17 @@ def black_hole(address: str) -> Iterator[str]:
         yield address
 
 
-def with_etc(directory: Path, function: Callable[..., Any], *args: Any) -> Any:
+def with_etc(directory: Path, function: Callable[[], Any], offline: bool = False) -> Any:
     """Call it in a thread that has `directory` for /etc, and so resolves names as that node would. Needs root."""
 
     def enter() -> None:
         libc = ctypes.CDLL(None, use_errno=True)
         if (
-            libc.unshare(_CLONE_NEWNS)
+            libc.unshare(_CLONE_NEWNS | _CLONE_NEWNET * offline)
             or libc.mount(b"none", b"/", None, _MS_REC_PRIVATE, None)
             or libc.mount(os.fsencode(directory), b"/etc", None, _MS_BIND, None)
         ):
             raise LabError(f"cannot give a thread its own /etc: {os.strerror(ctypes.get_errno())}")
 
     with ThreadPoolExecutor(1, initializer=enter) as pool:
-        return pool.submit(function, *args).result()
+        return pool.submit(function).result()

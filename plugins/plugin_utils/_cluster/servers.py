@@ -21,9 +21,8 @@ SILENT = (State.NO_ROUTE, State.REFUSED, State.TIMEOUT, State.NO_TLS, State.UNHE
 @derived
 def down_servers(cluster: Cluster) -> dict[str, Attempt]:
     """By host, how each API server fails that does not answer on its own node."""
-    reached = {
-        node.name: cluster.reach(node.name, node.own_server) for node in cluster.control_plane if node.own_server
-    }
+    nodes = [node for node in cluster.control_plane if "apiserver" not in node.not_running]
+    reached = {node.name: cluster.reach(node.name, node.own_server) for node in nodes if node.own_server}
     return {host: reach.worst for host, reach in reached.items() if reach.state in SILENT}
 
 

@@ -94,12 +94,20 @@ def _matters(node: Node, path: str) -> bool:
     return node.files.get(path, {}).get("kind") != "proxy" or (on_loopback and not node.is_control_plane)
 
 
+def _at_restart(node: Node, path: str) -> str:
+    for client, own in node.survey["kubeconfigs"].items():
+        process = node.process(client) if own == path else None
+        if process and process["started"] < node.files[path].get("changed", 0):
+            return f". The running {client} has not loaded this file, and is likely to fail at its next restart."
+    return ""
+
+
 @rule(Layer.NODE, "file-unreadable")
 def files_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     for node in cluster.nodes.values():
         for path, why in node.unreadable.items():
             if _matters(node, path):
                 fix = "If access was denied, run as root. Otherwise restore the file from a backup or another node."
-                yield Finding("file-unreadable", UNKNOWN, path, why, fix, [node.name])
+                yield Finding("file-unreadable", UNKNOWN, path, why + _at_restart(node, path), fix, [node.name])
             else:
                 yield OutOfScope(path, why, [node.name])

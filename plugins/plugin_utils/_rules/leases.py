@@ -26,7 +26,8 @@ def leases_are_renewed(cluster: Cluster) -> Iterator[Finding]:
             yield Finding(name, UNKNOWN, "Lease", cause, "Run again once the API answers.")
     stale, api_alone = stale_leases(cluster), not cluster.context.hosts
     for name in stale.get(NODES, ()):
-        restarts = [] if api_alone else _stalled(cluster, [by_node_name(cluster)[name]], "kubelet")
+        node = by_node_name(cluster).get(name)
+        restarts = _stalled(cluster, [node] if node else [], "kubelet")
         if restarts or api_alone:
             cause = "The kubelet on these nodes does not renew its lease, so they are or will be NotReady."
             fix = "Read `journalctl -u kubelet` there. If it has stalled, restart it."

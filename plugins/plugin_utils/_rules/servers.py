@@ -65,7 +65,7 @@ def _why_down(node: Node) -> tuple[str, str]:
 def api_servers_answer(cluster: Cluster) -> Iterator[Finding]:
     for host, attempt in down_servers(cluster).items():
         node = cluster.nodes[host]
-        if host not in lost_addresses(cluster) and "apiserver" not in node.not_running:
+        if host not in lost_addresses(cluster):
             why, fix = _why_down(node)
             cause = f"The API server on these nodes does not answer, even on its own node. {why}"
             yield Finding("api-server-down", ERROR, "kube-apiserver", cause, fix, [host], found=attempt.state.value)

@@ -1,5 +1,6 @@
 import importlib
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ class Names:
 
     def __init__(self, lab):
         self.lab, self.endpoint, self.etc = lab, f"{NAME}:{lab.lb_port}", {}
+        # The root directories of the nodes that have no network.
+        self.unplugged = set()
         point_at(lab, self.endpoint)
         for node in lab.nodes:
             self.resolve(node, lab.lb_host)
@@ -36,7 +39,10 @@ class Names:
         return self.on(node, lambda: run(*argv, env={"HOME": str(self.lab.path(node, "/root"))}))
 
     def on(self, node, function, *args):
-        return with_etc(self.etc[self.lab.path(node)], function, *args)
+        return self.at(self.lab.path(node), function, *args)
+
+    def at(self, root, function, *args):
+        return with_etc(self.etc[root], partial(function, *args), offline=root in self.unplugged)
 
 
 @pytest.fixture
@@ -47,8 +53,7 @@ def names(light, monkeypatch):
     direct, found = importlib.import_module("direct"), Names(light)
     for name in ("observe", "apply"):
         real = getattr(direct, name)
-        on_node = lambda layout, request, real=real: with_etc(found.etc[Path(layout.root)], real, layout, request)  # noqa: E731
-        monkeypatch.setattr(direct, name, on_node)
+        monkeypatch.setattr(direct, name, lambda layout, ask, real=real: found.at(Path(layout.root), real, layout, ask))
     return found
 
 

@@ -61,7 +61,11 @@ def test_a_scheduler_that_is_missing_stalled_or_on_an_earlier_server(light):
         (finding,) = verify(light).findings()
         assert "will fail at its next restart" in finding["cause"]
 
-        light.replace_in_file("cp1", CONFIG, dead, light.endpoint)
+        text = light.path("cp1", CONFIG).read_text()
+        light.path("cp1", CONFIG).write_text("")
+        assert "fail at its next restart" in verify(light).findings("file-unreadable")[0]["cause"]
+
+        light.path("cp1", CONFIG).write_text(text.replace(dead, light.endpoint))
         assert failing(verify(light)) == [("not-loaded", "cp1")]
 
         light.replace_in_file("cp1", CONFIG, light.endpoint, own)

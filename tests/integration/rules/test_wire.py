@@ -154,6 +154,31 @@ def test_servers_that_stall_or_never_end_spoil_no_other_path(light, tmp_path):
     assert sorted(failing(ran)) == [("kubeconfig-server", "w1"), ("kubeconfig-server", "w2")]
 
 
+def test_an_endpoint_whose_server_never_finishes_its_answer(light, tmp_path):
+    (tmp_path / "own.pem").write_text(own_pem(light))
+    with server(spare(light), endless, tmp_path / "own.pem") as flooding:
+        light.open_port(light.lb_port, [flooding])
+        only(light, "endpoint-unhealthy")
+
+
+def test_what_workers_alone_can_tell(light):
+    point_at(light, f"{light.other_lb_host}:{light.lb_port}", ["w1"])
+    with pytest.raises(LabError, match="certificate is valid for"):
+        dial(light, "w1")
+    assert failing(job(light, "verify", limit=["w1"])) == [("endpoint-certificate", "w1")]
+
+    path = light.path("w2", "/etc/kubernetes/kubelet.conf")
+    path.write_text(re.sub(r"certificate-authority-data: \S+", "insecure-skip-tls-verify: true", path.read_text()))
+    assert failing(job(light, "verify", limit=["w2"])) == [("path-unchecked", "w2")]
+
+
+def test_a_node_with_no_route(names):
+    names.unplugged.add(names.lab.path("w1"))
+    with pytest.raises(LabError, match="network is unreachable"):
+        names.dial("w1")
+    assert failing(job(names.lab, "verify")) == [("endpoint-no-route", "w1")]
+
+
 def test_a_nodes_addresses_are_all_dialled_at_once(light):
     """No server lets go until every connection is open. One after another, each would time out instead."""
     clients, samples = ["kubelet", "admin", "scheduler", "controller-manager"], 3
