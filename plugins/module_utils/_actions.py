@@ -126,6 +126,22 @@ def proxy_synced(layout: Layout, spec: dict[str, Any]) -> None:
         raise StepError(f"the new kube-proxy has not synced from {spec['server']}")
 
 
+def await_proxy(layout: Layout, spec: dict[str, Any]) -> None:
+    """Give this node's kube-proxy, if it has one, a minute to sync. Whether it did is judged afterwards."""
+    api = node_api(spec["server"], spec["credential"], layout.seconds)
+    query = urlencode({"fieldSelector": "spec.nodeName=" + spec["node"], "labelSelector": "k8s-app=kube-proxy"})
+    with contextlib.suppress(ApiError):
+        if not list(api.items(f"/api/v1/namespaces/kube-system/pods?{query}")):
+            return
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        for process in running(layout, "kube-proxy"):
+            metrics = proxy_metrics(list(sockets_of(process.pid, socket_table())), layout.seconds)
+            if metrics and metrics["synced"]:
+                return
+        time.sleep(0.5)
+
+
 def serves(layout: Layout, spec: dict[str, Any]) -> None:
     """The server presents the certificate that is in the file."""
     wanted = [ssl.PEM_cert_to_DER_cert(pem) for pem in CERTIFICATE.findall(read_text(spec["path"]))[:1]]
@@ -164,6 +180,7 @@ ACTIONS: dict[str, Action] = {
         connected,
         has_loaded,
         proxy_synced,
+        await_proxy,
         serves,
         api_server_runs,
         endpoints_exclude,

@@ -22,7 +22,7 @@ _API_SERVER_FLAGS = {
     "proxy-client-cert-file": "the front-proxy client",
 }
 _ETCD_FLAGS = {"cert-file": "etcd", "peer-cert-file": "etcd's peer"}
-_CLIENTS = ("admin", "super-admin", "root", "controller-manager", "scheduler", "kube-proxy", "kubelet")
+_CLIENTS = ("admin", "super-admin", "root", "kubelet", "controller-manager", "scheduler", "kube-proxy")
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _leaves_of(cluster: Cluster, node: Node) -> list[Leaf]:
 
 @derived
 def leaves(cluster: Cluster) -> dict[str, list[Leaf]]:
-    """By host. The kubelet's comes last, since its restart starts whatever reads the others."""
+    """By host, in the order of renewal: a kubelet needs its API server, and a static pod needs the kubelet."""
     return {name: _leaves_of(cluster, node) for name, node in cluster.nodes.items()}
 
 

@@ -12,6 +12,7 @@ from .._cluster import pki
 from .._cluster.cluster import Cluster, derived
 from .._cluster.node import Client, Node
 from .._cluster.pki import Leaf
+from .._cluster.targets import misplaced
 from .._drafts import Revision
 from .._rounds import Conversation
 from .._x509 import show_day
@@ -64,18 +65,26 @@ def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
     return None
 
 
+@derived
+def _to_be_moved(cluster: Cluster) -> set[tuple[str, str]]:
+    return {(copy.held.place, copy.subject) for copy in misplaced(cluster)}
+
+
 def _can_connect(cluster: Cluster, node: Node, client: Client) -> bool:
     """A client whose server is wrong too connects only once it has been moved, which is proved then."""
+    if (node.name, client.path) in _to_be_moved(cluster):
+        return False
     reach = cluster.reach(node.name, client.address, name=client.config.tls_server_name)
     comes_back = _is_outage(cluster) or (node.own_server is not None and not cluster.served(node))
     return reach.usable or (comes_back and not reach.partly_ours)
 
 
-def _accepted(node: Node, client: Client, server: Address | None) -> list[Action]:
+def _accepted(client: Client, server: Address | None) -> list[Action]:
     # Using super-admin.conf sets off audit alarms.
     if client.name in ("super-admin", "root") or not server:
         return []
-    return [{"op": "reaches", "server": server.url, "server_name": "kubernetes", "credential": client.path}]
+    name = client.config.tls_server_name
+    return [{"op": "reaches", "server": server.url, "server_name": name, "credential": client.path}]
 
 
 def _proofs(cluster: Cluster, leaf: Leaf) -> list[Action]:
@@ -85,7 +94,7 @@ def _proofs(cluster: Cluster, leaf: Leaf) -> list[Action]:
         return []
     connects = _can_connect(cluster, node, client)
     own = node.own_server if cluster.served(node) or "kubelet" not in node.not_running else None
-    proofs = _accepted(node, client, own or (client.address if connects else None))
+    proofs = _accepted(client, own or (client.address if connects else None))
     if connects and client.name in PROCESSES and client.name not in node.not_running:
         proofs.append({"op": "has_loaded", "process": client.name, "server": client.address.url, "path": leaf.path})
     return proofs
@@ -134,6 +143,18 @@ def _all_then_start(cluster: Cluster, node: Node, leaves: list[Leaf], steps: lis
     return done
 
 
+def _await_pods(cluster: Cluster, node: Node, leaves: list[Leaf]) -> list[Step]:
+    """A kubelet that was down starts its pods only now. The examination that follows should not meet them half up."""
+    client = next((leaf.client for leaf in leaves if leaf.owner == "kubelet"), None)
+    if not client or node.process("kube-proxy") or {"kubelet", "kube-proxy"} & set(node.not_running):
+        return []
+    if not _can_connect(cluster, node, client):
+        return []
+    wait = {"op": "await_proxy", "server": client.address.url, "credential": client.path, "node": node.node_name}
+    reload = Reload(actions=[wait])
+    return [Step(Phase.PODS, node.name, "Wait for kube-proxy to start", "kube-proxy", reload=reload, together=True)]
+
+
 @dataclass(frozen=True)
 class Renew(Remedy):
     """Every certificate of one node that is due. They were issued together, and the node needs all of them."""
@@ -156,7 +177,8 @@ class Renew(Remedy):
         is_down = node.own_server and (_is_outage(cluster) or not cluster.served(node))
         stopped = any(pki.leaf_expiry(cluster, order.leaf) == pki.EXPIRED for order in orders)
         arrange = _all_then_start if is_down and stopped else _one_by_one
-        return arrange(cluster, node, [order.leaf for order in orders], steps)
+        leaves = [order.leaf for order in orders]
+        return [*arrange(cluster, node, leaves, steps), *_await_pods(cluster, node, leaves)]
 
 
 def key_on_disk(cluster: Cluster, leaf: Leaf) -> str | None:
