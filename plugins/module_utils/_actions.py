@@ -16,7 +16,7 @@ from urllib.parse import quote, urlencode
 
 from ._api import ApiError, node_api
 from ._errors import StepError
-from ._extension_checks import endpoints_exclude, pod_is_admitted
+from ._extension_checks import await_apis, endpoints_exclude, pod_is_admitted
 from ._files import CERTIFICATE, read_text
 from ._layout import Layout
 from ._local_proxy import local_proxy_can_reload, local_proxy_reloaded, reload_local_proxy
@@ -183,6 +183,7 @@ ACTIONS: dict[str, Action] = {
         await_proxy,
         serves,
         api_server_runs,
+        await_apis,
         endpoints_exclude,
         pod_is_admitted,
         cluster_info_signed,

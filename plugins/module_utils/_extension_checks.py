@@ -1,12 +1,17 @@
-"""Checks and proofs that ask the API about Services and workloads. Each raises StepError while it does not hold."""
+"""Checks and proofs that ask the API about Services and workloads."""
 
 from __future__ import annotations
 
+import contextlib
+import time
 from typing import Any
 
 from ._api import ApiError
 from ._errors import StepError
 from ._layout import Layout
+
+# The API server tries an unavailable APIService again at least every 30 s.
+_RECHECK = 45
 
 
 def endpoints_exclude(layout: Layout, spec: dict[str, Any]) -> None:
@@ -33,3 +38,14 @@ def pod_is_admitted(layout: Layout, spec: dict[str, Any]) -> None:
             name = str(error).partition("failed calling webhook ")[2].partition(":")[0]
             why = f"webhook {name} cannot be called" if name else str(error)
             raise StepError(f"a new pod of {metadata['name']} could not be created: {why}") from None
+
+
+def await_apis(layout: Layout, spec: dict[str, Any]) -> None:
+    """Give the aggregated APIs at `paths` time to be found available. One that is not is the next verify's finding."""
+    api, deadline = layout.open_api(), time.monotonic() + _RECHECK
+    for path in spec["paths"]:
+        while time.monotonic() < deadline:
+            with contextlib.suppress(ApiError):
+                api.request("GET", path)
+                break
+            time.sleep(0.5)

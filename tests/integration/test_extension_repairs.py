@@ -156,7 +156,8 @@ def test_a_workload_that_could_not_come_back_is_not_restarted(network):
         build("paused", {"app": "hook"}, spec={"paused": True}),
         build("self-guarding", {"hook": "self-guarding"}),
     ]
-    result = run(network, "repair", "extension-stale-certificate")
+    # A check that fails is tried again for this long.
+    result = run(network, "repair", "extension-stale-certificate", apiwire_timeout=10)
     said = {one["subject"]: one["fix"] for one in result.findings("extension-stale-certificate")}
     assert "could stop the last one first" in said["Deployment/recreated/hook"]
     assert "is paused" in said["Deployment/paused/hook"]
@@ -188,6 +189,18 @@ def test_a_damaged_list_is_named_and_written_again(network, text, severity, word
     result = run(network, "repair", "front-proxy-allowed-names")
     assert (result.rc, [change["restarts"] for change in result.report["changes"]]) == (0, [None]), result.output
     assert json.loads(network.settings()[NAMES]) == ["front-proxy-client"]
+
+
+def test_a_repair_of_the_list_alone_waits_until_the_api_answers(network):
+    """While the JSON is invalid, the API servers cannot add the name themselves."""
+    set_names(network, "[aggregator]")
+    network.pod("strict", "hook", {"app": "hook"}, own("strict"), picky=True)
+    network.route(network.create(objects.service("strict", "hook", {"app": "hook"})), 1)
+    api = network.create(objects.api_service("strict.test", objects.client_config("strict", "hook", CA.pem)))
+    network.lab.wait_for("the symptom", lambda: "bad certificate" in json.dumps(network.get(api)), 120)
+    result = run(network, "repair", "front-proxy-allowed-names")
+    assert (result.rc, len(result.report["changes"])) == (0, 1), result.output
+    assert not network.failure("GET", "/apis/strict.test/v1")
 
 
 def test_a_front_proxy_certificate_from_another_ca_is_named_on_its_node(network):

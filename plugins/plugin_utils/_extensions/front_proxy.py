@@ -13,6 +13,7 @@ from .._cluster.node import Node
 from .._x509 import Certificate
 from . import asks
 from .callers import Caller, callers
+from .selection import mixes
 from .sightings import sightings
 from .vantage import api_server_nodes
 
@@ -81,6 +82,8 @@ def rejections(cluster: Cluster) -> dict[Caller, str]:
     """The APIServices whose servers turn the front proxy away, each with how that shows."""
     found = {}
     for seen in sightings(cluster):
+        if seen.target in mixes(cluster):
+            continue  # It may be another workload's pod that refuses.
         alerts = [one.alert for one in seen.all if one.alert and "pair" in one.want.spec]
         for caller in seen.target.callers:
             if caller.discovery:

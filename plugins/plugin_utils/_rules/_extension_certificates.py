@@ -112,7 +112,7 @@ def _stale(cluster: Cluster, seen: Sightings, served: list[_Served]) -> Iterator
         cause = f"{secret.subject} was renewed, but the old certificate is still served by {listed(backends)}."
         fix = "Delete these pods one at a time, so that they start again with the new certificate."
         if workload.has_template:
-            fix = f"Restart it: kubectl -n {target.namespace} rollout restart {workload.kind.lower()}/{workload.name}"
+            fix = f"Run `kubectl -n {target.namespace} rollout restart {workload.kind.lower()}/{workload.name}`."
         accepted = all(one.lasts_under(bundle, cluster.now) for one in stale for bundle in bundles(target))
         remedies, hosts = [RestartWorkload(target, workload, accepted)], seen.hosts_meeting(backends)
         why = next((one.fault for one in stale if one.fault), None)

@@ -24,7 +24,7 @@ def missing_service(target: Target) -> Iterator[Finding]:
     for caller in target.callers:
         if caller.discovery:
             name, owner = caller.metadata["name"], owner_of(caller.metadata)
-            fix = f"Install what serves it again. If that was removed for good: kubectl delete apiservice {name}."
+            fix = f"Install what serves it again. If that was removed for good: `kubectl delete apiservice {name}`."
             yield fault("apiservice-orphaned", caller.subject, [caller], cause, fix + lasting(owner))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from .._cluster.cluster import Cluster
+from .._cluster.coverage import absent_nodes
 from .._cluster.pki import is_out_of_date
 from .._extensions.callers import certificates_in, what_is_blocked
 from .._extensions.front_proxy import (
@@ -43,6 +44,11 @@ def _whose_flags(cluster: Cluster) -> str:
     return "" if cluster.control_plane else " To have them checked, run with an inventory of the control-plane nodes."
 
 
+def _all_were_seen(cluster: Cluster) -> bool:
+    """The ConfigMap is made from every API server's flags, so one that was not seen may make up for the others."""
+    return not any(absent.control_plane for absent in absent_nodes(cluster))
+
+
 def _flags(cluster: Cluster) -> Iterator[Finding]:
     severity = ERROR if aggregated(cluster) else WARNING
     for proxy in front_proxies(cluster):
@@ -69,6 +75,7 @@ def _certificates(cluster: Cluster) -> Iterator[Finding]:
         elif not allows(leaf, ExtendedKeyUsageOID.CLIENT_AUTH):
             cause = f"This certificate is not for clients: its extended key usage lacks clientAuth. {_blocked(cluster)}"
         elif proxy.authority and not any(trusted(leaf, other.authority, above) for other in front_proxies(cluster)):
+            severity = ERROR if _all_were_seen(cluster) else WARNING
             cause = f"No API server's --{CA} signed this certificate. It is rejected once {SUBJECT} is rebuilt."
         elif proxy.authority and usual[0][0] and usual[0][0].isdisjoint(proxy.authority):
             severity, subject = WARNING, proxy.node.api_server_flags[CA]
@@ -120,8 +127,10 @@ def _names_in_flags(cluster: Cluster, fix: str) -> Iterator[Finding]:
     if union and (hosts := [host for host, names in flags.items() if not wanted.issubset(names)]):
         omitted = listed(name for host in hosts for name in wanted.difference(flags[host]))
         cause = f"On these nodes --{NAMES} omits {omitted}."
-        if wanted <= union or len(flags) < len(front_proxies(cluster)):
-            yield _about_names(cluster, WARNING, f"{cause} Other API servers' flags make up for it.", fix, hosts=hosts)
+        if wanted <= union or len(flags) < len(front_proxies(cluster)) or not _all_were_seen(cluster):
+            yield _about_names(
+                cluster, WARNING, f"{cause} That works only while another API server names it.", fix, hosts=hosts
+            )
         else:
             cause += " Aggregated APIs reject it once the ConfigMap is rebuilt from the flags."
             yield _about_names(cluster, ERROR, cause, fix, hosts=hosts)

@@ -13,7 +13,15 @@ from .._cluster.coverage import absent_nodes
 from .._cluster.held import Held, editing, in_file
 from .._cluster.node import Node
 from .._extensions import asks
-from .._extensions.front_proxy import NAMES, SUBJECT, FrontProxy, front_proxies, names_in_configmap, proxy_names
+from .._extensions.front_proxy import (
+    NAMES,
+    SUBJECT,
+    FrontProxy,
+    front_proxies,
+    names_in_configmap,
+    proxy_names,
+    rejections,
+)
 from .._formats.kubeadm import set_api_server_arg
 from .._formats.manifest import set_flag
 from .._rounds import API
@@ -91,7 +99,9 @@ class AllowNames(Remedy):
             # A phase before the restarts: aggregated APIs need not wait for them, and a rollback comes here only
             # when no API server would add the names again.
             title, before = "Allow the front proxy by name", old and old[:200]
-            yield Step(Phase.RECORD, API, title, SUBJECT, before, text, held, lambda _: [{"value": text}])
+            paths = [asks.discovery(caller.discovery or "").spec["path"] for caller in rejections(cluster)]
+            wait = Reload(actions=[{"op": "await_apis", "paths": paths}] * bool(paths and not _behind(cluster)))
+            yield Step(Phase.RECORD, API, title, SUBJECT, before, text, held, lambda _: [{"value": text}], wait)
 
     def _in_manifest(self, cluster: Cluster, node: Node) -> Step:
         path, value, old = (
