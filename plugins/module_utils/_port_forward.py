@@ -87,24 +87,27 @@ class _Channels:
                     return message
 
 
+def _advance(secure: ssl.SSLObject) -> dict[str, Any] | None:
+    """How the handshake ended, or None while it waits for the server."""
+    try:
+        secure.do_handshake()
+    except ssl.SSLWantReadError:
+        return None
+    except ssl.SSLError as error:
+        return {"stage": "tls", **describe_failure(error)}
+    return {"stage": "done", "certificate": ssl.DER_cert_to_PEM_cert(secure.getpeercert(True) or b"")}
+
+
 def _shake_hands(spec: dict[str, Any], reader: io.BufferedReader, writer: socket.socket) -> bytes:
     channels, incoming, outgoing = _Channels(reader, writer), ssl.MemoryBIO(), ssl.MemoryBIO()
     secure = probing_context(spec).wrap_bio(incoming, outgoing, server_hostname=spec["server_name"])
-    attempt: dict[str, Any] = {}
-    while not attempt:
-        try:
-            try:
-                secure.do_handshake()
-                attempt = {"stage": "done", "certificate": ssl.DER_cert_to_PEM_cert(secure.getpeercert(True) or b"")}
-            except ssl.SSLWantReadError:
-                _flush(channels, outgoing)
-                incoming.write(channels.receive())
-        except ssl.SSLError as error:
-            attempt = {"stage": "tls", **describe_failure(error)}
-        except _Ended as end:
-            refused = "connection refused" in str(end).lower()
-            detail = str(end)[:300] or "the stream was closed"
-            attempt = {"stage": "connect", "reason": "refused" if refused else "other", "detail": detail}
+    try:
+        while not (attempt := _advance(secure)):
+            _flush(channels, outgoing)
+            incoming.write(channels.receive())
+    except _Ended as end:
+        reason = "refused" if "connection refused" in str(end).lower() else "other"
+        attempt = {"stage": "connect", "reason": reason, "detail": str(end)[:300] or "the stream was closed"}
     _flush(channels, outgoing)  # The last flight spares the server a complaint in its log.
     return json.dumps(attempt).encode()
 
@@ -119,6 +122,7 @@ def forwarded_probe(api: Api, spec: dict[str, Any]) -> dict[str, Any]:
     """One attempt, as a probe gives it, at `port` of `pod` in `namespace`. `server_name` and `ca` are a probe's."""
     namespace, pod = (quote(spec[key], safe="") for key in ("namespace", "pod"))
     headers = {
+        "Accept": "*/*",  # The kubelet answers 406 to a request for JSON.
         "Upgrade": "websocket",
         "Sec-WebSocket-Version": "13",
         "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
