@@ -41,7 +41,7 @@ def _plan(cluster: Cluster, findings: list[Finding], last_sequence: int) -> Conv
 def _session(cluster: Cluster) -> tuple[Session, dict[str, Any]]:
     """A run that was cut short goes on under its own id, so that one rollback undoes all of it."""
     context = cluster.context
-    record = {
+    record: dict[str, Any] = {
         "job": context.job,
         "endpoint": context.declared.endpoint or context.settings.endpoint,
         "state": "started",
