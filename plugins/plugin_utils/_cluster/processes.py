@@ -13,6 +13,7 @@ from .authorities import distrusting
 from .cluster import Cluster, derived
 from .copies import Copy, Use, copies
 from .node import Node
+from .servers import SILENT
 from .targets import misplaced
 
 CLIENTS = ("kubelet", "controller-manager", "scheduler", "kube-proxy")
@@ -77,11 +78,12 @@ def is_dormant(cluster: Cluster, copy: Copy, hosts: list[str]) -> bool:
     return bool(hosts) and all(one and one.process["connections"] and used_instead(cluster, one) for one in processes)
 
 
-def is_sound(cluster: Cluster, copy: Copy, host: str) -> bool:
+def is_sound(cluster: Cluster, copy: Copy, host: str, always: bool = True) -> bool:
     """The copy is right and its path works, so that what else is wrong lies with the process."""
     if not copy.address or copy in misplaced(cluster) or copy in distrusting(cluster):
         return False
-    return cluster.reach(host, copy.address, copy.credential, copy.server_name).works
+    reach = cluster.reach(host, copy.address, copy.credential, copy.server_name)
+    return reach.works or (not always and reach.sometimes_works and reach.state in SILENT)
 
 
 def client_copies(cluster: Cluster) -> Iterator[tuple[Node, Copy]]:

@@ -71,6 +71,10 @@ class Reach:
         return all(attempt.state is State.OK for attempt in self.attempts)
 
     @property
+    def sometimes_works(self) -> bool:
+        return any(attempt.state is State.OK for attempt in self.attempts)
+
+    @property
     def ours(self) -> bool:
         """The first gate: every connection meets a certificate from this cluster's CA, name and dates aside."""
         return all(attempt.state in _OURS for attempt in self.attempts)

@@ -64,7 +64,11 @@ def processes_run(cluster: Cluster) -> Iterator[Finding]:
     for node, copy in client_copies(cluster):
         client = copy.client
         # A process whose path is broken may exit for that reason. Without root, none can be seen.
-        if node.process(client) or not is_sound(cluster, copy, node.name) or "kubelet" not in node.clients:
+        if (
+            node.process(client)
+            or not is_sound(cluster, copy, node.name, always=False)
+            or "kubelet" not in node.clients
+        ):
             continue
         if _should_run(cluster, node, client, copy.use, with_pods) and node.name not in lost_addresses(cluster):
             fix = f"Read why it exits: `crictl logs $(crictl ps -a -q -l --name {client})`, or the kubelet's log."

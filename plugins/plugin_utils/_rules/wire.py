@@ -41,6 +41,9 @@ def _is_explained(cluster: Cluster, host: str, address: Address, reach: Reach) -
         return True
     if reach.state not in SILENT:
         return False
+    # A load balancer goes on trying an API server that has gone, at least for a while.
+    if dead_addresses(cluster) and reach.sometimes_works:
+        return True
     own = cluster.nodes[host].own_server
     if (
         host in down_servers(cluster)

@@ -107,7 +107,5 @@ def test_faults_that_need_a_person_are_each_named_once(full):
     inventory = full.inventory()
     inventory["all"]["children"]["kube_control_plane"]["hosts"]["cp3"]["ansible_host"] = new
     run = full.playbook("verify", {"apiwire_timeout": 3}, inventory=inventory)
-    assert failing(run)[0] == ("node-address-changed", "cp3"), run.output
+    assert failing(run) == [("node-address-changed", "cp3"), ("process-not-running", "w2")], run.output
     assert (run.findings()[0]["expected"], new in run.findings()[0]["found"]) == (old, True)
-    assert ("process-not-running", "w2") in failing(run)
-    assert [found for found in failing(run) if found[1:] == ("cp3",)] == failing(run)[:1], run.output
