@@ -5,6 +5,7 @@ A file that does not parse has none. Kubernetes reads only the first document of
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Iterator
 
 from ._yaml_tree import CONTROL, Node, Tree, Unreadable
@@ -18,7 +19,9 @@ _LIST_FLAGS = frozenset(
 )
 
 
+@lru_cache(maxsize=32)
 def _root(text: str) -> Node:
+    """Cached, since a survey asks each file for several values."""
     try:
         return next(iter(Tree(text).documents), _NOTHING)
     except Unreadable:
