@@ -34,7 +34,7 @@ def environment(name: str) -> Path:
 
     def build(prefix: Path) -> None:
         run(python(_PYTHON_OF[name]), "-m", "venv", prefix)
-        run(prefix / "bin/pip", "install", "--quiet", "--no-compile", "-r", requirements)
+        run(prefix / "bin/pip", "install", "--quiet", "-r", requirements)
 
     return _once(f"{name}-{hashlib.sha256(requirements.read_bytes()).hexdigest()[:12]}", build) / "bin"
 
@@ -54,7 +54,7 @@ async def _install(version: str, prefix: Path) -> None:
     import rattler  # not needed where the machine has the Python
 
     try:
-        wanted = [f"python={version}.*"]
+        wanted = [f"python {version}.*"]
         records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, target_prefix=prefix, show_progress=False)
     except Exception as error:  # rattler's errors share no base class
