@@ -1,6 +1,6 @@
 """Times the judging of many webhooks, on a snapshot of the light lab. Needs root.
 
-    python tests/benchmarks/extensions.py [--webhooks 500] [--services 100]
+    python tests/benchmarks/extensions.py [--webhooks 500] [--services 50]
 
 Each Service has one pod, with its own CA and Secret. Times are CPU seconds, so other load on the machine is left out.
 """
@@ -22,9 +22,9 @@ def build(network, webhooks, services):
     made = []
     for number in range(services):
         name, ca = f"hook{number}", objects.issue(f"CA {number}", ca=True)
-        network.pod("default", name, {"app": name}, objects.issue(f"{name}.default.svc", ca))
-        made.append(network.create(objects.service("default", name, {"app": name})))
-        config = objects.webhook(name, objects.client_config("default", name, ca.pem))
+        network.pod("many", name, {"app": name}, objects.issue(f"{name}.many.svc", ca))
+        made.append(network.create(objects.service("many", name, {"app": name})))
+        config = objects.webhook(name, objects.client_config("many", name, ca.pem))
         config["webhooks"] = [{**config["webhooks"][0], "name": f"n{n}.lab.test"} for n in range(webhooks // services)]
         network.create(config)
     for service in made:
@@ -55,7 +55,7 @@ def measure(webhooks, services):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--webhooks", type=int, default=500)
-    parser.add_argument("--services", type=int, default=100)
+    parser.add_argument("--services", type=int, default=50)
     with tempfile.TemporaryDirectory(prefix="apiwire-collections-") as directory:
         sys.path.insert(0, str(link_checkout(Path(directory))))
         measure(**vars(parser.parse_args()))
