@@ -45,11 +45,14 @@ def _behind(cluster: Cluster) -> list[FrontProxy]:
 
 
 def _restart(cluster: Cluster, node: Node, value: str | None, checks: list[Action]) -> Reload:
-    proof = {"op": "api_server_runs", "flag": NAMES, "value": value}
+    # A leader exits when its own API server is away for long, and must be back before the next node's does.
+    elected = [name for name in ("controller-manager", "scheduler") if node.process(name)]
+    proofs: list[Action] = [{"op": "api_server_runs", "flag": NAMES, "value": value}]
+    proofs += [{"op": "is_running", "process": name} for name in elected if name not in node.not_running]
     if "kubelet" in node.not_running:
-        return Reload(checks, [{"op": "restart_static_pod", "process": "apiserver"}], [proof], "kube-apiserver")
+        return Reload(checks, [{"op": "restart_static_pod", "process": "apiserver"}], proofs, "kube-apiserver")
     # The kubelet replaces the pod when its manifest changes.
-    return Reload([{"op": "is_running", "process": "kubelet"}, *checks], [], [proof], "kube-apiserver")
+    return Reload([{"op": "is_running", "process": "kubelet"}, *checks], [], proofs, "kube-apiserver")
 
 
 def _others_are_ready(cluster: Cluster, node: Node) -> list[Action]:
