@@ -24,35 +24,37 @@ def test_an_untouched_cluster_gives_no_finding_and_no_change(full):
     assert not full.changes()
 
 
-def test_kube_proxy_on_loopback_and_then_on_the_first_node(full):
+def test_kube_proxy_on_loopback_and_then_on_the_first_node(full, install):
+    path = install("tarball")
     healthy = contents(full)
     faults.kube_proxy_on_loopback(full)
     assert set(full.workers) <= set(full.nodes_without_new_service())
-    run = full.playbook("verify", kubespray(full))
+    run = full.playbook("verify", kubespray(full), collections_path=path)
     assert (run.rc, culprits(run)) == (2, {("kube-proxy-server", "ConfigMap/kube-system/kube-proxy")}), run.output
     assert run.findings("kube-proxy-server")[0]["hosts"] == full.workers
-    mend(full, inventory=full.inventory(user=full.sudo_user))
+    mend(full, inventory=full.inventory(user=full.sudo_user), collections_path=path)
     assert contents(full) == healthy
 
     faults.kube_proxy_on_first_node(full)
-    run = full.playbook("verify", kubespray(full))
+    run = full.playbook("verify", kubespray(full), collections_path=path)
     assert (run.rc, culprits(run)) == (2, {("kube-proxy-server", "ConfigMap/kube-system/kube-proxy")}), run.output
-    mend(full)
+    mend(full, collections_path=path)
     assert contents(full) == healthy
-    assert full.playbook("repair", kubespray(full)).changed == 0
+    assert full.playbook("repair", kubespray(full), collections_path=path).changed == 0
 
 
-def test_an_endpoint_without_its_port(full):
+def test_an_endpoint_without_its_port(full, install):
+    path = install("git")
     healthy = contents(full)
     faults.endpoint_without_port(full)
     assert set(full.workers) <= set(full.nodes_without_new_service())
-    guess = full.playbook("verify")
+    guess = full.playbook("verify", collections_path=path)
     assert guess.findings()[0]["rule"] == "endpoint-unclear", guess.output
     assert full.endpoint in guess.findings()[0]["expected"]
-    run = full.playbook("verify", kubespray(full))
+    run = full.playbook("verify", kubespray(full), collections_path=path)
     assert run.rc == 2
     assert ("control-plane-endpoint", "ConfigMap/kube-system/kubeadm-config") in culprits(run), run.output
-    mend(full)
+    mend(full, collections_path=path)
     assert contents(full) == healthy
 
 

@@ -10,16 +10,14 @@ from support import contents, kubespray
 
 
 @pytest.mark.parametrize(("ansible", "form"), [("oldest", "tarball"), ("newest", "git")])
-def test_verify_fails_repair_mends_and_each_module_works(light, source, tarball, tmp_path, ansible, form):
+def test_verify_fails_repair_mends_and_each_module_works(light, install, ansible, form):
     programs, inventory = environment(ansible), light.inventory()
     with pytest.raises(LabError, match="No module named 'kubernetes'"):
         run(programs / "python", "-c", "import kubernetes")
-    origin = tarball if form == "tarball" else f"git+file://{source}"
-    settings = light.ansible_environment(tmp_path)
-    run(programs / "ansible-galaxy", "collection", "install", "--offline", origin, "-p", tmp_path, env=settings)
+    path = install(form, programs / "ansible-galaxy")
     if ansible == "oldest":  # ansible-core itself needs a later Python on nodes from 2.20.
         inventory["all"]["vars"]["ansible_python_interpreter"] = str(python(NODE_PYTHON))
-    options = {"executable": programs / "ansible-playbook", "collections_path": tmp_path, "inventory": inventory}
+    options = {"executable": programs / "ansible-playbook", "collections_path": path, "inventory": inventory}
 
     healthy = contents(light)
     faults.endpoint_without_port(light)
