@@ -20,7 +20,7 @@ from ._extension_checks import await_apis, endpoints_exclude, pod_is_admitted
 from ._files import CERTIFICATE, read_text
 from ._layout import Layout
 from ._local_proxy import local_proxy_can_reload, local_proxy_reloaded, reload_local_proxy
-from ._probe import host_and_port, probe, resolve
+from ._probe import host_and_port, peers_for, probe
 from ._processes import Process, dialled, find_processes, proxy_metrics, socket_table, sockets_of
 from ._signatures import unsigned_tokens
 from ._workloads import own_pod_replaced, restart_workload, rolled_out, tunnel_verifies
@@ -104,7 +104,7 @@ def connected(layout: Layout, spec: dict[str, Any]) -> None:
     process = _restarted(layout, spec)
     host, port = host_and_port(spec["server"])
     peers = dialled(list(sockets_of(process.pid, socket_table())))
-    if not any((address, port) in peers for address in resolve(host, layout.seconds)):
+    if not any((address, port) in peers for address in peers_for(host, layout.seconds)):
         raise StepError(f"the new {spec['process']} has no connection to {spec['server']}")
 
 
@@ -116,11 +116,12 @@ def has_loaded(layout: Layout, spec: dict[str, Any]) -> None:
 
 def proxy_synced(layout: Layout, spec: dict[str, Any]) -> None:
     """A new kube-proxy has been answered by the server and has written its rules."""
-    connected(layout, {**spec, "process": "kube-proxy"})
     process = _restarted(layout, {**spec, "process": "kube-proxy"})
     metrics = proxy_metrics(list(sockets_of(process.pid, socket_table())), layout.seconds)
     if metrics is None and time.time() - process.started > 15:
-        return  # Its metrics are turned off, so a connection that lasts is all there is to see.
+        # Its metrics are turned off, so a connection that lasts is all there is to see.
+        connected(layout, {**spec, "process": "kube-proxy"})
+        return
     answered = [host_and_port(host) for host, codes in (metrics or {}).get("requests", {}).items() if "200" in codes]
     if not (metrics and metrics["synced"] and host_and_port(spec["server"]) in answered):
         raise StepError(f"the new kube-proxy has not synced from {spec['server']}")

@@ -7,13 +7,13 @@ import os
 from typing import Any
 
 from ._layout import Layout
-from ._probe import host_and_port, resolve
+from ._probe import host_and_port, peers_for
 from ._processes import ESTABLISHED, pids, read_proc, socket_table, sockets_of
 
 
 def connections_to(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     host, port = host_and_port(spec["server"])
-    peers = {(address, port) for address in resolve(host, layout.seconds)}
+    peers = {(address, port) for address in peers_for(host, layout.seconds)}
     tables: dict[str, dict[str, list[str]]] = {}
     found = []
     for pid in set(pids()) - {os.getpid()}:

@@ -45,6 +45,11 @@ def resolve(host: str, seconds: float) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))[:MOST_ADDRESSES]
 
 
+def peers_for(host: str, seconds: float) -> list[str]:
+    """Where a process that dials `host` may be connected. Go tries ::1 for localhost even if the C library omits it."""
+    return ["127.0.0.1", "::1"] if host == "localhost" else resolve(host, seconds)
+
+
 def probe(spec: dict[str, Any], seconds: float) -> dict[str, Any]:
     """Dial `server` on each of its addresses, `samples` times, since one connection meets one backend.
 

@@ -64,7 +64,9 @@ def used_instead(cluster: Cluster, one: Running) -> str | None:
     if requests := one.requests:
         return None if one.address in requests else ", ".join(address.url for address in requests)
     peers = {Address(*peer) for peer in one.process["connections"]}
-    if any(Address(ip, one.address.port) in peers for ip in cluster.reach(one.node.name, one.address).addresses):
+    # Go tries ::1 for localhost even if the C library omits it.
+    addresses = [*cluster.reach(one.node.name, one.address).addresses, *["::1"] * (one.address.host == "localhost")]
+    if any(Address(ip, one.address.port) in peers for ip in addresses):
         return None
     if one.copy.use is Use.NODE and one.node.files[one.copy.subject]["changed"] < one.process["started"]:
         return None  # It has loaded this file. If it cannot connect, the cause lies elsewhere.

@@ -48,7 +48,7 @@ def _session(cluster: Cluster) -> tuple[Session, dict[str, Any]]:
     }
     for run in runs(cluster)[-1:]:
         if all(run.get(key) == value for key, value in record.items()):
-            kept = {key: run[key] for key in ("began", "places", "left") if key in run}
+            kept: dict[str, Any] = {key: run[key] for key in ("began", "places", "left") if key in run}
             return Session(context, run["id"], max(run["last"], run.get("planned", 0))), {**record, **kept}
     # Later than every earlier run, whatever this controller's clock says.
     began = max([context.started, *(run["began"] + 1 for run in runs(cluster))])
