@@ -32,10 +32,10 @@ class Cluster:
         self.now = snapshot.time
         # The hosts that were examined and are nodes, control plane first.
         self.nodes: dict[str, Node] = {}
-        for host, role in context.hosts.items():
+        for host in context.hosts:
             readings = snapshot.readings.get(host, {})
             if readings.get("survey", {}).get("kubeconfigs", {}).keys() - {"root"} or self._has_api_server(readings):
-                self.nodes[host] = Node(host, role, readings, snapshot.hosts.get(host, {}))
+                self.nodes[host] = Node(host, readings, snapshot.hosts.get(host, {}))
         self.nodes = dict(sorted(self.nodes.items(), key=lambda entry: not entry[1].is_control_plane))
         self.control_plane = [node for node in self.nodes.values() if node.is_control_plane]
         self.derived: dict[Any, Any] = {}

@@ -46,8 +46,8 @@ class Client:
 
 
 class Node:
-    def __init__(self, name: str, role: str | None, readings: dict[str, dict[str, Any]], about: dict[str, Any]) -> None:
-        self.name, self.declared_role, self.readings = name, role, readings
+    def __init__(self, name: str, readings: dict[str, dict[str, Any]], about: dict[str, Any]) -> None:
+        self.name, self.readings = name, readings
         self.survey = readings["survey"]
         self.files: dict[str, dict[str, Any]] = self.survey["files"]
         self.not_running: list[str] = about.get("not_running", [])

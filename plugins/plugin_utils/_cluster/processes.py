@@ -21,6 +21,14 @@ CLIENTS = ("kubelet", "controller-manager", "scheduler", "kube-proxy")
 STARTING = 15
 
 
+def loaded_by_proxy(process: dict[str, Any]) -> dict[Address, list[str]]:
+    """The servers that a kube-proxy's metrics say it dials, each with the codes that it was answered with."""
+    try:
+        return {parse_server(host): codes for host, codes in (process.get("metrics") or {}).get("requests", {}).items()}
+    except InputError:
+        return {}
+
+
 @dataclass(frozen=True, eq=False)
 class Running:
     """A process, and the copy that it should have loaded."""
@@ -36,12 +44,7 @@ class Running:
 
     @property
     def requests(self) -> dict[Address, list[str]]:
-        """The status codes that kube-proxy has had from each server."""
-        try:
-            counted = (self.process.get("metrics") or {}).get("requests", {})
-            return {parse_server(host): codes for host, codes in counted.items()}
-        except InputError:
-            return {}
+        return loaded_by_proxy(self.process)
 
     @property
     def proxy(self) -> Proxy | None:

@@ -28,7 +28,6 @@ class KubeadmConfig:
     bind_port: int | None = None
     advertise_address: str | None = None
     discovery_endpoint: str | None = None
-    certificates_dir: str | None = None
     kubernetes_version: str | None = None
     service_subnet: str | None = None
     pod_subnet: str | None = None
@@ -95,7 +94,6 @@ def read_kubeadm(text: str, place: str) -> KubeadmConfig:
         bind_port=_port(local["bindPort"]),
         advertise_address=local["advertiseAddress"].text(),
         discovery_endpoint=join["discovery"]["bootstrapToken"]["apiServerEndpoint"].address(),
-        certificates_dir=cluster["certificatesDir"].text(),
         kubernetes_version=cluster["kubernetesVersion"].text(),
         service_subnet=cluster["networking"]["serviceSubnet"].text(),
         pod_subnet=cluster["networking"]["podSubnet"].text(),

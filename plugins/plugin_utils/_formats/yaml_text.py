@@ -28,13 +28,6 @@ def load_all(text: str, place: str) -> list[Any]:
     return [node.value for node in compose(text, place)]
 
 
-def load_one(text: str, place: str) -> Any:
-    documents = load_all(text, place)
-    if len(documents) > 1:
-        raise InputError(f"{place} holds {len(documents)} documents, and Kubernetes would read only the first")
-    return documents[0]
-
-
 def load_first(text: str, place: str) -> Any:
     """All that Kubernetes reads of a kubeconfig or a static pod's manifest."""
     return compose(text, place, first_counts=True)[0].value

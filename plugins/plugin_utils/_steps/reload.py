@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-from ...module_utils._errors import InputError
-from .._address import Address, parse_server
+from .._address import Address
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy, Use
 from .._cluster.node import Node
 from .model import Gate, Phase, Reload, Remedy, Step
 
 PROCESSES = ("kubelet", "controller-manager", "scheduler", "kube-proxy")
-
-
-def loaded_by_proxy(process: dict[str, Any]) -> dict[Address, list[str]]:
-    """The servers that a kube-proxy's metrics say it dials, each with the codes that it was answered with."""
-    try:
-        return {parse_server(host): codes for host, codes in (process.get("metrics") or {}).get("requests", {}).items()}
-    except InputError:
-        return {}
 
 
 def reload_on_node(node: Node, client: str, address: Address) -> Reload:

@@ -9,11 +9,12 @@ from typing import Any
 from .._address import Address, parse_server
 from .._cluster.cluster import Cluster
 from .._cluster.copies import copies
+from .._cluster.processes import loaded_by_proxy
 from .._cluster.wire import State
 from .._topology.model import some
 from .gates import second_gate
 from .model import Gate, Phase, Reload, Step
-from .reload import loaded_by_proxy, restart_proxy
+from .reload import restart_proxy
 from .schedule import resolve
 
 
