@@ -74,12 +74,14 @@ def compare(lab, inventory, kubectl, rounds):
         "verify": [ansible_playbook(), "apiwire.k8s.verify", "-e", f"apiwire_report_dir={lab.directory}/report"],
     }
     times = {name: [] for name in commands}
-    for _ in range(rounds + 1):
+    for _ in range(rounds):
         for name, command in commands.items():
+            if not times["ping"]:  # Opens the connections.
+                run(*lab.on_controller(), *command, "-i", file, env=lab.ansible_environment())
             started = time.monotonic()
             run(*lab.on_controller(), *command, "-i", file, env=lab.ansible_environment())
             times[name].append(time.monotonic() - started)
-    medians = {name: statistics.median(taken[1:]) for name, taken in times.items()}
+    medians = {name: statistics.median(taken) for name, taken in times.items()}
     for name, seconds in medians.items():
         print(f"{len(lab.nodes)} hosts, {name}: {seconds:.1f} s, {seconds / medians['ping']:.2f} times ping")
 
