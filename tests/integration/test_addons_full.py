@@ -3,6 +3,7 @@
 import json
 
 import addons
+import pytest
 from lab.full.images import BASE_IMAGE
 from lab.system import write
 from leaks import leaked, real_secrets
@@ -32,6 +33,7 @@ def states(lab):
     ]
 
 
+@pytest.mark.long
 def test_pods_that_read_a_variable_a_configmap_and_a_file_are_replaced_and_ready(full):
     dead = f"{full.lb_host}:{full.bind_port}"
     write(full.path("w1", ROUTER_FILE), addons.kubeconfig(f"https://{dead}"))

@@ -51,6 +51,7 @@ def test_expired_clients_come_back_while_the_rest_of_the_cluster_is_left_running
     assert untouched(full) == others
 
 
+@pytest.mark.long
 def test_a_cluster_whose_certificates_all_expired_comes_back_from_a_cold_boot(full):
     expired = [(node, path) for node in full.nodes for path in pki.leaves(full, node)]
     for node, path in expired:

@@ -1,5 +1,6 @@
 """The main job on the full cluster, over SSH, judged by whether new Services work."""
 
+import pytest
 from lab import faults
 from lab.base import KUBE_PROXY
 from support import contents, kubespray, shared
@@ -58,6 +59,7 @@ def test_an_endpoint_without_its_port(full, install):
     assert contents(full) == healthy
 
 
+@pytest.mark.long
 def test_a_kube_proxy_that_cannot_come_back_stops_at_the_canary(full):
     wrong = faults.kube_proxy_on_first_node(full)
     full.replace_in_configmap("kube-system", "kube-proxy", "config.conf", "kind: KubeProxyConfiguration", "kind: Typo")
@@ -69,6 +71,7 @@ def test_a_kube_proxy_that_cannot_come_back_stops_at_the_canary(full):
     assert {node: full.pids(node, "kube-proxy") for node in others} == others
 
 
+@pytest.mark.long
 def test_the_oldest_supported_release(full_lab):
     """On 1.29 a control-plane kubelet dials the endpoint too, and a kube-proxy that is cut off still serves metrics."""
     lab = full_lab(cp=1, workers=1, spare=0, version="1.29")

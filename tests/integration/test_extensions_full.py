@@ -4,6 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
 from lab.extensions import objects, server
 from lab.extensions.access import PATIENT, api_alone
 from lab.extensions.objects import issue
@@ -92,6 +93,7 @@ def allow_any_name(lab):
     lab.kubectl("delete", "configmap", "-n", "kube-system", "extension-apiserver-authentication", "--wait=false")
 
 
+@pytest.mark.long
 def test_both_real_cases_are_named_from_either_side_and_mended(full, tmp_path):
     widget = objects.made("azure.test/v2", "Widget", "trial")
     install(full)

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 
+import pytest
 from direct import job
 from lab import faults
 from lab.base import KUBE_PROXY, KUBEADM_CONFIG
@@ -49,6 +50,7 @@ def after_lock(rounds):
     return when
 
 
+@pytest.mark.long
 def test_a_move_killed_at_any_step_can_be_resumed_or_rolled_back(light):
     before, new = contents(light), f"{light.other_lb_host}:{light.open_port()}"
     variables = {"apiwire_endpoint": new}

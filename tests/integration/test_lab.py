@@ -46,6 +46,7 @@ def test_light_lab_recovers_from(light, fault):
     assert light.endpoint in light.path("w1", "/etc/kubernetes/kubelet.conf").read_text()
 
 
+@pytest.mark.long
 def test_both_users_reach_root_and_reading_changes_nothing(full, tmp_path):
     tasks = [{"ansible.builtin.command": "id -un", "register": "who", "failed_when": "who.stdout != 'root'"}]
     playbook = tmp_path / "whoami.yml"
@@ -58,6 +59,7 @@ def test_both_users_reach_root_and_reading_changes_nothing(full, tmp_path):
     assert full.changes() == []
 
 
+@pytest.mark.long
 def test_full_lab_runs_pods_ports_joins_and_power_cuts(full):
     full.deploy("greeter", GREETER, files={"greeting": "hello"})
     pod = full.kubectl("get", "pods", "-l", "app=greeter", "-o", "jsonpath={.items[0].status.podIP}")

@@ -8,6 +8,7 @@ from lab.light import LightLab
 from support import contents, dial, server_of, shared
 
 
+@pytest.mark.long
 def test_a_move_to_a_new_name_and_port_and_its_rollback(light):
     before, old = contents(light), light.lb_port
     new = f"{light.other_lb_host}:{light.open_port()}"

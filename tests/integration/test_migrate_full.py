@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import pytest
 from lab.system import wait_for, write
 from lab.traffic import traffic
 from support import contents, server_of
@@ -47,6 +48,7 @@ def test_a_move_fails_no_request_and_outlasts_a_join_and_an_upgrade(full):
     assert (run.rc, run.findings()) == (0, []), run.output
 
 
+@pytest.mark.long
 def test_a_move_survives_a_killed_controller_a_cut_connection_and_a_full_disk(full):
     before, port = contents(full), full.open_port()
     variables = {"apiwire_endpoint": f"{full.other_lb_host}:{port}"}
@@ -85,6 +87,7 @@ def test_a_move_survives_a_killed_controller_a_cut_connection_and_a_full_disk(fu
     full.check_service()
 
 
+@pytest.mark.long
 def test_a_move_to_node_local_proxies_and_back(full):
     upstreams = "".join(f"server {full.api_server(node)};\n" for node in full.control_plane)
     stream = (

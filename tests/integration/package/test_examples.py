@@ -7,6 +7,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
 import yaml
 from lab import kubespray
 from lab.collection import CHECKOUT
@@ -82,6 +83,7 @@ def restart_clients(lab, node):
         wait_for(f"a new {program} on {node}", lambda p=program, pids=pids: set(lab.pids(node, p)) - set(pids), 300)
 
 
+@pytest.mark.long
 def test_the_kubespray_playbook_leaves_a_healthy_cluster_alone(full, tmp_path):
     """Through a bastion, as an ordinary user, with the kubeconfigs of the current release and then of older ones."""
     example = tmp_path / "example"

@@ -34,7 +34,9 @@ def molecule(directory, scratch, *arguments, **variables):
     return output
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize(
+    "scenario", [pytest.param(one, marks=[pytest.mark.long] * (one != "default")) for one in SCENARIOS]
+)
 def test_scenario(tmp_path, scenario):
     try:
         output = molecule(CHECKOUT, tmp_path, "--scenario-name", scenario)
@@ -45,6 +47,7 @@ def test_scenario(tmp_path, scenario):
     assert "no hosts matched" not in output
 
 
+@pytest.mark.long
 def test_the_example_breaks_a_cluster_and_sees_it_mended(light, tmp_path):
     healthy = contents(light)
     repository = shutil.copytree(CHECKOUT / "examples/molecule", tmp_path / "infra")

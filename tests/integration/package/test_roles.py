@@ -23,7 +23,7 @@ def play(lab, name, directory, variables=None, **options):
     return run, {path.parent.name: json.loads(path.read_text()) for path in directory.glob("*/report.json")}
 
 
-@pytest.mark.parametrize("ansible", ["own", "newest"])
+@pytest.mark.parametrize("ansible", ["own", pytest.param("newest", marks=pytest.mark.long)])
 def test_imported_and_included_with_tags_beside_kubesprays_defaults(light, tmp_path, ansible):
     healthy = contents(light)
     faults.kube_proxy_on_first_node(light)

@@ -52,6 +52,7 @@ def peers(lab, node, program):
     return {line.split()[3] for line in lines if f'"{program}"' in line}
 
 
+@pytest.mark.long
 def test_a_proxy_pod_a_hosts_file_and_an_unloaded_edit_are_mended(full):
     balancer, gone = full.address("lb"), full.address("w3")
     install_nginx_proxy(full, "w1", [full.api_server("cp1"), f"{gone}:6443"])
@@ -74,6 +75,7 @@ def test_a_proxy_pod_a_hosts_file_and_an_unloaded_edit_are_mended(full):
     assert full.nodes_without_new_service(60) == []
 
 
+@pytest.mark.long
 def test_faults_that_need_a_person_are_each_named_once(full):
     def drop(node, *match):
         full.run(node, "iptables", "-I", "OUTPUT", "-p", "tcp", "--syn", *match, "-j", "DROP")
