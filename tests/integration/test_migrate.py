@@ -56,6 +56,14 @@ def test_a_move_from_one_node_to_a_load_balancer(light):
     assert server_of(light, "cp2", "scheduler.conf") == f"https://{light.api_server('cp2')}"
 
 
+def test_a_move_records_the_old_name_beside_the_new(light):
+    before = contents(light)
+    assert job(light, "migrate", {"apiwire_endpoint": f"{light.other_lb_host}:{light.lb_port}"}).rc == 0
+    recorded = yaml.safe_load(shared(light, KUBEADM_CONFIG))["apiServer"]["certSANs"]
+    assert set(recorded) == {light.lb_host, light.other_lb_host}
+    assert (job(light, "rollback").rc, contents(light)) == (0, before)
+
+
 def test_a_move_to_a_dead_address_changes_nothing(light):
     before = contents(light)
     run = job(light, "migrate", {"apiwire_endpoint": f"{light.other_lb_host}:{light.reserve_port()}"})

@@ -9,7 +9,10 @@ from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy, Use
 from .._cluster.coverage import missing_word
 from .._cluster.intent import intent
+from .._cluster.names import retired_names
+from .._cluster.pki import serving
 from .._rounds import API
+from .cert_sans import record
 from .gates import first_gate
 from .model import Gate, Phase, Reload, Remedy, Step
 from .names import name_gate
@@ -45,7 +48,7 @@ class Move(Remedy):
             held=copy.held,
             rewrite=copy.rewrite(self.to),
             restore=worked,
-            remember={"client": copy.client, "server": old and old.url, "moved_to": self.to.url},
+            remember={"client": copy.client, "server": old and old.url},
         )
         if copy.use is Use.NODE:
             node = cluster.nodes[copy.hosts[0]]
@@ -57,4 +60,16 @@ class Move(Remedy):
             signed = any("controller-manager" not in node.not_running for node in cluster.control_plane)
             reload = Reload(proofs=[{"op": "cluster_info_signed"}] * signed)
             return [replace(step, reload=reload, unload=reload)]
-        return [replace(step, phase=Phase.RECORD) if copy.rule == "control-plane-endpoint" else step]
+        if copy.rule == "control-plane-endpoint":
+            return [*self._keep_old_name(cluster), replace(step, phase=Phase.RECORD)]
+        return [step]
+
+    def _keep_old_name(self, cluster: Cluster) -> list[Step]:
+        """kubeadm issued that name only for being the endpoint, so a node that joins later would lack it."""
+        old = self.copy.address
+        if cluster.context.job != "migrate" or not old or old.host in (self.to.host, *retired_names(cluster)):
+            return []
+        if old in cluster.api_servers or not all(one.certificate.covers(old.host) for one in serving(cluster).values()):
+            return []
+        # No certificate gains the name, so a rollback need not ask who dials it.
+        return [replace(step, remember=None) for step in record(cluster, [old.host], Phase.WIDEN)]
