@@ -86,7 +86,7 @@ def kubeconfig_server(context: Context, path: str, server: str, name: str | None
         after=to.url,
         held=Held(place_of(context), path, {"file": path}, [found["text"]], [found["digest"]]),
         rewrite=editing(lambda text: set_server(text, path, to.url, name)),
-        remember={"client": os.path.basename(path), "server": _former_url(config.server), "moved_to": to.url},
+        remember={"client": os.path.basename(path), "server": _former_url(config.server)},
     )
     return {**(yield from _write(Cluster(context, Snapshot(context.started)), step)), "previous": config.server}
 
