@@ -41,7 +41,9 @@ class ActionModule(ActionBase):
         try:
             if options["job"]:
                 return {**where, **self._first_round(store, self._start(store, options["job"], task_vars))}
-            result = store.take_deferred() or self._advance(store)
+            if deferred := store.take_deferred():
+                return {**where, **deferred}
+            result = self._advance(store)
         except ApiwireError as error:
             return {"failed": True, "msg": str(error)}
         if not result["rounds"]:

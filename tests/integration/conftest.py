@@ -53,10 +53,13 @@ def _pool():
 
 
 @pytest.fixture
-def full_lab(_pool):
+def full_lab(_pool, request):
     """For another shape or version: `full_lab(cp=1, workers=1, spare=0, version="1.29")` gives a healthy lab."""
     with _pool.turn():
         yield _pool.lend
+    # Even idle, the cluster takes a third of a core from the tests that follow.
+    if request.node is [item for item in request.session.items if "full_lab" in item.fixturenames][-1]:
+        _pool.release()
 
 
 @pytest.fixture

@@ -45,3 +45,15 @@ def distrusting(cluster: Cluster) -> dict[Copy, tuple[Certificate, ...]]:
         one for one in set(bundles.values()) if not all(trusted(leaf, one, cluster.intermediates) for leaf in leaves)
     }
     return {copy: bundle for copy, bundle in bundles.items() if bundle in wrong}
+
+
+@derived
+def strangers(cluster: Cluster) -> dict[str, None]:
+    """The hosts of another cluster. A wrong CA alone is a stale file; these kubelets were signed by it too."""
+    kubelets = {host: node.clients["kubelet"] for host, node in cluster.nodes.items() if "kubelet" in node.clients}
+    return {
+        host: None
+        for host, one in kubelets.items()
+        if one.certificate and set(one.authority).isdisjoint(cluster.authority)
+        if trusted(one.certificate, one.authority) and not trusted(one.certificate, cluster.authority)
+    }

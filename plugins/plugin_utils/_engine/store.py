@@ -82,7 +82,9 @@ class Store:
 
     def take_deferred(self) -> Any:
         result = self._load("deferred")
-        (self.directory / "deferred").unlink(missing_ok=True)
+        # An ending stays, since under a strategy that ignores run_once every host comes to be told of its refusal.
+        if result and result["rounds"]:
+            (self.directory / "deferred").unlink()
         return result
 
     def remove(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._cluster.authorities import distrusting
+from .._cluster.authorities import distrusting, strangers
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent
 from .._cluster.leases import LEADERS, stale_leases
@@ -18,6 +18,8 @@ from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, OutOfScope, rule
 def kubeconfigs_trust_this_cluster(cluster: Cluster) -> Iterator[Finding]:
     expected = named(cluster.authority)
     for copy, bundle in distrusting(cluster).items():
+        if copy.held.place in strangers(cluster):
+            continue
         name, hosts, remedies = "cluster-info-ca", [], [SetAuthority(copy, bundle)]
         cause = "Its CA did not sign the API servers' certificates, so the next join fails."
         fix = "Put this cluster's ca.crt in its certificate-authority-data."

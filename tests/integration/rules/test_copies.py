@@ -96,7 +96,7 @@ def test_a_node_of_another_cluster_is_not_adopted(light, stranger):
     before = contents(light)
     run = job(light, "repair")
     (finding,) = run.findings(severity="error")
-    assert (finding["rule"], finding["hosts"], finding["repairable"]) == ("kubeconfig-ca", ["w1"], False)
+    assert (finding["rule"], finding["hosts"], finding["repairable"]) == ("several-clusters", ["w1"], False)
     assert "kubeadm reset" in finding["fix"]
     assert contents(light) == before
 
