@@ -44,6 +44,7 @@ def test_kube_proxy_on_loopback_and_then_on_the_first_node(full, install):
     assert full.playbook("repair", kubespray(full), collections_path=path).changed == 0
 
 
+@pytest.mark.long
 def test_an_endpoint_without_its_port(full, install):
     path = install("git")
     healthy = contents(full)

@@ -30,9 +30,12 @@ class Site:
     def __init__(self, network, name):
         self.network, self.name, self.host = network, name, f"hook.{name}.svc"
         self.routes, self.calls = [], []
+        self.usual = {}
 
     def pod(self, issued=..., workload="hook", labels=APP, **more):
-        self.network.pod(self.name, workload, labels, issue(self.host, CA) if issued is ... else issued, **more)
+        # A workload's pods share one certificate. A second, issued a moment later, would make the first stale.
+        usual = self.usual.setdefault(workload, issue(self.host, CA))
+        self.network.pod(self.name, workload, labels, usual if issued is ... else issued, **more)
         return self
 
     def service(self, ready=1, selector=APP, **more):

@@ -234,6 +234,7 @@ def as_if_managed(network):
         label("")
 
 
+@pytest.mark.long
 def test_an_empty_list_is_the_cause_only_with_a_server_that_rejects_it(network):
     lab = network.lab
     healthy = [lab.path(node, MANIFEST).read_text() for node in lab.control_plane]

@@ -72,6 +72,7 @@ def test_a_move_killed_at_any_step_can_be_resumed_or_rolled_back(light):
     assert boundary > 8
 
 
+@pytest.mark.long
 def test_a_rollback_killed_at_any_step_can_be_finished(light):
     before, variables = contents(light), {"apiwire_endpoint": f"{light.other_lb_host}:{light.open_port()}"}
     assert job(light, "migrate", variables).rc == 0

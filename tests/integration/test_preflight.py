@@ -106,6 +106,7 @@ def test_behind_nat_the_missing_outside_address_is_named(network):
     assert paths["endpoint", "cp2"]["backends"] == ["cp1", "cp2"]
 
 
+@pytest.mark.long
 def test_an_outside_name_given_to_the_nodes(network):
     publish(network, "k8s.example.test", inside="203.0.113.11", outside="203.0.113.11")
     network.set_names("w1", {})
@@ -223,6 +224,7 @@ def test_a_listener_outlives_a_dead_run_only_for_its_lease(network):
     wait_for("the listener to end", lambda: not network.shell("cp1", "ss -Hltn sport 6443"))
 
 
+@pytest.mark.long
 def test_before_a_move_the_running_api_servers_are_the_backends(light):
     both, one = light.open_port(), light.open_port(backends=["cp1"])
     # No groups: the files tell the roles. The new name is in no certificate yet, which is for migrate to mend.

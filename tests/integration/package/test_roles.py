@@ -66,6 +66,7 @@ def test_serial_and_the_free_strategy_are_refused_before_any_change(light, tmp_p
     assert contents(light) == broken
 
 
+@pytest.mark.long
 def test_under_a_limit_a_role_mends_that_host_and_no_shared_value(light, tmp_path):
     wrong, right = faults.endpoint_without_port(light), f"https://{light.endpoint}"
     playbook = tmp_path / "site.yml"

@@ -4,6 +4,7 @@ import contextlib
 import json
 import signal
 
+import pytest
 import yaml
 from direct import job
 from lab.bystanders import program
@@ -50,6 +51,7 @@ def verify(lab, name="scheduler"):
     return job(lab, "verify", inventory=inventory)
 
 
+@pytest.mark.long
 def test_a_scheduler_that_is_missing_stalled_or_on_an_earlier_server(light):
     assert failing(verify(light)) == [("process-not-running", "cp1")]
 
