@@ -24,6 +24,7 @@ CONFIGMAPS = {
     "kube-proxy": ("kube-system", "kubeconfig.conf"),
     "cluster-info": ("kube-public", "kubeconfig"),
 }
+CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 
 
 class Cluster:
@@ -78,6 +79,11 @@ class Cluster:
         if any((node.serving_path or "").endswith("/ssl/apiserver.crt") for node in self.control_plane):
             return "kubespray"
         return "kubeadm" if self.kubeadm or self.nodes else None
+
+    @property
+    def runs_controller_manager(self) -> bool:
+        """Without one, nothing signs cluster-info."""
+        return any("controller-manager" not in node.not_running for node in self.control_plane)
 
     @cached_property
     def bind_port(self) -> int:
@@ -139,7 +145,7 @@ class Cluster:
         """The addresses of single API servers, each with its node's name. Nodes that were not examined count too."""
         found: dict[Address, str] = {}
         for item in self.items("nodes") or []:
-            if "node-role.kubernetes.io/control-plane" in item["metadata"].get("labels", {}):
+            if CONTROL_PLANE_LABEL in item["metadata"].get("labels", {}):
                 for entry in item.get("status", {}).get("addresses", []):
                     found[Address(str(as_ip(entry["address"]) or entry["address"].lower()), self.bind_port)] = item[
                         "metadata"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .cluster import Cluster, derived
+from .cluster import CONTROL_PLANE_LABEL, Cluster, derived
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def absent_nodes(cluster: Cluster) -> list[Absent]:
             host = next(filter(None, hosts), name)
             unmatched.pop(host, None)
             names = tuple(dict.fromkeys([host, name]))
-            is_control_plane = "node-role.kubernetes.io/control-plane" in item["metadata"].get("labels", {})
+            is_control_plane = CONTROL_PLANE_LABEL in item["metadata"].get("labels", {})
             found.append(Absent(names, is_control_plane, host in tried, accepts(cluster, *names)))
     # With the Node list at hand, a host that is not on it holds up nothing.
     if not cluster.items("nodes"):

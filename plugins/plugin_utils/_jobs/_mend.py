@@ -84,7 +84,7 @@ def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) 
         # What one pass did not mend, another would only restart again.
         findings = [finding for finding in to_mend(cluster, judgement) if not _identity(finding) <= tried]
         tried.update(*map(_identity, findings))
-        done = len(session.changes)
+        done = len(session.attempted)
         try:
             waves = yield from _plan(cluster, findings, session.last_sequence)
             if not waves:
@@ -98,7 +98,7 @@ def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) 
             error = str(failure) + (yield from _restore(cluster, session, record))
         if context.check_mode:
             break
-        if len(session.changes) > done:
+        if len(session.attempted) > done:
             cluster = yield from collect(context, "Examine the nodes again")
             judgement = judge(cluster)
         if error:
@@ -107,5 +107,5 @@ def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) 
         yield from session.adopt(cluster)
     yield from session.close({} if error else {"state": "finished"})
     planned = to_mend(cluster, judgement) if context.check_mode and not error else []
-    run_id = session.run_id if session.changes and not context.check_mode else None
+    run_id = session.run_id if session.attempted and not context.check_mode else None
     return Outcome(cluster, judgement, session.changes, session.changed, error, run_id, planned)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...module_utils._errors import InputError
 from .._address import parse_server
-from .._cluster.cluster import Cluster
+from .._cluster.cluster import CONTROL_PLANE_LABEL, Cluster
 from .._cluster.node import Client, Node
 from .._context import Context
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
@@ -66,7 +66,7 @@ def _server_in(cluster: Cluster, name: str) -> str | None:
 def _node_object(item: dict[str, Any]) -> dict[str, Any]:
     labels, addresses = item["metadata"].get("labels", {}), item.get("status", {}).get("addresses", [])
     return {
-        "role": CONTROL_PLANE if "node-role.kubernetes.io/control-plane" in labels else WORKER,
+        "role": CONTROL_PLANE if CONTROL_PLANE_LABEL in labels else WORKER,
         "addresses": list(dict.fromkeys(entry["address"] for entry in addresses)),
     }
 

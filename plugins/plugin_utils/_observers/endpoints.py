@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._cluster.cluster import CONFIGMAPS, Cluster
+from .._cluster.cluster import CONFIGMAPS, CONTROL_PLANE_LABEL, Cluster
 from .._cluster.copies import copies
 from .._cluster.intent import intent, is_alive, other_ports
 from .._cluster.targets import misplaced
 from ._model import Want, probe, query
 
-_ROLE = ["metadata", "labels", "node-role.kubernetes.io/control-plane"]
+_ROLE = ["metadata", "labels", CONTROL_PLANE_LABEL]
 
 
 def shared_objects() -> Iterator[Want]:

@@ -48,7 +48,7 @@ def cluster_info_is_signed(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     held, via = cluster.configmap("cluster-info"), cluster.snapshot.api.get("via")
     if not held or not via:
         return
-    if via == CONTROLLER or all("controller-manager" in node.not_running for node in cluster.control_plane):
+    if via == CONTROLLER or not cluster.runs_controller_manager:
         why = "Checking them takes the bootstrap tokens, and a control-plane node with a controller manager."
         yield OutOfScope("cluster-info's signatures", why)
         return

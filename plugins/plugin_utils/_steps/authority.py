@@ -16,7 +16,7 @@ from .._rounds import API
 from .._x509 import Certificate
 from .gates import first_gate
 from .model import Gate, Phase, Reload, Remedy, Step
-from .reload import reload_on_node
+from .reload import await_signatures, reload_on_node
 
 
 def named(bundle: Sequence[Certificate]) -> str:
@@ -55,8 +55,7 @@ class SetAuthority(Remedy):
     def steps(self, cluster: Cluster) -> list[Step]:
         copy, reload, phase = self.copy, Reload(), Phase.WIDEN
         if copy.held.place == API:
-            signed = any("controller-manager" not in node.not_running for node in cluster.control_plane)
-            reload, phase = Reload(proofs=[{"op": "cluster_info_signed"}] * signed), Phase.SHARED
+            reload, phase = await_signatures(cluster), Phase.SHARED
         elif self._stays(cluster) and copy.address:
             reload, phase = reload_on_node(cluster.nodes[copy.hosts[0]], copy.client, copy.address), Phase.NODES
         new = cluster.authority

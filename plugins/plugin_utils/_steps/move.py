@@ -14,9 +14,9 @@ from .._cluster.pki import serving
 from .._rounds import API
 from .cert_sans import record
 from .gates import first_gate
-from .model import Gate, Phase, Reload, Remedy, Step
+from .model import Gate, Phase, Remedy, Step
 from .names import name_gate
-from .reload import reload_on_node, restart_proxy
+from .reload import await_signatures, reload_on_node, restart_proxy
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,7 @@ class Move(Remedy):
         if copy.rule == "kube-proxy-server":
             return [step, *(one for host in copy.hosts for one in restart_proxy(cluster.nodes[host], self.to))]
         if copy.rule == "cluster-info-server":
-            signed = any("controller-manager" not in node.not_running for node in cluster.control_plane)
-            reload = Reload(proofs=[{"op": "cluster_info_signed"}] * signed)
+            reload = await_signatures(cluster)
             return [replace(step, reload=reload, unload=reload)]
         if copy.rule == "control-plane-endpoint":
             return [*self._keep_old_name(cluster), replace(step, phase=Phase.RECORD)]

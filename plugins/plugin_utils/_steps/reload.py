@@ -26,6 +26,11 @@ def reload_on_node(node: Node, client: str, address: Address) -> Reload:
     return Reload([check], [{"op": "restart_static_pod", "process": client}], [proof], client)
 
 
+def await_signatures(cluster: Cluster) -> Reload:
+    """For cluster-info, which a joining node believes only once it has been signed again."""
+    return Reload(proofs=[{"op": "cluster_info_signed"}] * cluster.runs_controller_manager)
+
+
 def restart_proxy(node: Node, address: Address, through: Address | None = None, prove: bool = True) -> list[Step]:
     """Replace this node's kube-proxy pod, if it has one. The request to do so goes to `through`."""
     if "kube-proxy" in node.not_running or not node.process("kube-proxy") or "kubelet" not in node.clients:
