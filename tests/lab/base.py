@@ -169,7 +169,7 @@ class Lab(ABC):
 
 
 def ansible_playbook() -> str:
-    return os.environ.get("APIWIRE_LAB_ANSIBLE_PLAYBOOK") or str(Path(sys.executable).with_name("ansible-playbook"))
+    return str(Path(sys.executable).with_name("ansible-playbook"))
 
 
 def playbook_argument(name: str | Path) -> str:

@@ -1,10 +1,14 @@
-"""Other Pythons than the tests' own, and the virtual environments of tests/environments. All are kept in the cache."""
+"""Other Pythons than the tests' own, and the virtual environments of tests/environments. All are kept in the cache.
+
+`python -m lab.pythons NAME` prints the bin directory of one that can run the tests themselves.
+"""
 
 import asyncio
 import fcntl
 import hashlib
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,15 +32,17 @@ def python(version: str) -> Path:
     return _once(f"python-{version}", lambda prefix: asyncio.run(_install(version, prefix))) / "bin/python"
 
 
-def environment(name: str) -> Path:
+def environment(name: str, with_tests: bool = False) -> Path:
     """The bin directory of an environment that has the packages of tests/environments/NAME.txt."""
-    requirements = CHECKOUT / f"tests/environments/{name}.txt"
+    files = [CHECKOUT / "tests/requirements.txt"] * with_tests + [CHECKOUT / f"tests/environments/{name}.txt"]
 
     def build(prefix: Path) -> None:
         run(python(_PYTHON_OF[name]), "-m", "venv", prefix)
-        run(prefix / "bin/pip", "install", "--quiet", "-r", requirements)
+        # One by one, so that the environment's versions replace those that the tests ask for.
+        for requirements in files:
+            run(prefix / "bin/pip", "install", "--quiet", "--upgrade", "-r", requirements)
 
-    return _once(f"{name}-{hashlib.sha256(requirements.read_bytes()).hexdigest()[:12]}", build) / "bin"
+    return _once(f"{name}-{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:12]}", build) / "bin"
 
 
 def _once(name: str, build: Callable[[Path], object]) -> Path:
@@ -59,3 +65,12 @@ async def _install(version: str, prefix: Path) -> None:
         await rattler.install(records, target_prefix=prefix, show_progress=False)
     except Exception as error:  # rattler's errors share no base class
         raise LabError(f"cannot fetch Python {version} (or put python{version} on PATH): {error}") from error
+
+
+if __name__ == "__main__":
+    if sys.argv[1] not in ("oldest", "newest"):
+        sys.exit(f"lab: APIWIRE_LAB_ANSIBLE is {sys.argv[1]!r}, and must be oldest or newest")
+    try:
+        print(environment(sys.argv[1], with_tests=True))
+    except LabError as error:
+        sys.exit(f"lab: {error}")
