@@ -37,18 +37,18 @@ class ActionModule(ActionBase):
         super().run(tmp, task_vars)
         _, options = self.validate_argument_spec(self.OPTIONS, required_one_of=[list(self.OPTIONS)])
         store = Store(options["directory"] or tempfile.mkdtemp(prefix="apiwire-", dir=constants.DEFAULT_LOCAL_TMP))
-        where = {"directory": str(store.directory), "driver": task_vars["inventory_hostname"]}
         try:
             if options["job"]:
+                where = {"directory": str(store.directory), "driver": task_vars["inventory_hostname"]}
                 return {**where, **self._first_round(store, self._start(store, options["job"], task_vars))}
             if deferred := store.take_deferred():
-                return {**where, **deferred}
+                return dict(deferred)
             result = self._advance(store)
         except ApiwireError as error:
             return {"failed": True, "msg": str(error)}
         if not result["rounds"]:
             store.remove()
-        return {**where, **result}
+        return result
 
     def _start(self, store: Store, job: str, task_vars: Any) -> dict[str, Any]:
         variables = self._variables(task_vars)

@@ -1,7 +1,7 @@
 ---
 - name: Decide what comes next # noqa: run-once[task]
   apiwire.k8s.internal_decide:
-    directory: "{{ _internal_engine_run.directory }}"
+    directory: "{{ _internal_engine_start.directory }}"
   run_once: true
   register: _internal_engine_run
 

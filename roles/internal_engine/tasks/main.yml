@@ -8,16 +8,17 @@
     - "'k8s_cluster' not in group_names"
     - group_names | intersect(['kube_control_plane', 'kube_node', 'kube-master', 'kube-node']) | length > 0
 
+# Its result has a name of its own: under the free strategy a slow host's would replace a quick host's refusal.
 - name: Read the variables # noqa: run-once[task]
   apiwire.k8s.internal_decide:
     job: "{{ internal_engine_job }}"
   run_once: true
-  register: _internal_engine_run
+  register: _internal_engine_start
 
 - name: Make the first round, which is all that a healthy cluster needs
   ansible.builtin.import_tasks: round.yml
   vars:
-    internal_engine_round: "{{ _internal_engine_run.rounds[0] }}"
+    internal_engine_round: "{{ _internal_engine_start.rounds[0] }}"
 
 - name: Go on from there
   ansible.builtin.import_tasks: decide.yml
