@@ -8,10 +8,8 @@ Connections are warm and pipelining is on, which makes ping as cheap as it gets.
 
 import argparse
 import contextlib
-import getpass
 import json
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -21,7 +19,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from lab.base import ansible_playbook
 from lab.full import FullLab
 from lab.light import LightLab
-from lab.system import run, wait_for, write
+from lab.ssh import served
+from lab.system import run, write
 
 
 @contextlib.contextmanager
@@ -32,35 +31,10 @@ def real():
 
 @contextlib.contextmanager
 def fleet():
-    with LightLab(cp=3, workers=97) as lab:
-        keys, port = lab.directory / "ssh", lab.reserve_port()
-        keys.mkdir()
-        for name in ("host", "id"):
-            run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / name)
-        settings = [f"ListenAddress 127.0.0.1:{port}", f"HostKey {keys}/host", f"AuthorizedKeysFile {keys}/id.pub"]
-        write(keys / "config", "\n".join([*settings, "StrictModes no", "MaxStartups 100", "PidFile none", ""]))
-        write(keys / "known_hosts", f"[127.0.0.1]:{port} {(keys / 'host.pub').read_text()}")
+    with LightLab(cp=3, workers=97) as lab, served(lab) as over_ssh:
         inventory = lab.inventory()
-        inventory["all"]["vars"].update(
-            ansible_connection="ssh",
-            ansible_host="127.0.0.1",
-            ansible_port=port,
-            ansible_user=getpass.getuser(),
-            ansible_python_interpreter="/usr/bin/python3",
-            ansible_ssh_private_key_file=str(keys / "id"),
-            ansible_ssh_common_args=f"-F /dev/null -o UserKnownHostsFile={keys}/known_hosts",
-            ansible_control_path=f"{keys}/control-{{{{ inventory_hostname }}}}",
-        )
-        with contextlib.suppress(OSError):
-            Path("/run/sshd").mkdir(exist_ok=True)
-        with subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", keys / "config"]) as sshd:
-            try:
-                wait_for("sshd", lambda: run("ssh-keyscan", "-p", port, "127.0.0.1"))
-                yield lab, inventory, str(lab.programs / "kubectl")
-            finally:
-                for control in keys.glob("control-*"):
-                    subprocess.run(["ssh", "-F", "/dev/null", "-S", control, "-O", "exit", "lab"], capture_output=True)
-                sshd.terminate()
+        inventory["all"]["vars"].update(over_ssh)
+        yield lab, inventory, str(lab.programs / "kubectl")
 
 
 def compare(lab, inventory, kubectl, rounds):

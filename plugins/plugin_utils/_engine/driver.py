@@ -29,5 +29,7 @@ def advance(store: Store) -> list[dict[str, str]] | Outcome:
             return Outcome(error=str(error))
         if not store.was_asked(turn):
             return store.ask(turn, rounds)
+        if again := store.take_postponed(turn):
+            return again
         replies = store.replies(turn, rounds, context.started)
     raise AssertionError("the loop has no end")

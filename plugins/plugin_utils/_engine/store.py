@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._rounds import Replies, Round
+from .contact import Contact
 
 if TYPE_CHECKING:
     from .._context import Context
@@ -48,17 +49,38 @@ class Store:
         for entry, one in zip(listed, rounds, strict=True):
             for place, request in one.requests.items():
                 self._save(self._name("request", entry["key"], place), {"writes": one.writes, "request": request})
-        self._save(f"{turn}.asked", True)
+        reads_alone = len(rounds) == 1 and not rounds[0].writes
+        self._save(f"{turn}.asked", {"unordered": len(rounds[0].requests) if reads_alone else 0})
         return listed
 
     def was_asked(self, turn: int) -> bool:
         return bool(self._load(f"{turn}.asked"))
+
+    def unordered(self, key: str) -> int:
+        """How many places this round asks, if their replies may come late: it only reads, and no round follows it."""
+        return int(self._load(f"{key.partition('-')[0]}.asked")["unordered"])
+
+    def contact(self, host: str) -> Contact:
+        return Contact(self.directory / self._name("contact", "first", host))
+
+    def postpone(self, key: str) -> None:
+        """Have the round made once more, for the hosts that have not replied."""
+        (self.directory / f"{key}.postponed").touch()
+
+    def take_postponed(self, turn: int) -> list[dict[str, str]]:
+        mark = self.directory / f"{turn}-0.postponed"
+        if not mark.exists():
+            return []
+        mark.unlink()
+        return [{"key": mark.stem, "title": "Wait for the nodes that are slow to connect"}]
 
     def request(self, key: str, place: str) -> tuple[dict[str, Any], bool] | None:
         """What this place is to do in this round, and whether that writes."""
         found = self._load(self._name("request", key, place))
         failed = self.directory / f"{key.partition('-')[0]}.failed"
         if found is None or (found["writes"] and any(path.name != key for path in failed.glob("*"))):
+            return None
+        if (self.directory / self._name("reply", key, place)).exists():
             return None
         return found["request"], found["writes"]
 
