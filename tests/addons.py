@@ -107,6 +107,20 @@ def kube_vip_pod(main, alias=True):
     return json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "kube-vip"}, "spec": spec})
 
 
+def pods(objects, node):
+    """What the controllers would run of these workloads on a node. Each gets every ConfigMap among them."""
+    maps = [{"name": one["metadata"]["name"]} for one in objects if one["kind"] == "ConfigMap"]
+    for one in objects:
+        if one["kind"] != "ConfigMap":
+            name = one["metadata"]["name"]
+            kind, name = ("ReplicaSet", f"{name}-5d78c9869d") if one["kind"] == "Deployment" else (one["kind"], name)
+            owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name}
+            metadata = {"name": f"{name}-{node}", "namespace": "kube-system", "ownerReferences": [owner]}
+            spec = {**one["spec"]["template"]["spec"], "nodeName": node, "serviceAccountName": "kube-proxy"}
+            spec.update(volumes=[{**named, "configMap": named} for named in maps], terminationGracePeriodSeconds=0)
+            yield {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
 def _send(lab, objects, *command):
     document = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
     return lab.kubectl(*command, "-f", "-", input=document)

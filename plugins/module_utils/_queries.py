@@ -27,8 +27,10 @@ def project(value: Any, paths: list[list[str]]) -> Any:
 
 
 def _is_wanted(item: dict[str, Any], query: dict[str, Any]) -> bool:
-    """Whether it is among the query's `names`, and has the field that `having` leads to."""
+    """Whether its name is among the query's `names` or has one of its `prefixes`, and `having` leads to a field."""
     if query.get("names") and item["metadata"]["name"] not in query["names"]:
+        return False
+    if "prefixes" in query and not item["metadata"]["name"].startswith(tuple(query["prefixes"])):
         return False
     value: Any = item
     for key in query.get("having", []):

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import addons
 import pytest
 from direct import job, judge_snapshots
 from lab import faults
@@ -76,6 +77,27 @@ def test_a_slice_of_workers_probes_the_addresses_that_only_the_api_holds(light, 
         one["rule"] for one in whole.findings()
     }
     assert verdict(judge_snapshots(light.directory, slices(light, "w1,w2", "cp1,cp2"))) == verdict(whole)
+
+
+def test_a_slice_of_workers_learns_the_addons_addresses_from_its_own_pods(light):
+    def other(port):
+        return f"{light.lb_host}:{port}"
+
+    objects = [
+        *addons.cilium(other(light.open_port()), {"k8s-api-server-urls": f"https://{light.api_server('cp2')}"}),
+        *addons.calico(other(light.reserve_port()), FELIX_TOKEN="not-for-a-snapshot"),
+        *addons.kube_router(other(light.open_port())),
+        *addons.konnectivity(other(light.reserve_port())),
+        addons.workload("Deployment", "agent", addons.container("main", API=f"https://{other(light.open_port())}")),
+    ]
+    bystander = addons.workload("DaemonSet", "shop", addons.container("main", SHELF="not-for-a-snapshot"))
+    location = {"kind": "Deployment", "name": "agent", "server": "env[?name=='API'].value"}
+    variables = {"apiwire_extra_locations": [location]}
+    with addons.installed(light, [*objects, *addons.pods([*objects, bystander], "w1")]):
+        whole, parts = job(light, "verify", variables), slices(light, "w1,w2", "cp1,cp2", variables=variables)
+    assert {"addon-server", "konnectivity-server"} <= {one["rule"] for one in whole.findings()}
+    assert verdict(judge_snapshots(light.directory, parts)) == verdict(whole)
+    assert "not-for-a-snapshot" not in parts[0].read_text()
 
 
 def test_what_a_slice_could_not_learn_is_unknown(light):

@@ -6,25 +6,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._cluster.cluster import Cluster, derived
+from .._cluster.cluster import CONTROL_PLANE_LABEL, Cluster, derived
 from .._cluster.owners import ADDON_MANAGER, OWNER_FIELDS, Owner, owner_of
 from .._observers._model import Want, query
 from .table import BUILT_IN, CONFIGMAP, DAEMONSET, DEPLOYMENT, Location, as_location
 
 SERVICE, KUBE_PROXY = "addons: Service", "kube-proxy"
-_ROLES = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
+_ROLES = {CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"}
 _METADATA = ["metadata.name", "metadata.namespace", *OWNER_FIELDS]
+POD_FIELDS = [
+    "hostNetwork",
+    "volumes.configMap.name",
+    *(f"{group}.{name}" for group in ("containers", "initContainers") for name in ("name", "command", "args", "env")),
+]
 # These pass through the mask as well. No annotation but an owner's is kept: the last applied one repeats every secret.
 _WORKLOAD = [
     *_METADATA,
     *(f"spec.{name}" for name in ("replicas", "paused", "updateStrategy.type")),
-    *(f"spec.template.spec.{name}" for name in ("hostNetwork", "nodeSelector", "affinity.nodeAffinity")),
-    "spec.template.spec.volumes.configMap.name",
-    *(
-        f"spec.template.spec.{group}.{name}"
-        for group in ("containers", "initContainers")
-        for name in ("name", "command", "args", "env")
-    ),
+    *(f"spec.template.spec.{name}" for name in (*POD_FIELDS, "nodeSelector", "affinity.nodeAffinity")),
     *(f"status.{name}" for name in ("observedGeneration", "desiredNumberScheduled", "updatedNumberScheduled")),
     *(f"status.{name}" for name in ("numberAvailable", "replicas", "updatedReplicas", "availableReplicas")),
 ]
@@ -69,20 +68,20 @@ def locations(cluster: Cluster) -> list[Location]:
     return [*BUILT_IN, *extra]
 
 
-def _names(cluster: Cluster, kind: str) -> list[str]:
+def workload_names(cluster: Cluster, kind: str) -> list[str]:
     named = (one for place in locations(cluster) for one in (f"{place.kind}/{place.name}", *place.restart))
     return list(dict.fromkeys(one.partition("/")[2] for one in named if one.startswith(f"{kind}/")))
 
 
-def _query_name(kind: str, *name: str) -> str:
+def query_name(kind: str, *name: str) -> str:
     # A cluster has few DaemonSets, which one request lists, and may have thousands of Deployments.
     return f"addons: {kind}" if kind == DAEMONSET else f"addons: {kind} {'/'.join(name)}"
 
 
 def was_read(cluster: Cluster, location: Location) -> bool:
     if location.kind == CONFIGMAP:
-        return "object" in cluster.snapshot.objects.get(_query_name(CONFIGMAP, *location.namespaces, location.name), {})
-    return cluster.items(_query_name(location.kind, location.name)) is not None
+        return "object" in cluster.snapshot.objects.get(query_name(CONFIGMAP, *location.namespaces, location.name), {})
+    return cluster.items(query_name(location.kind, location.name)) is not None
 
 
 @derived
@@ -90,11 +89,11 @@ def _workloads(cluster: Cluster) -> dict[tuple[str, str], list[Object]]:
     return {
         (kind, name): [
             Object(kind, item)
-            for item in cluster.items(_query_name(kind, name)) or []
+            for item in cluster.items(query_name(kind, name)) or []
             if item["metadata"]["name"] == name
         ]
         for kind in (DAEMONSET, DEPLOYMENT)
-        for name in (*_names(cluster, kind), KUBE_PROXY)
+        for name in (*workload_names(cluster, kind), KUBE_PROXY)
     }
 
 
@@ -103,7 +102,7 @@ def workloads(cluster: Cluster, kind: str, name: str) -> list[Object]:
 
 
 def knows_daemonsets(cluster: Cluster) -> bool:
-    return cluster.items(_query_name(DAEMONSET)) is not None
+    return cluster.items(query_name(DAEMONSET)) is not None
 
 
 def readers(cluster: Cluster, location: Location, namespace: str | None = None) -> list[Object]:
@@ -123,23 +122,31 @@ def objects_at(cluster: Cluster, location: Location) -> list[Object]:
         return [one for one in found if not location.namespaces or one.namespace in location.namespaces]
     # One that no known workload reads is left over from an add-on that is gone.
     used = [one for one in _namespaces(cluster, location) if location.is_extra or readers(cluster, location, one)]
-    maps = (cluster.object(_query_name(CONFIGMAP, namespace, location.name)) for namespace in used)
+    maps = (cluster.object(query_name(CONFIGMAP, namespace, location.name)) for namespace in used)
     return [Object(CONFIGMAP, data) for data in maps if data]
 
 
+def service_query() -> Want:
+    return query(SERVICE, "/api/v1/namespaces/default/services/kubernetes", ["spec.clusterIPs"], public=True)
+
+
 def queries(cluster: Cluster) -> Iterator[Want]:
-    yield query(SERVICE, "/api/v1/namespaces/default/services/kubernetes", ["spec.clusterIPs"], public=True)
-    names = [*_names(cluster, DAEMONSET), KUBE_PROXY]
-    yield query(_query_name(DAEMONSET), "/apis/apps/v1/daemonsets", _WORKLOAD, list=True, names=names)
-    for name in _names(cluster, DEPLOYMENT):
+    yield service_query()
+    names = [*workload_names(cluster, DAEMONSET), KUBE_PROXY]
+    yield query(query_name(DAEMONSET), "/apis/apps/v1/daemonsets", _WORKLOAD, list=True, names=names)
+    for name in workload_names(cluster, DEPLOYMENT):
         path = f"/apis/apps/v1/deployments?fieldSelector=metadata.name%3D{name}"
-        yield query(_query_name(DEPLOYMENT, name), path, _WORKLOAD, list=True)
+        yield query(query_name(DEPLOYMENT, name), path, _WORKLOAD, list=True)
+    yield from configmap_queries(cluster)
+
+
+def configmap_queries(cluster: Cluster) -> Iterator[Want]:
     maps = [one for one in locations(cluster) if one.kind == CONFIGMAP]
     for location in maps:
         # Only a kubeconfig is edited while masked, and so needs the digest of its real text.
         digests = any(one.kubeconfig for one in maps if one.name == location.name)
         for namespace in _namespaces(cluster, location):
-            name, path = _query_name(CONFIGMAP, namespace, location.name), _path(CONFIGMAP, namespace, location.name)
+            name, path = query_name(CONFIGMAP, namespace, location.name), _path(CONFIGMAP, namespace, location.name)
             yield query(name, path, [*_METADATA, "data"], digests=digests)
 
 
