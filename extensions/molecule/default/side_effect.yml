@@ -5,7 +5,7 @@
   tasks:
     - name: Point the kubelet at a port where nothing listens
       ansible.builtin.replace:
-        path: "{{ apiwire_root }}/etc/kubernetes/kubelet.conf"
+        path: "{{ apiwire_root | default('') }}/etc/kubernetes/kubelet.conf"
         regexp: "{{ apiwire_endpoint | regex_escape }}"
         replace: "{{ lab_dead_endpoint }}"
       register: kubelet

@@ -8,7 +8,7 @@
     - role: apiwire.k8s.verify
     - role: apiwire.k8s.access
       vars:
-        apiwire_kubeconfig: "{{ hostvars.cp1.apiwire_root }}/root/.kube/config"
+        apiwire_kubeconfig: "{{ lab_kubeconfig }}"
   tasks:
     - name: Ask kubectl
       ansible.builtin.import_tasks: ../lab/tasks/read.yml

@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 from lab.collection import CHECKOUT
 from lab.light.__main__ import down
+from lab.molecule import scenario_inventory
 from support import contents
 
 SCENARIOS = sorted(path.parent.name for path in CHECKOUT.glob("extensions/molecule/*/molecule.yml"))
 
 
-def molecule(directory, scratch, *arguments, **variables):
+def molecule(directory, scratch, *arguments, prefix=(), **variables):
     programs = Path(sys.executable).parent
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     environment.update(
@@ -27,32 +28,41 @@ def molecule(directory, scratch, *arguments, **variables):
     )
     # A file, since Ansible refuses the non-blocking pipes that it could inherit.
     with open(scratch / "output", "w") as log:
-        command = [programs / "molecule", "test", *arguments]
+        command = [*prefix, programs / "molecule", "test", *arguments]
         done = subprocess.run(command, cwd=directory, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     output = (scratch / "output").read_text()
     assert done.returncode == 0, output
-    return output
-
-
-@pytest.mark.parametrize(
-    "scenario", [pytest.param(one, marks=[pytest.mark.long] * (one != "default")) for one in SCENARIOS]
-)
-def test_scenario(tmp_path, scenario):
-    try:
-        output = molecule(CHECKOUT, tmp_path, "--scenario-name", scenario)
-    finally:
-        down(tmp_path / "molecule/inventory/lab.json")
     # A play that matches no host passes too.
     assert "All assertions passed" in output
     assert "no hosts matched" not in output
+    return output
 
 
-@pytest.mark.long
+def scenarios(in_ci):
+    return [pytest.param(one, marks=[pytest.mark.long] * (one != in_ci)) for one in SCENARIOS]
+
+
+@pytest.mark.parametrize("scenario", scenarios(in_ci="default"))
+def test_scenario_on_the_full_lab(full, tmp_path, scenario):
+    given = tmp_path / "lab.json"
+    given.write_text(scenario_inventory(full, "kubectl"))
+    arguments = ["--scenario-name", scenario]
+    molecule(CHECKOUT, tmp_path, *arguments, prefix=full.on_controller(), APIWIRE_LAB_INVENTORY=str(given))
+    full.check_service()
+
+
+@pytest.mark.parametrize("scenario", scenarios(in_ci="migrate"))
+def test_scenario_on_a_light_lab_of_its_own(tmp_path, scenario):
+    try:
+        molecule(CHECKOUT, tmp_path, "--scenario-name", scenario)
+    finally:
+        down(tmp_path / "molecule/inventory/lab.json")
+
+
 def test_the_example_breaks_a_cluster_and_sees_it_mended(light, tmp_path):
     healthy = contents(light)
     repository = shutil.copytree(CHECKOUT / "examples/molecule", tmp_path / "infra")
     (tmp_path / "inventory.json").write_text(json.dumps(light.inventory()))
     output = molecule(repository, tmp_path, TEST_INVENTORY=str(tmp_path / "inventory.json"))
     assert "Point kube-proxy at " + light.endpoint in output
-    assert "All assertions passed" in output
     assert contents(light) == healthy

@@ -3,28 +3,17 @@
 import argparse
 import contextlib
 import fcntl
-import json
 import os
 import sys
 import time
 import traceback
 from pathlib import Path
 
+from ..molecule import scenario_inventory
 from ..system import LabError, wait_for, write
 from .cluster import LightLab
 
 LIFETIME = 3600
-
-
-def _inventory(lab: LightLab) -> str:
-    inventory = lab.inventory()
-    inventory["all"]["vars"].update(
-        apiwire_endpoint=lab.endpoint,
-        lab_other_endpoint=f"{lab.other_lb_host}:{lab.open_port()}",
-        lab_dead_endpoint=f"{lab.lb_host}:{lab.reserve_port()}",
-        lab_kubectl=lab.kubectl_command(),
-    )
-    return json.dumps(inventory, indent=2)
 
 
 def _lock_path(inventory: Path) -> Path:
@@ -39,7 +28,7 @@ def _serve(inventory: Path, report: int) -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     fcntl.flock(os.open(_lock_path(inventory), os.O_CREAT | os.O_WRONLY), fcntl.LOCK_EX)
     with LightLab(cp=1, workers=1) as lab:
-        write(inventory, _inventory(lab))
+        write(inventory, scenario_inventory(lab, lab.programs / "kubectl"))
         os.close(report)
         deadline = time.monotonic() + LIFETIME
         while inventory.exists() and time.monotonic() < deadline:
