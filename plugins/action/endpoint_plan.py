@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._errors import ApiwireError
-from ..plugin_utils._plan import endpoint_plan
-from ..plugin_utils._plan_hostvars import kubespray_view
+from ..plugin_utils._plan.hostvars import kubespray_view
+from ..plugin_utils._plan.plan import endpoint_plan
 
 
 class ActionModule(ActionBase):

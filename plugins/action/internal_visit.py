@@ -25,7 +25,8 @@ class ActionModule(Carrier):
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
         # The base class is not called, since it could connect before there is anything to ask.
         options, host = self.validate_argument_spec(self.OPTIONS)[1], task_vars["inventory_hostname"]
-        store, replies = Store(options["directory"]), []
+        store = Store(options["directory"])
+        replies: list[dict[str, Any]] = []
         for place in [host, CONTROLLER] if host == options["driver"] else [host]:
             if asked := store.request(options["key"], place):
                 if place == host and self._is_slow_to_connect(store, options["key"], task_vars):

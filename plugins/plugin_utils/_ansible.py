@@ -1,4 +1,4 @@
-"""What the action plugins share. The only file of this folder that imports Ansible."""
+"""What the action plugins share."""
 
 from __future__ import annotations
 

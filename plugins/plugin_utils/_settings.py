@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any
 
-from ._addons.table import read_locations
+from ._locations import read_locations
 from ._topology.sources import CLUSTER_VARIABLES, NODE_VARIABLES
 from ._values import VariableError, as_bool, as_int, as_list, as_text, lookup
 

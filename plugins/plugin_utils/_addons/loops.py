@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._cluster.cluster import Cluster
-from .._observers._model import Want, query
+from .._cluster.wants import Want, query
 from .found import found_addresses, is_the_service
 from .objects import KUBE_PROXY, Object, objects_at, workloads
 from .table import BUILT_IN, DAEMONSET, variable

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._cluster.cluster import CONTROL_PLANE_LABEL, Cluster, derived
+from .._cluster.cluster import Cluster, derived
 from .._cluster.owners import ADDON_MANAGER, OWNER_FIELDS, Owner, owner_of
-from .._observers._model import Want, query
+from .._cluster.wants import Want, query
+from .._topology.groups import CONTROL_PLANE_LABEL
 from .table import BUILT_IN, CONFIGMAP, DAEMONSET, DEPLOYMENT, Location, as_location
 
 SERVICE, KUBE_PROXY = "addons: Service", "kube-proxy"

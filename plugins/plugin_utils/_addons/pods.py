@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .._cluster.cluster import Cluster
-from .._observers._model import Want, query
+from .._cluster.wants import Want, query
 from .objects import POD_FIELDS, query_name, workload_names
 from .table import DAEMONSET, DEPLOYMENT
 

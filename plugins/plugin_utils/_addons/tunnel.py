@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from .._address import Address
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent
+from .._cluster.wants import Want
 from .._cluster.wire import Reach, State, Trust, judge_probe, unchecked
-from .._observers._model import Want
 from .found import AddonCopy, found_addresses
 from .table import TUNNEL
 

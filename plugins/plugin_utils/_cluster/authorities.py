@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...module_utils._errors import InputError
+from .._certificates.x509 import Certificate, read_certificates, trusted
 from .._formats.kubeconfig import read_kubeconfig
-from .._x509 import Certificate, read_certificates, trusted
 from .cluster import Cluster, derived
 from .copies import Copy, copies
 

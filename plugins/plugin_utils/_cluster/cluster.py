@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 from ...module_utils._errors import InputError
 from .._address import Address, as_ip
+from .._certificates.x509 import Certificate, read_certificates, trusted
 from .._context import Context
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
 from .._snapshot import Snapshot
-from .._x509 import Certificate, read_certificates, trusted
+from .._topology.groups import CONTROL_PLANE_LABEL
 from .held import Held, in_configmap
 from .node import Node
 from .wire import Reach, Trust, judge_probe, unchecked
@@ -24,7 +25,6 @@ CONFIGMAPS = {
     "kube-proxy": ("kube-system", "kubeconfig.conf"),
     "cluster-info": ("kube-public", "kubeconfig"),
 }
-CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 
 
 class Cluster:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .cluster import CONTROL_PLANE_LABEL, Cluster, derived
+from .._topology.groups import CONTROL_PLANE_LABEL
+from .cluster import Cluster, derived
 
 
 @dataclass(frozen=True)

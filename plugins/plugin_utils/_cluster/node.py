@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 from ...module_utils._errors import InputError
 from .._address import Address, canonical_host, parse_port, parse_server
+from .._certificates.x509 import Certificate, read_certificates
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
 from .._formats.kubeconfig import Kubeconfig, read_kubeconfig
 from .._formats.manifest import Manifest, read_manifest
 from .._formats.proxy_config import Listener, read_proxy_config
-from .._x509 import Certificate, read_certificates
 
 T = TypeVar("T")
 _READERS: dict[str, Callable[[str, str], Any]] = {

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._drafts import DAY, can_sign
-from .._x509 import Certificate, issued_by, show_time
+from .._certificates.drafts import DAY, can_sign
+from .._certificates.x509 import Certificate, issued_by, show_time
 from .cluster import Cluster, derived
 from .held import Held, in_file
 from .node import Client, Node
@@ -173,3 +173,12 @@ def cannot_sign(cluster: Cluster, by: Signer) -> str | None:
         return None
     start, end = (show_time(at) for at in (by.certificate.not_before, by.certificate.not_after))
     return f"the CA {by.certificate.common_name} is valid only from {start} to {end}"
+
+
+def request_path(leaf: Leaf) -> str:
+    """Where a request to an external CA is written. Its answer is expected beside it."""
+    return os.path.splitext(leaf.path)[0] + ".csr"
+
+
+def answer_path(leaf: Leaf) -> str:
+    return os.path.splitext(leaf.path)[0] + "-signed.pem"

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...module_utils._errors import InputError
 from .._address import Address, parse_server
-from .._operator.proxies import Proxy, choose_proxy
+from .._formats.proxy_variables import Proxy, choose_proxy
 from .authorities import distrusting
 from .cluster import Cluster, derived
 from .copies import Copy, Use, copies

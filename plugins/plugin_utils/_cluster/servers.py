@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ...module_utils._errors import InputError
 from .._address import Address, as_ip, parse_server, split_address
-from .._x509 import Certificate
+from .._certificates.x509 import Certificate
 from .cluster import Cluster, derived
 from .coverage import absent_nodes
 from .node import Node

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...module_utils._errors import InputError
 from .._address import Address
-from .._x509 import Certificate, read_certificates, show_time, trusted
+from .._certificates.x509 import Certificate, read_certificates, show_time, trusted
 
 
 class State(str, Enum):

@@ -10,10 +10,10 @@ from typing import Any
 from ...module_utils._credentials import client_context
 from ...module_utils._probe import resolve
 from .._address import parse_server
+from .._formats.proxy_variables import choose_proxy
 from .._operator.client import open_client
 from .._operator.dial import DialError, at_step, dial
 from .._operator.examine import reach
-from .._operator.proxies import choose_proxy
 from .._settings import Settings
 
 

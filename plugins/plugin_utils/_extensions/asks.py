@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 from .._cluster.cluster import Cluster
 from .._cluster.owners import OWNER_FIELDS
-from .._observers._model import Want, query
+from .._cluster.wants import Want, query
 from .._rounds import API
 
 _SERVICE = [f"spec.{key}" for key in ("type", "clusterIP", "externalName", "ipFamilies", "ports", "selector")]

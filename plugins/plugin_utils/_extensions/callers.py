@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from ...module_utils._errors import InputError
+from .._certificates.x509 import Certificate, read_certificates
 from .._cluster.cluster import Cluster, derived
 from .._cluster.owners import OWNER_FIELDS
-from .._observers._model import Want, query
+from .._cluster.wants import Want, query
 from .._topology.model import some
-from .._x509 import Certificate, read_certificates
 
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -8,9 +8,9 @@ import re
 from dataclasses import dataclass
 
 from ...module_utils._mask_rules import MASK
+from .._certificates.x509 import Certificate
 from .._cluster.cluster import Cluster, derived
 from .._cluster.node import Node
-from .._x509 import Certificate
 from . import asks
 from .callers import Caller, callers
 from .selection import mixes

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 
 from .._cluster.cluster import Cluster, derived
+from .._cluster.wants import Want
 from .._cluster.wire import State
-from .._observers._model import Want
 from . import asks
 from .sightings import Sightings, sightings
 from .targets import Backend, Pod, Target, Workload

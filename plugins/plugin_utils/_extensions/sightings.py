@@ -10,11 +10,11 @@ from typing import Any
 
 from ...module_utils._probe import SYSTEM
 from .._address import Address
+from .._certificates.x509 import Certificate
 from .._cluster.cluster import Cluster, derived
 from .._cluster.node import Node
+from .._cluster.wants import Want
 from .._cluster.wire import State
-from .._observers._model import Want
-from .._x509 import Certificate
 from . import asks
 from .callers import certificates_in
 from .targets import Backend, Target, targets

@@ -12,7 +12,7 @@ from typing import Any
 from ...module_utils._errors import InputError
 from .._address import Address, as_ip, parse_address
 from .._cluster.cluster import Cluster, derived
-from .._observers._model import Want
+from .._cluster.wants import Want
 from . import asks
 from .callers import Caller, ServicePort, callers
 

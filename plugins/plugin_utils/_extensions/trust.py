@@ -9,10 +9,10 @@ from typing import Any
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from .._certificates.x509 import Certificate, issued_by, show_time, trusted
 from .._cluster.cluster import Cluster
-from .._observers._model import Want
+from .._cluster.wants import Want
 from .._topology.model import some
-from .._x509 import Certificate, issued_by, show_time, trusted
 from . import asks
 from .callers import certificates_in
 from .sightings import Sighting, Sightings

@@ -7,7 +7,7 @@ from ...module_utils._mask_rules import MASK
 from .._address import Address
 from .._cluster.cluster import Cluster, derived
 from .._cluster.node import Node
-from .._operator.proxies import choose_proxy
+from .._formats.proxy_variables import choose_proxy
 
 # Go tries these in this order.
 _SPELLINGS = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")

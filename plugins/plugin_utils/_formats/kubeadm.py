@@ -26,11 +26,8 @@ class KubeadmConfig:
     control_plane_endpoint: str | None = None
     cert_sans: list[str] = field(default_factory=list)
     bind_port: int | None = None
-    advertise_address: str | None = None
     discovery_endpoint: str | None = None
     kubernetes_version: str | None = None
-    service_subnet: str | None = None
-    pod_subnet: str | None = None
     dns_domain: str | None = None
     api_server_args: dict[str, str] = field(default_factory=dict)
     """Values that may be secret are masked."""
@@ -92,11 +89,8 @@ def read_kubeadm(text: str, place: str) -> KubeadmConfig:
         control_plane_endpoint=cluster["controlPlaneEndpoint"].address(),
         cert_sans=[name for item in cluster["apiServer"]["certSANs"].each() if (name := item.text())],
         bind_port=_port(local["bindPort"]),
-        advertise_address=local["advertiseAddress"].text(),
         discovery_endpoint=join["discovery"]["bootstrapToken"]["apiServerEndpoint"].address(),
         kubernetes_version=cluster["kubernetesVersion"].text(),
-        service_subnet=cluster["networking"]["serviceSubnet"].text(),
-        pod_subnet=cluster["networking"]["podSubnet"].text(),
         dns_domain=cluster["networking"]["dnsDomain"].text(),
         api_server_args=flag_values([f"--{name}={value.raw()}" for name, value in _args(cluster)]),
     )

@@ -17,7 +17,6 @@ class Manifest:
     """A pod's main container. Flags, variables and annotations that may be secret are masked."""
 
     name: str
-    image: str
     flags: dict[str, str]
     env: dict[str, str]
     annotations: dict[str, str]
@@ -56,10 +55,10 @@ def _mounts(pod: Field, container: Field) -> dict[str, str]:
 
 def read_manifest(text: str, place: str) -> Manifest:
     pod, container = _open(text, place)
+    container["image"].required()  # A file that was cut short often lacks it.
     variables = [item for item in container["env"].each() if not item["valueFrom"].value]
     return Manifest(
         name=pod["metadata"]["name"].required(),
-        image=container["image"].required(),
         flags=flag_values([word.raw() for word in _words(container)]),
         env={item["name"].raw(): item["value"].raw() for item in variables},
         annotations={name: value.raw() for name, value in pod["metadata"]["annotations"].entries().items()},
@@ -82,14 +81,3 @@ def set_flag(text: str, place: str, name: str, value: str) -> list[Edit]:
     if "-c" in spelled[:3] or not words:
         raise container.refuse("runs a shell script or its image's own command, so a flag cannot be added safely")
     return change_list(text, place, words[-1].path[:-1], [f"--{name}={value}"])
-
-
-def set_env(text: str, place: str, name: str, value: str) -> list[Edit]:
-    env = _open(text, place)[1]["env"]
-    found = [item for item in env.each() if item["name"].raw() == name]
-    if not found:
-        return change_list(text, place, env.path, [{"name": name, "value": value}])
-    # Of a repeated variable, the last one counts.
-    if found[-1]["valueFrom"].value:
-        raise found[-1].refuse(f"takes {name} from valueFrom; change it at its source")
-    return set_scalar(text, place, found[-1]["value"].path, value)

@@ -11,8 +11,8 @@ from .._cluster.copies import copies
 from .._cluster.coverage import absent_nodes
 from .._cluster.intent import differs_by_node, intent
 from .._cluster.runs import runs
-from .._judge import Judgement
 from .._rounds import Conversation, Replies, read
+from .._rules._judge import Judgement
 from .._topology.model import some
 
 

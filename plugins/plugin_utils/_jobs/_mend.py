@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from ...module_utils._errors import ApiwireError
 from .._cluster.cluster import Cluster
-from .._cluster.runs import runs
-from .._collect import collect
 from .._context import Context
-from .._judge import Judgement, judge
+from .._observers._collect import collect
 from .._report.outcome import Outcome
 from .._rounds import Conversation, together
+from .._rules._judge import Judgement, judge
 from .._rules._model import Finding
 from .._rules.strangers import SEVERAL_CLUSTERS
 from .._steps.gates import second_gate
+from .._steps.record import Record, begin_or_resume, with_waves
 from .._steps.restore import proxy_back
 from .._steps.schedule import Wave, schedule
 from .._steps.session import Session
@@ -38,28 +37,11 @@ def _plan(cluster: Cluster, findings: list[Finding], last_sequence: int) -> Conv
     return schedule(cluster, [*steps, *gates], last_sequence) if steps else []
 
 
-def _session(cluster: Cluster) -> tuple[Session, dict[str, Any]]:
-    """A run that was cut short goes on under its own id, so that one rollback undoes all of it."""
-    context = cluster.context
-    record: dict[str, Any] = {
-        "job": context.job,
-        "endpoint": context.declared.endpoint or context.settings.endpoint,
-        "state": "started",
-    }
-    for run in runs(cluster)[-1:]:
-        if all(run.get(key) == value for key, value in record.items()):
-            kept: dict[str, Any] = {key: run[key] for key in ("began", "places", "left") if key in run}
-            return Session(context, run["id"], max(run["last"], run.get("planned", 0))), {**record, **kept}
-    # Later than every earlier run, whatever this controller's clock says.
-    began = max([context.started, *(run["began"] + 1 for run in runs(cluster))])
-    return Session(context, context.run_id), {**record, "began": began, "places": []}
-
-
 def _identity(finding: Finding) -> set[tuple[str, str, str | None]]:
     return {(finding.rule, finding.subject, host) for host in finding.hosts or [None]}  # type: ignore[list-item]
 
 
-def _restore(cluster: Cluster, session: Session, record: dict[str, Any]) -> Conversation[str]:
+def _restore(cluster: Cluster, session: Session, record: Record) -> Conversation[str]:
     """What to add to the account of a failure."""
     if not (steps := proxy_back(cluster, session.attempted)):
         return ""
@@ -77,7 +59,7 @@ def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) 
     mixed = any(finding.rule == SEVERAL_CLUSTERS for finding in judgement.findings)
     if why := "the hosts belong to more than one cluster." if mixed else refusal(cluster, judgement):
         return Outcome(cluster, judgement, error=f"Nothing was changed: {why}")
-    session, record = _session(cluster)
+    session, record = begin_or_resume(cluster)
     tried: set[tuple[str, str, str | None]] = set()
     error = None
     for _ in range(_PASSES):
@@ -89,10 +71,7 @@ def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) 
             waves = yield from _plan(cluster, findings, session.last_sequence)
             if not waves:
                 break
-            writers = (one.place for wave in waves for one in wave if one.request["change"])
-            record["places"] = list(dict.fromkeys([*record["places"], *writers]))
-            left = (one.step.remember.get("server") for wave in waves for one in wave if one.step.remember)
-            record["left"] = list(dict.fromkeys([*record.get("left", []), *filter(None, left)]))
+            record = with_waves(record, waves)
             yield from session.perform(cluster, waves, record)
         except ApiwireError as failure:
             error = str(failure) + (yield from _restore(cluster, session, record))

@@ -14,11 +14,11 @@ from .._cluster.cluster import CONFIGMAPS, Cluster
 from .._cluster.held import in_configmap
 from .._context import Context
 from .._formats.kubeconfig import read_kubeconfig
-from .._judge import judge
 from .._operator.requests import chosen_proxy
 from .._report.outcome import Outcome
 from .._rounds import CONTROLLER, Conversation, Round, read
 from .._rules import operator as rules
+from .._rules._judge import judge
 from .._snapshot import Snapshot
 from .._topology.fields import blaming
 from .._topology.model import DEFAULT_PORT

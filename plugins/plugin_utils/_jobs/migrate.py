@@ -9,9 +9,9 @@ from .._cluster.cluster import Cluster
 from .._cluster.coverage import missing_word
 from .._cluster.intent import intent
 from .._context import Context
-from .._judge import Judgement
 from .._report.outcome import Outcome
 from .._rounds import Conversation
+from .._rules._judge import Judgement
 from .._steps.gates import first_gate
 from .._steps.move import Move
 from .._steps.names import name_gate

@@ -9,12 +9,12 @@ from typing import Any
 
 from .._cluster.cluster import Cluster
 from .._context import Context
-from .._judge import gather
 from .._preflight import nodes, outside, routes
 from .._preflight.model import Proposal
 from .._preflight.trial import try_out
 from .._report.outcome import Outcome
 from .._rounds import Conversation
+from .._rules._judge import gather
 from .._snapshot import Snapshot
 from .._topology.model import CONTROL_PLANE, WORKER
 

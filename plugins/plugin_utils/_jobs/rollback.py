@@ -8,15 +8,15 @@ from ...module_utils._errors import ApiwireError, InputError, StepError
 from .._cluster.cluster import Cluster
 from .._cluster.coverage import accepts, missing_word
 from .._cluster.runs import journals, runs
-from .._collect import collect, look_further
+from .._cluster.wants import probe
 from .._context import Context
-from .._judge import judge
-from .._observers._model import probe
+from .._observers._collect import collect, look_further
 from .._report.outcome import Outcome
 from .._rounds import Conversation, read
+from .._rules._judge import judge
 from .._steps.model import Phase
+from .._steps.record import reopen
 from .._steps.schedule import schedule_as_given
-from .._steps.session import Session
 from .._steps.undo import Entry, harm, sort_out, steps_back
 from .._topology.model import some
 
@@ -71,7 +71,7 @@ def run(context: Context) -> Conversation[Outcome]:
         if chosen is None or chosen["state"] == "rolled back":
             done = f"Run {chosen['id']} is rolled back already." if chosen else "No run has changed anything."
             return Outcome(cluster, judge(cluster), informative=True, notes=[done])
-        session = Session(context, chosen["id"], max(chosen["last"], chosen.get("planned", 0)))
+        session = reopen(context, chosen)
         if not context.check_mode:
             yield from session.check_locks(cluster)
         entries = yield from _entries(cluster, chosen)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from ...module_utils._errors import InputError
-from .._collect import collect
+from .._certificates.x509 import show_time
+from .._cluster.slices import Slice, merge
 from .._context import Context
-from .._judge import judge
 from .._memory import without_collector
+from .._observers._collect import collect
 from .._report.outcome import Outcome
 from .._rounds import Conversation
-from .._slices import Slice, merge
+from .._rules._judge import judge
 from .._snapshot import load_snapshot
-from .._x509 import show_time
 
 
 @without_collector()

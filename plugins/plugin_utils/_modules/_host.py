@@ -6,13 +6,13 @@ from typing import Any
 
 from ...module_utils._errors import InputError
 from .._address import Address
+from .._certificates.x509 import Certificate, read_certificates
 from .._cluster.cluster import Cluster
+from .._cluster.wants import Want
 from .._cluster.wire import Reach, Trust, judge_probe
 from .._context import Context
-from .._observers._model import Want
 from .._rounds import CONTROLLER, Conversation, Round
 from .._snapshot import Snapshot
-from .._x509 import Certificate, read_certificates
 
 # Enough connections to meet each of three backends behind most load balancers.
 SAMPLES = 12

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from .._certificates.x509 import Certificate
 from .._cluster.cluster import Cluster
-from .._x509 import Certificate
 
 
 def _moment(seconds: float) -> str:

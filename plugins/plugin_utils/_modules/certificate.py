@@ -6,10 +6,10 @@ from typing import Any
 
 from ...module_utils._errors import ApiwireError, InputError, StepError
 from .._address import canonical_host
+from .._certificates.drafts import Revision
 from .._cluster import pki
 from .._cluster.cluster import Cluster
 from .._context import Context
-from .._drafts import Revision
 from .._observers.endpoints import shared_objects
 from .._report.terminal import diffs
 from .._rounds import Conversation
@@ -17,6 +17,7 @@ from .._steps.cert_sans import record
 from .._steps.external import Exchange
 from .._steps.model import Phase, Step
 from .._steps.names import reissue, unsound
+from .._steps.record import new_record
 from .._steps.renew import why_not_renew
 from .._steps.schedule import schedule
 from .._steps.session import Session
@@ -70,7 +71,7 @@ def _plan(cluster: Cluster, leaf: pki.Leaf, wanted: Revision) -> Conversation[tu
 
 def _perform(session: Session, cluster: Cluster, steps: list[Step]) -> Conversation[None]:
     context = cluster.context
-    about = {"job": context.job, "state": "started", "began": context.started, "places": [place_of(context)]}
+    about = new_record(context, place_of(context))
     if steps:
         yield from session.perform(cluster, schedule(cluster, steps, session.last_sequence), about)
 

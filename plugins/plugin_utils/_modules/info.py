@@ -6,13 +6,14 @@ from typing import Any
 
 from ...module_utils._errors import InputError
 from .._address import parse_server
-from .._cluster.cluster import CONTROL_PLANE_LABEL, Cluster
+from .._cluster.cluster import Cluster
 from .._cluster.node import Client, Node
 from .._context import Context
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
 from .._formats.kubeconfig import read_kubeconfig
 from .._observers.endpoints import shared_objects
 from .._rounds import Conversation
+from .._topology.groups import CONTROL_PLANE_LABEL
 from .._topology.model import CONTROL_PLANE, WORKER
 from ._host import absolute, authority_at, dial, look, place_of
 from ._shown import show_api, show_certificate

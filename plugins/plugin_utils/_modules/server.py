@@ -8,6 +8,7 @@ from typing import Any
 
 from ...module_utils._errors import ApiwireError, InputError, StepError
 from .._address import Address, parse_server
+from .._certificates.x509 import Certificate, read_certificates
 from .._cluster.cluster import CONFIGMAPS, Cluster
 from .._cluster.copies import copies, unreadable_copies
 from .._cluster.held import Held, editing
@@ -20,9 +21,9 @@ from .._rounds import CONTROLLER, Conversation
 from .._snapshot import Snapshot
 from .._steps.model import Phase, Step
 from .._steps.move import Move
+from .._steps.record import new_record
 from .._steps.schedule import schedule
 from .._steps.session import Session
-from .._x509 import Certificate, read_certificates
 from ._host import absolute, authority_at, dial, look, place_of, take
 from ._shown import show_api
 
@@ -41,7 +42,7 @@ def _write(cluster: Cluster, step: Step) -> Conversation[dict[str, Any]]:
     """One step, as a run of its own: under the lock, and in the journal that `rollback` reads."""
     context = cluster.context
     session = Session(context, context.run_id)
-    record = {"job": context.job, "state": "started", "began": context.started, "places": [place_of(context)]}
+    record = new_record(context, place_of(context))
     try:
         yield from session.perform(cluster, schedule(cluster, [step]), record)
     except ApiwireError as error:

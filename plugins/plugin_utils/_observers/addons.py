@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._addons import loops, objects, tunnel
 from .._cluster.cluster import Cluster
-from ._model import Want
+from .._cluster.wants import Want
 
 
 def wants(cluster: Cluster) -> Iterator[Want]:

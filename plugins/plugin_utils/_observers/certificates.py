@@ -9,8 +9,7 @@ from .._cluster import pki
 from .._cluster.cluster import Cluster
 from .._cluster.names import lacking
 from .._cluster.retired import leftovers
-from .._steps.external import answer_path, request_path
-from ._model import Want, probe
+from .._cluster.wants import Want, probe
 
 
 def wants(cluster: Cluster) -> Iterator[Want]:
@@ -18,7 +17,7 @@ def wants(cluster: Cluster) -> Iterator[Want]:
     for host, leaf in pki.serving(cluster).items():
         node = cluster.nodes[host]
         if host in changing and not pki.signer(cluster, leaf):
-            for path in (request_path(leaf), answer_path(leaf)):
+            for path in (pki.request_path(leaf), pki.answer_path(leaf)):
                 yield Want(host, f"pem {path}", {"op": "pem", "path": path})
         if pki.key_fault(cluster, leaf) == "mismatch":
             spec = {"op": "public_key", "key_path": pki.about(cluster, leaf)["key_path"]}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._cluster.cluster import CONFIGMAPS, CONTROL_PLANE_LABEL, Cluster
+from .._cluster.cluster import CONFIGMAPS, Cluster
 from .._cluster.copies import copies
 from .._cluster.intent import intent, is_alive, other_ports
 from .._cluster.targets import misplaced
-from ._model import Want, probe, query
+from .._cluster.wants import Want, probe, query
+from .._topology.groups import CONTROL_PLANE_LABEL
 
 _ROLE = ["metadata", "labels", CONTROL_PLANE_LABEL]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._cluster.cluster import Cluster
+from .._cluster.wants import Want
 from .._extensions import asks
 from .._extensions.callers import LISTINGS
 from .._extensions.selection import mixes
 from .._extensions.sightings import Sightings, sightings
 from .._extensions.trust import bundles, secret_lookups, source, verifications
-from ._model import Want
 
 
 def wants(cluster: Cluster) -> Iterator[Want]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._cluster.cluster import Cluster
+from .._cluster.wants import Want
 from .._rounds import CONTROLLER
-from ._model import Want
 
 
 def wants(cluster: Cluster) -> Iterator[Want]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._cluster.cluster import Cluster
-from .._owner import KOPS_PLACEHOLDER
+from .._cluster.wants import Want
 from .._rounds import CONTROLLER
-from ._model import Want
+from .._topology.owner import KOPS_PLACEHOLDER
 
 
 def wants(cluster: Cluster) -> Iterator[Want]:

@@ -9,8 +9,8 @@ from .._cluster.cluster import Cluster
 from .._cluster.copies import Use
 from .._cluster.leases import ELECTED, LEADERS, NODES, QUERIES, by_node_name, candidates, overdue_leases
 from .._cluster.processes import client_copies, unhindered
+from .._cluster.wants import Want, query
 from .._rounds import CONTROLLER
-from ._model import Want, query
 
 _LEASE = ["metadata.name", "spec.renewTime", "spec.leaseDurationSeconds"]
 _SLICE = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"

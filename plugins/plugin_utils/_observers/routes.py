@@ -8,7 +8,7 @@ from .._address import Address, as_ip
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent, is_alive
 from .._cluster.routes import local_proxies, stale_pins, wrong_upstreams
-from ._model import Want, probe
+from .._cluster.wants import Want, probe
 
 
 def wants(cluster: Cluster) -> Iterator[Want]:

@@ -13,8 +13,8 @@ from typing import Any
 from .._addons import objects, pods
 from .._cluster.cluster import CONFIGMAPS, Cluster
 from .._cluster.node import Client, Node
+from .._cluster.wants import Want
 from .._discover import modules_of
-from ._model import Want
 from .endpoints import shared_objects
 
 _SHARED, _OF_ADDONS = "shared addresses", "add-on addresses"

@@ -20,11 +20,11 @@ from ...module_utils._errors import InputError
 from ...module_utils._files import CERTIFICATE
 from .._address import Address, canonical_host
 from .._formats._fields import Field
+from .._formats.proxy_variables import Proxy, choose_proxy
 from .config import Selection, flag, load, material
 from .credentials import Credential, Credentials, impersonation
 from .dial import DialError, at_step, dial
 from .plugin import CredentialError, LeftToKubectl, run_plugin
-from .proxies import Proxy, choose_proxy
 
 # A plugin may have to reach an identity provider, so it gets this many times what a connection gets.
 _PLUGIN_PATIENCE = 6

@@ -17,8 +17,8 @@ from cryptography import x509
 
 from ...module_utils._errors import InputError
 from ...module_utils._files import CERTIFICATE
+from .._certificates.x509 import moment
 from .._formats._fields import Field
-from .._x509 import moment
 from .config import material, read_named_by
 from .plugin import CredentialError, LeftToKubectl
 

@@ -17,7 +17,7 @@ from ...module_utils._api import ApiError
 from ...module_utils._parallel import describe
 from ...module_utils._probe import resolve
 from .._address import Address, as_ip
-from .proxies import Proxy
+from .._formats.proxy_variables import Proxy
 
 Secure = Callable[[socket.socket, str], ssl.SSLSocket]
 

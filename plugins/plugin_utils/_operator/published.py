@@ -11,11 +11,12 @@ from .._address import parse_address, parse_server
 from .._formats._fields import Field
 from .._formats.kubeadm import read_kubeadm
 from .._formats.kubeconfig import read_kubeconfig
+from .._topology.groups import CONTROL_PLANE_LABEL
 from .client import Client
 
 KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 _CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
-_CONTROL_PLANE = "/api/v1/nodes?labelSelector=node-role.kubernetes.io/control-plane"
+_CONTROL_PLANE = f"/api/v1/nodes?labelSelector={CONTROL_PLANE_LABEL}"
 # What a cluster may refuse to show, or may hold in a shape that we do not know.
 _UNREADABLE = (ApiwireError, LookupError, TypeError)
 

@@ -17,13 +17,13 @@ from ...module_utils._edits import decode, encode
 from ...module_utils._errors import ApiwireError, InputError
 from .._address import parse_server
 from .._formats._fields import Field
+from .._formats.proxy_variables import parse_proxy
 from .._settings import Settings
 from .._values import VariableError, as_text, lookup
 from .access import Operator, administrator, exported, look, look_at, mended
 from .client import Client, authority_in, same_authority
 from .config import Selection, load
 from .examine import reach
-from .proxies import parse_proxy
 
 _PROXY = "apiwire_access_proxy_url"
 

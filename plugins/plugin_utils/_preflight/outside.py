@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._address import Address, as_ip, covers, parse_server
-from .._owner import bridge
 from .._rounds import CONTROLLER
 from .._rules._model import ERROR, WARNING, Finding, OutOfScope, Path
+from .._topology.owner import bridge
 from .model import Site
 from .routes import Fault, backends, fault_of, unchecked
 from .trial import outside_routes

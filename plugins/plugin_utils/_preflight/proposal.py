@@ -8,8 +8,8 @@ from typing import Any
 
 from ...module_utils._errors import InputError
 from .._address import canonical_host, is_loopback
-from .._plan import Topology, read_topology
-from .._plan_hostvars import kubespray_view
+from .._plan.hostvars import kubespray_view
+from .._plan.plan import Topology, read_topology
 from .._topology import fields
 from .._topology.declared import owner_as_json
 from .._topology.model import CONTROL_PLANE, Node

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._address import Address, as_ip
-from .._owner import KOPS_PLACEHOLDER
 from .._rounds import CONTROLLER
 from .._rules._model import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path
+from .._topology.owner import KOPS_PLACEHOLDER
 from .model import Reading, Site
 from .nodes import is_foreign
 from .trial import direct_routes, failures, is_node_name

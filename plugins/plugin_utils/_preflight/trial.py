@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from .._address import Address, as_ip, parse_server
-from .._owner import KOPS_PLACEHOLDER
 from .._rounds import CONTROLLER, Conversation, read
+from .._topology.owner import KOPS_PLACEHOLDER
 from .model import Proposal, Reading, Site
 
 # The kubelet's, the controller manager's and the scheduler's.

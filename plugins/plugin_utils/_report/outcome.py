@@ -10,7 +10,7 @@ from typing import Any
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent
 from .._context import Context
-from .._judge import Judgement
+from .._rules._judge import Judgement
 from .._rules._model import ERROR, UNKNOWN, WARNING, Finding
 from .text import counted
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .._address import Address
+from .._certificates.x509 import Certificate
 from .._cluster.cluster import Cluster, derived
 from .._cluster.intent import LOCALHOST, intent, other_ports
 from .._cluster.routes import dialled, hosts_entry, server_addresses, working_addresses
 from .._cluster.servers import backend_node, down_servers
 from .._cluster.wire import Attempt, Reach, State
 from .._topology.model import some
-from .._x509 import Certificate
 from ._model import ERROR, UNKNOWN, Finding
 
 PLAIN = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .._certificates.x509 import Certificate, show_time, trusted
 from .._cluster.cluster import Cluster
 from .._cluster.owners import Owner, owner_of
 from .._extensions import asks
@@ -13,7 +14,6 @@ from .._extensions.sightings import Sighting, Sightings
 from .._extensions.targets import Backend, Target, Workload
 from .._extensions.trust import Bundle, Secret, bundles, current, is_trusted, own_fault, secret_lookups, source
 from .._steps.extensions import RefreshBundle, RestartWorkload
-from .._x509 import Certificate, show_time, trusted
 from ._extension_findings import fault, lasting, listed, unread
 from ._extension_routes import unchecked
 from ._model import WARNING, Finding

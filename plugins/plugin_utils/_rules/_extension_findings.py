@@ -8,9 +8,9 @@ from typing import Any
 
 from .._cluster.cluster import Cluster
 from .._cluster.owners import Owner
+from .._cluster.wants import Want
 from .._extensions import asks
 from .._extensions.callers import Caller, what_is_blocked
-from .._observers._model import Want
 from .._topology.model import some
 from ._model import ERROR, UNKNOWN, WARNING, Finding
 

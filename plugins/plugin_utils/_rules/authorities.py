@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from .._certificates.x509 import trusted
 from .._cluster.authorities import distrusting, strangers
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent
 from .._cluster.leases import LEADERS, stale_leases
 from .._rounds import API, CONTROLLER
 from .._steps.authority import SetAuthority, named
-from .._x509 import trusted
 from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, OutOfScope, rule
 
 

@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator
 from functools import lru_cache
 
+from .._certificates.x509 import Certificate, issued_by, show_day, show_time
 from .._cluster import pki
 from .._cluster.cluster import Cluster
 from .._cluster.node import Node
 from .._cluster.pki import EXPIRED, EXPIRING, Leaf
 from .._steps.model import Remedy
 from .._steps.renew import AwaitLoad, CertifyKey, Renew, key_on_disk, why_not_renew
-from .._x509 import Certificate, issued_by, show_day, show_time
 from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, rule
 
 _AUTHORITY_FLAGS = ("client-ca-file", "requestheader-client-ca-file", "etcd-cafile")

@@ -9,6 +9,7 @@ from typing import Any
 
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from .._certificates.x509 import trusted
 from .._cluster.cluster import Cluster
 from .._cluster.coverage import absent_nodes
 from .._cluster.pki import is_out_of_date
@@ -27,7 +28,6 @@ from .._extensions.front_proxy import (
 from .._extensions.trust import allows
 from .._extensions.vantage import is_managed
 from .._steps.front_proxy import AllowNames
-from .._x509 import trusted
 from ._extension_findings import fault, listed
 from ._model import ERROR, WARNING, Finding, Layer, rule
 

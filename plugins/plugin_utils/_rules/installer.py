@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from .._certificates.x509 import read_certificates, trusted
 from .._cluster.cluster import Cluster
-from .._owner import KOPS_PLACEHOLDER, bridge
 from .._rounds import CONTROLLER
-from .._x509 import read_certificates, trusted
+from .._topology.owner import KOPS_PLACEHOLDER, bridge
 from ._model import UNKNOWN, WARNING, Finding, Layer, OutOfScope, Path, rule
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...module_utils._errors import InputError
+from .._certificates.x509 import Certificate
 from .._cluster.authorities import server_certificates
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy, Use
@@ -13,7 +14,6 @@ from .._cluster.held import editing
 from .._cluster.targets import misplaced
 from .._formats.kubeconfig import set_ca
 from .._rounds import API
-from .._x509 import Certificate
 from .gates import first_gate
 from .model import Gate, Phase, Reload, Remedy, Step
 from .reload import await_signatures, reload_on_node

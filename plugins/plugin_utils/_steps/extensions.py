@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils._files import digest
+from .._certificates.x509 import Certificate
 from .._cluster.cluster import Cluster
 from .._cluster.held import Held
 from .._cluster.owners import HELM, OLM, OPERATOR, Owner, owner_of
@@ -17,7 +18,6 @@ from .._extensions.callers import Caller
 from .._extensions.selection import Mix, narrowed, unclear
 from .._extensions.targets import Target, Workload
 from .._rounds import API
-from .._x509 import Certificate
 from .model import Phase, Reload, Remedy, Step
 
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 from ...module_utils._errors import InputError
 from ...module_utils._files import digest
+from .._certificates.drafts import Revision, draft_request, finish_request, is_request, unfit_to_serve
+from .._certificates.x509 import Certificate, read_certificates
 from .._cluster import pki
 from .._cluster.cluster import Cluster
 from .._cluster.held import Held
 from .._cluster.pki import Leaf
-from .._drafts import Revision, draft_request, finish_request, is_request, unfit_to_serve
 from .._rounds import Conversation
-from .._x509 import Certificate, read_certificates
 from .issue import signatures
 from .model import Phase, Step
 
@@ -28,11 +27,11 @@ class Exchange:
 
     @property
     def request_path(self) -> str:
-        return request_path(self.leaf)
+        return pki.request_path(self.leaf)
 
     @property
     def answer_path(self) -> str:
-        return answer_path(self.leaf)
+        return pki.answer_path(self.leaf)
 
     def _file(self, path: str) -> dict[str, str]:
         return self.cluster.reading(self.leaf.host, f"pem {path}") or {"error": "it was not read"}
@@ -100,11 +99,3 @@ class Exchange:
             Step(phase, self.leaf.host, title, path, held=self._held(path), rewrite=lambda _: [{"value": None}])
             for path in paths
         ]
-
-
-def request_path(leaf: Leaf) -> str:
-    return os.path.splitext(leaf.path)[0] + ".csr"
-
-
-def answer_path(leaf: Leaf) -> str:
-    return os.path.splitext(leaf.path)[0] + "-signed.pem"

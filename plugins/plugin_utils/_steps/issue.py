@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...module_utils._errors import StepError
+from .._certificates.drafts import Draft, Revision, draft_certificate, finish_certificate
+from .._certificates.x509 import show_time
 from .._cluster import pki
 from .._cluster.cluster import Cluster
 from .._cluster.held import Rewrite, editing
 from .._cluster.pki import Leaf, Signer
-from .._drafts import Draft, Revision, draft_certificate, finish_certificate
 from .._formats.kubeconfig import set_client_certificate
 from .._rounds import Conversation, read
-from .._x509 import show_time
 from .model import Phase, Reload, Step
 
 

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from .._address import Address
+from .._certificates.drafts import Revision
+from .._certificates.x509 import trusted
 from .._cluster import pki
 from .._cluster.cluster import Cluster, derived
 from .._cluster.coverage import absent_nodes
 from .._cluster.intent import intent
 from .._cluster.names import lacking, needs
 from .._cluster.retired import RETIRED, leftovers, still_used
-from .._drafts import Revision
 from .._rounds import Conversation
 from .._topology.model import some
-from .._x509 import trusted
 from .cert_sans import record
 from .external import Exchange
 from .gates import first_gate

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from .._address import Address
+from .._certificates.drafts import Revision
+from .._certificates.x509 import show_day
 from .._cluster import pki
 from .._cluster.cluster import Cluster, derived
 from .._cluster.node import Client, Node
 from .._cluster.pki import Leaf
 from .._cluster.targets import misplaced
-from .._drafts import Revision
 from .._rounds import Conversation
-from .._x509 import show_day
 from .issue import Order, install, is_served, issue
 from .model import Action, Phase, Reload, Remedy, Step
 from .reload import PROCESSES, reload_on_node

@@ -1,4 +1,4 @@
-"""Cluster membership by kubespray's group names."""
+"""Cluster membership by kubespray's group names and kubeadm's label."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from .model import CONTROL_PLANE, WORKER
 
+CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 CLUSTER_GROUP = "k8s_cluster"
 # The current name, the old name, and the role.
 GROUPS = (

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import parse_server
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._operator.proxies import choose_proxy
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.proxy_variables import choose_proxy
 from lab.programs import find_programs
 
 NAME, V4, V6 = "api.k8s.example.test:6443", "192.0.2.10:6443", "[2001:db8::a]:6443"

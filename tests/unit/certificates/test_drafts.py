@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils import _signing
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import StepError
-from ansible_collections.apiwire.k8s.plugins.plugin_utils import _drafts as drafts
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._drafts import DAY, Revision
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._x509 import read_certificates
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates import drafts
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates.drafts import DAY, Revision
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates.x509 import read_certificates
 from cryptography import x509
 
 KEYS = {"rsa": "rsa:2048", "p256": "ec -pkeyopt ec_paramgen_curve:P-256", "p384": "ec -pkeyopt ec_paramgen_curve:P-384"}

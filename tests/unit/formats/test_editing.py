@@ -71,8 +71,6 @@ CHANGES = [
     ),
     ("kube-vip.yaml", manifest.set_flag, ["port", "443"], (*MAIN, 1, "args", 2), "443"),
     ("kube-vip.yaml", manifest.set_flag, ["v", "2"], (*MAIN, 1, "args", None), "--v=2"),
-    ("kube-vip.yaml", manifest.set_env, ["address", "::1"], (*MAIN, 1, "env", 0, "value"), "::1"),
-    ("kube-vip.yaml", manifest.set_env, ["port", "443"], (*MAIN, 1, "env", None), {"name": "port", "value": "443"}),
 ]
 
 

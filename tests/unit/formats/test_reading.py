@@ -79,8 +79,7 @@ def test_kubeadm(name):
     found = seen(name, sample(name))
     assert found.control_plane_endpoint == "lb.example.test:8443"
     assert found.cert_sans == ["lb.example.test", "192.0.2.11", "old.example.test"]
-    assert (found.advertise_address, found.bind_port) == ("192.0.2.11", 6443)
-    assert found.service_subnet == "10.233.0.0/18,fd85::1000/116"
+    assert found.bind_port == 6443
     assert found.api_server_args == {"enable-aggregator-routing": "true", "oidc-client-id": None}
 
 
@@ -93,7 +92,7 @@ def test_masking_hides_none_of_the_flags_that_kubeadm_writes():
     text = sample("kube-apiserver.yaml")
     plain, hidden = read("kube-apiserver.yaml", text), seen("kube-apiserver.yaml", text)
     assert hidden.flags == plain.flags | {"oidc-client-id": None}
-    assert (hidden.mounts, hidden.annotations, hidden.image) == (plain.mounts, plain.annotations, plain.image)
+    assert (hidden.mounts, hidden.annotations) == (plain.mounts, plain.annotations)
 
 
 def test_the_main_container_is_the_one_with_the_pods_name():

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan import endpoint_plan
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
 
 VIP = "192.0.2.100"
 CHOICES = {

@@ -11,7 +11,7 @@ import jinja2
 import pytest
 import yaml
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import parse_server
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan import endpoint_plan
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
 
 # The variable that mends each inventory on which kubespray fails.
 CULPRITS = {

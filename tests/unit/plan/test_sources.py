@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan import endpoint_plan
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._topology.declared import read_declared
 from lab.collection import CHECKOUT
 
@@ -233,7 +233,7 @@ def test_an_owner_is_declared_as_plain_data():
 
 def test_the_manual_lists_exactly_the_rules_that_exist():
     code = CHECKOUT / "plugins/plugin_utils"
-    source = "".join(path.read_text() for path in [code / "_plan.py", *code.glob("_topology/*.py")])
+    source = "".join(path.read_text() for path in [code / "_plan/plan.py", *code.glob("_topology/*.py")])
     table = (CHECKOUT / "docs/topologies.md").read_text().partition("## Problems")[2]
     rules = set(re.findall(r'(?:error|warning)\)?\(\s*"([a-z0-9-]+)"', source))
     assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == rules

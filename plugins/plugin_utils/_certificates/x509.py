@@ -15,9 +15,9 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import NameOID
 
-from ..module_utils._errors import InputError
-from ..module_utils._files import CERTIFICATE
-from ._address import as_ip, covers
+from ...module_utils._errors import InputError
+from ...module_utils._files import CERTIFICATE
+from .._address import as_ip, covers
 
 _LONGEST_CHAIN = 8
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from ._cluster.cluster import Cluster
-from ._cluster.coverage import accepts
-from ._memory import without_collector
-from ._owner import lasting_fix, owns_nodes
-from ._rules._model import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, Rule, all_rules
+from .._cluster.cluster import Cluster
+from .._cluster.coverage import accepts
+from .._memory import without_collector
+from .._topology.owner import lasting_fix, owns_nodes
+from ._model import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, Rule, all_rules
 
 
 @dataclass

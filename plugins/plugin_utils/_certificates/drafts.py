@@ -19,9 +19,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, ExtensionOID
 
-from ..module_utils._errors import StepError
-from ._address import as_ip
-from ._x509 import Certificate, issued_by, read_certificates, show_time, trusted
+from ...module_utils._errors import StepError
+from .._address import as_ip
+from .x509 import Certificate, issued_by, read_certificates, show_time, trusted
 
 DAY = 86400
 # Both as in kubeadm. The margin is for clients whose clocks are behind.

@@ -6,13 +6,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ._address import Address
-from ._topology import own
-from ._topology.groups import cluster_hosts
-from ._topology.inventory import read_inventory
-from ._topology.model import CONTROL_PLANE, Cluster, Context, Inventory, Layout, Node, Problems, some
-from ._topology.sources import read_cluster, read_context, source_of
-from ._values import VariableError
+from .._address import Address
+from .._topology import own
+from .._topology.groups import cluster_hosts
+from .._topology.inventory import read_inventory
+from .._topology.model import CONTROL_PLANE, Cluster, Context, Inventory, Layout, Node, Problems, some
+from .._topology.sources import read_cluster, read_context, source_of
+from .._values import VariableError
 
 FORMAT = 1
 

@@ -12,9 +12,9 @@ from typing import Any
 from ansible.inventory.group import Group
 from ansible.vars.hostvars import HostVars, HostVarsVars
 
-from ._plan_memo import HostVariables, Memo
-from ._topology.groups import CLUSTER_GROUP, GROUPS
-from ._topology.model import DEFAULT_PORT
+from .._topology.groups import CLUSTER_GROUP, GROUPS
+from .._topology.model import DEFAULT_PORT
+from .memo import HostVariables, Memo
 
 
 class _Manager:

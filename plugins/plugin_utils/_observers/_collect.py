@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..module_utils._errors import InputError
-from ._address import parse_address, split_address
-from ._cluster.cluster import Cluster
-from ._context import Context
-from ._discover import modules_of
-from ._observers._model import Want, samples
-from ._rounds import API, CONTROLLER, Conversation, Replies, Round
-from ._snapshot import Snapshot
-from ._x509 import read_certificates
+from ...module_utils._errors import InputError
+from .._address import parse_address, split_address
+from .._certificates.x509 import read_certificates
+from .._cluster.cluster import Cluster
+from .._cluster.wants import Want, samples
+from .._context import Context
+from .._discover import modules_of
+from .._rounds import API, CONTROLLER, Conversation, Replies, Round
+from .._snapshot import Snapshot
 
 _MOST_ROUNDS = 10
 Readings = dict[str, dict[str, dict[str, Any]]]

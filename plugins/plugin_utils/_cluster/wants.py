@@ -1,4 +1,4 @@
-"""What an observer asks for. Each module here has `wants(cluster)`, and is asked again until it wants nothing new."""
+"""What is still to be looked at. Each observer's `wants(cluster)` is asked again until it yields nothing new."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._address import Address
-from .._cluster.cluster import Cluster
 from .._rounds import API
+from .cluster import Cluster
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._errors import InputError
-from ._address import Address, parse_port, split_address
-from ._plan import FORMAT
-from ._values import as_text, plain
+from ...module_utils._errors import InputError
+from .._address import Address, parse_port, split_address
+from .._values import as_text, plain
+from .plan import FORMAT
 
 
 def _sound(plan: Any) -> Mapping[str, Any]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..module_utils._errors import InputError
-from ._cluster.cluster import Cluster
-from ._context import Context
-from ._rounds import CONTROLLER
-from ._snapshot import Snapshot
+from ...module_utils._errors import InputError
+from .._context import Context
+from .._rounds import CONTROLLER
+from .._snapshot import Snapshot
+from .cluster import Cluster
 
 
 @dataclass(frozen=True)
