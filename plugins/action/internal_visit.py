@@ -13,10 +13,13 @@ from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from ..module_utils._errors import ApiwireError
 from ..plugin_utils._ansible import Carrier, last_line
+from ..plugin_utils._engine.contact import bounded_arguments
 from ..plugin_utils._engine.store import Store
 from ..plugin_utils._rounds import CONTROLLER
 from ..plugin_utils._settings import read_node_settings
 from ..plugin_utils._variables import Evaluated
+
+_POSTPONED = {"error": "No answer yet. It is waited for beside the others."}
 
 
 class ActionModule(Carrier):
@@ -25,16 +28,14 @@ class ActionModule(Carrier):
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
         # The base class is not called, since it could connect before there is anything to ask.
         options, host = self.validate_argument_spec(self.OPTIONS)[1], task_vars["inventory_hostname"]
-        store = Store(options["directory"])
-        replies: list[dict[str, Any]] = []
+        store, key, replies = Store(options["directory"]), options["key"], []
         for place in [host, CONTROLLER] if host == options["driver"] else [host]:
-            if asked := store.request(options["key"], place):
-                if place == host and self._is_slow_to_connect(store, options["key"], task_vars):
-                    store.postpone(options["key"])
-                    replies.append({"error": "No answer yet. It is waited for beside the others."})
-                    continue
-                reply = self._answer(store, place, *asked, task_vars)
-                store.answer(options["key"], place, {**reply, "at": time.time()}, asked[1])
+            if asked := store.request(key, place):
+                reply = self._answer(store, key, place, *asked, task_vars)
+                if reply is _POSTPONED:
+                    store.postpone(key)
+                else:
+                    store.answer(key, place, {**reply, "at": time.time()}, asked[1])
                 replies.append(reply)
         if not replies:
             return {"skipped": True, "msg": "Nothing to do here."}
@@ -42,21 +43,8 @@ class ActionModule(Carrier):
         errors = [reply["error"] for reply in replies if "error" in reply]
         return {"changed": changed, "msg": "; ".join(errors)} if errors else {"changed": changed}
 
-    def _is_slow_to_connect(self, store: Store, key: str, task_vars: Any) -> bool:
-        def connect() -> str:
-            try:
-                self._low_level_execute_command("true", sudoable=False)
-            except AnsibleConnectionFailure as error:
-                return str(error)
-            return ""
-
-        contact = store.contact(task_vars["inventory_hostname"])
-        others_wait = store.unordered(key) > task_vars["ansible_forks"]
-        if contact.was_tried or not others_wait or self._connection.transport != "ssh":
-            return False
-        return not contact.try_aside(connect)
-
-    def _answer(self, store: Store, place: str, request: dict[str, Any], writes: bool, task_vars: Any) -> Any:
+    def _answer(self, store: Store, key: str, place: str, request: dict[str, Any], writes: bool, task_vars: Any) -> Any:
+        contact = store.contact(place)
         try:
             variables = Evaluated(task_vars, self._templar.template)
             own = read_node_settings(variables)
@@ -65,13 +53,29 @@ class ActionModule(Carrier):
                 from ..plugin_utils._engine.controller import Controller, answer
 
                 return answer(Controller(store.context().settings, own.state_dir, variables), request, writes)
-            if failure := store.contact(place).failure():
+            if self._connection.transport == "ssh":
+                self._bound_ssh(own.ssh_timeout)
+                others_wait = not contact.was_tried and store.unordered(key) > task_vars["ansible_forks"]
+                if others_wait and not contact.try_aside(self._connect):
+                    return _POSTPONED
+            if failure := contact.failure():
                 raise AnsibleConnectionFailure(failure)
             reply = self._call(request, {**asdict(own), "timeout": store.timeout()}, writes, task_vars)
-            store.contact(place).note()
+            contact.note()
             return {**reply, "address": self._play_context.remote_addr, "not_running": own.not_running}
         except AnsibleConnectionFailure as error:
-            store.contact(place).note(str(error))
+            contact.note(str(error))
             return {"error": last_line(error), "unreachable": True, "address": self._play_context.remote_addr}
         except (AnsibleError, ApiwireError, OSError) as error:
             return {"error": last_line(error)}
+
+    def _bound_ssh(self, seconds: int) -> None:
+        option = self._connection.get_option
+        self._connection.set_option("ssh_args", bounded_arguments(option("ssh_args") or "", option("timeout"), seconds))
+
+    def _connect(self) -> str:
+        try:
+            self._low_level_execute_command("true", sudoable=False)
+        except AnsibleConnectionFailure as error:
+            return str(error)
+        return ""

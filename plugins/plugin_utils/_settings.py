@@ -84,6 +84,7 @@ class NodeSettings:
     state_dir: str = _setting(as_text, "")
     kubeadm_files: list[str] = _setting(as_list, [])
     not_running: list[str] = _setting(as_list, [])
+    ssh_timeout: int = _setting(as_int, 30)
 
 
 def _read(kind: type, variables: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,11 @@ from lab.ssh import served
 from support import failing
 
 FORKS, SSH_TIMEOUT = 2, 20
+# Like kubespray's settings, these would outlast any test.
+PATIENT_SSH = {
+    "ANSIBLE_TIMEOUT": "3000",
+    "ANSIBLE_SSH_ARGS": "-o ControlMaster=auto -o ControlPersist=5m -o ConnectionAttempts=1000",
+}
 SILENT = [f"lost{number}" for number in range(3 * FORKS)]
 
 
@@ -53,13 +58,14 @@ def test_they_share_one_time_out_and_a_slow_node_is_still_mended(light, silence)
         inventory = light.inventory()
         workers = inventory["all"]["children"]["kube_node"]["hosts"]
         workers.update({name: {**over_ssh, "ansible_port": silence.port} for name in SILENT})
+        workers["refusing"] = {**over_ssh, "ansible_port": light.reserve_port()}
         workers["w1"].update(over_ssh)
         proxy = "-o 'ProxyCommand=sh -c \"sleep 2; exec busybox nc %h %p\"'"
         workers["w2"].update(over_ssh, ansible_ssh_extra_args=proxy)
-        arguments = [f"--forks={FORKS}", f"--timeout={SSH_TIMEOUT}"]
-        run = light.playbook("repair", inventory=inventory, args=arguments)
+        variables = {"apiwire_ssh_timeout": SSH_TIMEOUT}
+        run = light.playbook("repair", variables, inventory=inventory, args=[f"--forks={FORKS}"], env=PATIENT_SSH)
 
-    assert failing(run) == [("node-unreachable", *SILENT)], run.output
+    assert failing(run) == [("node-unreachable", *SILENT), ("node-unreachable", "refusing")], run.output
     assert "timed out" in run.findings("node-unreachable")[0]["cause"]
     assert light.path("w2", path).read_text() == right
     # Each was dialled once in the whole run, and while all the others were still being waited for.

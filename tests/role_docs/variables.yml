@@ -158,6 +158,10 @@ apiwire_kubeadm_files:
   description: For each host, more kubeadm configuration files to keep right.
 apiwire_state_dir:
   description: For each host, the directory of the journal and the lock. Defaults to `/var/lib/apiwire`.
+apiwire_ssh_timeout:
+  type: int
+  default: 30
+  description: For each host, the most seconds to wait for SSH to answer. 0 leaves Ansible's own settings as they are.
 apiwire_root:
   description: For each host, a directory that stands for its root, as in a test.
 apiwire_not_running:

@@ -68,3 +68,12 @@ class Contact:
 def _lasting(error: str) -> str:
     """A bastion that sheds connections may have done so because of this crowd, so that host gets its visit."""
     return "" if _TURNED_AWAY.search(error) and not _SILENCE.search(error) else error
+
+
+def bounded_arguments(given: str, ansible_timeout: int, seconds: int) -> str:
+    """SSH arguments that give up on a dead host. kubespray's ansible.cfg would wait 100 times 300 s for one."""
+    if not seconds:
+        return given
+    # ssh takes the first value of an option, so these two win and the last one yields.
+    shorter = f" -o ConnectTimeout={seconds}" * (ansible_timeout > seconds)
+    return f"-o ConnectionAttempts=1{shorter} {given} -o ServerAliveInterval={seconds}"

@@ -100,6 +100,11 @@ argument_specs:
       apiwire_state_dir:
         description: For each host, the directory of the journal and the lock. Defaults to C(/var/lib/apiwire).
         type: str
+      apiwire_ssh_timeout:
+        description: For each host, the most seconds to wait for SSH to answer. 0 leaves Ansible's own settings
+          as they are.
+        type: int
+        default: 30
       apiwire_root:
         description: For each host, a directory that stands for its root, as in a test.
         type: str
