@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from typing import Any
 
+from ..module_utils._errors import InputError
 from ._values import VariableError, as_list, as_text, plain
 
 CONFIGMAP, DAEMONSET, DEPLOYMENT = KINDS = ("ConfigMap", "DaemonSet", "Deployment")
@@ -14,10 +16,19 @@ _EXPRESSIONS = ("server", "host", "port", "kubeconfig")
 _KEYS = ("addon", "kind", "name", "namespace", *_EXPRESSIONS, "restart", "helm")
 
 
-def _check_expressions(entry: dict[str, Any], where: str) -> None:
-    # Imported here, since every host's worker reads the settings and few runs have extra locations.
-    import jmespath
+def expressions() -> Any:
+    """The jmespath package. ansible-core does not bring it, and the workers of most hosts never need it."""
+    try:
+        import jmespath
+    except ImportError:
+        raise InputError(
+            f"The controller's Python lacks jmespath. Install it with `{sys.executable} -m pip install jmespath`."
+        ) from None
+    return jmespath
 
+
+def _check_expressions(entry: dict[str, Any], where: str) -> None:
+    jmespath = expressions()
     given = [key for key in ("server", "host", "kubeconfig") if entry.get(key)]
     if len(given) != 1 or (entry.get("port") and given != ["host"]):
         raise VariableError(where, "needs one of `server`, `host` (with `port`) and `kubeconfig`")

@@ -116,3 +116,10 @@ def test_a_mistyped_variable_is_refused_with_a_report(light):
     run = light.playbook("repair", {"apiwire_endpiont": light.endpoint})
     assert run.rc == 2
     assert "Did you mean apiwire_endpoint?" in run.report["error"]
+
+
+def test_a_controller_without_jmespath_is_told_what_to_install(light, tmp_path):
+    (tmp_path / "jmespath.py").write_text("raise ModuleNotFoundError(\"No module named 'jmespath'\")")
+    run = light.playbook("repair", env={"PYTHONPATH": str(tmp_path)})
+    assert (run.rc, run.changed) == (2, 0), run.output
+    assert "-m pip install jmespath" in run.report["error"]

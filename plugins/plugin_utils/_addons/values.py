@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-import jmespath
-
 from ...module_utils._errors import InputError
 from ...module_utils._mask import is_masked
 from ...module_utils._scan import flag_items
 from .._address import Address, canonical_host, parse_port, parse_server
 from .._formats.kubeconfig import read_kubeconfig
+from .._locations import expressions
 from .table import Location
 
 Keys = tuple[str | int, ...]
@@ -72,6 +71,7 @@ def configmap_data(found: dict[str, Any]) -> dict[str, Any]:
 
 
 def search(expression: str, holder: dict[str, Any]) -> list[Any]:
+    jmespath = expressions()
     try:
         found = jmespath.search(expression, holder) if expression else None
     except (ValueError, TypeError) as error:

@@ -14,6 +14,7 @@ from typing import Any
 
 from ...module_utils._errors import InputError
 from .._context import Context
+from .._locations import expressions
 from .._rules._model import check_rule_names
 from .._settings import PREFIX, read_settings
 from .._topology.declared import cluster_hosts, read_declared
@@ -51,6 +52,7 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
             "strategy other than `linear`. Give it a play of its own; apiwire_batch_size sets its pace. "
             "Nothing was changed."
         )
+    expressions()  # Asked for now, so that no run stops for it half-way.
     settings = read_settings(variables)
     check_rule_names(settings)
     if settings.snapshots and job != "verify":

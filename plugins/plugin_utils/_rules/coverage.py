@@ -107,7 +107,9 @@ def files_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     for node in cluster.nodes.values():
         for path, why in node.unreadable.items():
             if _matters(node, path):
-                fix = "If access was denied, run as root. Otherwise restore the file from a backup or another node."
+                fix = "Restore the file from a backup or another node."
+                if "Permission denied" in why:
+                    fix = "Log in as root, or set `become: true`."
                 yield Finding("file-unreadable", UNKNOWN, path, why + _at_restart(node, path), fix, [node.name])
             else:
                 yield OutOfScope(path, why, [node.name])
