@@ -43,6 +43,19 @@ def write(path, certificate):
     partial.rename(path)
 
 
+def _utc(certificate, name):
+    """cryptography 40, the oldest that is supported, has only the forms without a zone."""
+    return getattr(certificate, f"{name}_utc", None) or getattr(certificate, name).replace(tzinfo=timezone.utc)
+
+
+def begins(certificate):
+    return _utc(certificate, "not_valid_before")
+
+
+def ends(certificate):
+    return _utc(certificate, "not_valid_after")
+
+
 def names(certificate):
     return [
         str(entry.value) for entry in certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value

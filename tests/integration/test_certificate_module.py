@@ -7,7 +7,7 @@ import yaml
 from cryptography import x509
 from direct import job
 from lab.base import KUBEADM_CONFIG
-from pki import PKI, SERVING, dial, served
+from pki import PKI, SERVING, dial, ends, served
 from support import shared
 
 NAMES = {"sans": ["api.example.test", "192.0.2.9"]}
@@ -38,7 +38,7 @@ def test_it_adds_names_on_all_nodes_at_once_and_renews(light, tmp_path):
         assert [results[node][name]["changed"] for name in tasks] == [True, True, False], run.output
         made = results[node]["made"]
         assert (made["added"], made["renewed"]) == (NAMES["sans"], node == "cp2")
-        assert made["certificate"]["not_after"] == served(light, node).not_valid_after_utc.strftime("%FT%TZ")
+        assert made["certificate"]["not_after"] == ends(served(light, node)).strftime("%FT%TZ")
         assert "APIVersions" in dial(light, node, "192.0.2.9")
     assert yaml.safe_load(shared(light, KUBEADM_CONFIG))["apiServer"]["certSANs"] == NAMES["sans"]
     assert "+api.example.test" in run.output

@@ -140,6 +140,17 @@ def test_a_name_in_use_is_never_retired(light):
     assert contents(light) == before
 
 
+def test_a_name_that_only_the_operator_dials_is_not_retired(light, tmp_path):
+    assert job(light, "repair", {"apiwire_extra_sans": ["desk.lab.test"]}).rc == 0
+    admin = light.path("cp1", "/etc/kubernetes/admin.conf").read_text()
+    (tmp_path / "config").write_text(admin.replace("    server:", "    tls-server-name: desk.lab.test\n    server:"))
+    variables = {"apiwire_retire_sans": ["desk.lab.test"], "apiwire_kubeconfig": str(tmp_path / "config")}
+    assert (
+        "your own kubeconfig dials it" in job(light, "repair", variables).findings("certificate-name-retired")[0]["fix"]
+    )
+    assert "APIVersions" in dial(light, "cp1", "desk.lab.test")
+
+
 def test_an_external_ca_gets_a_request_and_no_client_moves_until_it_answers(light):
     authority, wanted = drop_ca_keys(light), {"apiwire_endpoint": f"{light.other_lb_host}:{light.open_port()}"}
     request, answer = f"{PKI}/apiserver.csr", f"{PKI}/apiserver-signed.pem"

@@ -64,7 +64,7 @@ def test_a_cluster_whose_certificates_all_expired_comes_back_from_a_cold_boot(fu
     began = datetime.now(timezone.utc)
     run = full.playbook("repair")
     assert run.rc == 0, run.output
-    assert [one for one in expired if pki.read(pki.locate(full, *one)).not_valid_after_utc < began] == []
+    assert [one for one in expired if pki.ends(pki.read(pki.locate(full, *one))) < began] == []
     full.run("cp3", "kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "get", "nodes")
     for node in full.nodes:
         full.wait_for("a lease", lambda node=node: lease_renewed_since(full, "kube-node-lease", node, began))

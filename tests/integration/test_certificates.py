@@ -53,9 +53,7 @@ def test_every_expired_certificate_is_named_and_renewed_and_never_rolled_back(li
     assert rounds.count("Sign") == 1
     for one, was in old.items():
         new, now = pki.read(pki.locate(light, *one)), datetime.now(timezone.utc)
-        assert (
-            new.not_valid_before_utc < now - timedelta(minutes=4) < now + timedelta(days=364) < new.not_valid_after_utc
-        )
+        assert pki.begins(new) < now - timedelta(minutes=4) < now + timedelta(days=364) < pki.ends(new)
         assert (new.public_key(), new.subject, list(new.extensions)) == (
             was.public_key(),
             was.subject,
@@ -112,6 +110,17 @@ def test_near_expiry_is_a_warning_that_is_renewed_on_request(light):
     assert (job(light, "rollback").rc, contents(light)) == (0, before)
 
 
+@pytest.mark.long
+def test_a_certificate_that_has_expired_since_its_renewal_is_not_brought_back(light):
+    pki.reissue(light, "cp1", ADMIN, days=(-355, 45 / 86400))
+    old = pki.read(light.path("cp1", ADMIN))
+    assert job(light, "repair", {"apiwire_also_repair": ["certificate-expiring"]}).changed
+    renewed = contents(light)
+    light.wait_for("its end", lambda: datetime.now(timezone.utc) > pki.ends(old) + timedelta(seconds=1))
+    assert "has expired since" in job(light, "rollback").report["error"]
+    assert contents(light) == renewed
+
+
 def test_no_certificate_outlives_its_ca_and_none_is_renewed_under_a_dead_one(light):
     path, client = f"{PKI}/front-proxy-ca.crt", f"{PKI}/front-proxy-client.crt"
     authority = pki.authority(light, "front-proxy-ca")
@@ -125,7 +134,7 @@ def test_no_certificate_outlives_its_ca_and_none_is_renewed_under_a_dead_one(lig
 
     short = let_ca_end_in(20)
     run = job(light, "repair")
-    assert pki.read(light.path("cp1", client)).not_valid_after_utc == short.not_valid_after_utc
+    assert pki.ends(pki.read(light.path("cp1", client))) == pki.ends(short)
     assert [one["hosts"] for one in run.findings("ca-expiring", "warning")] == [["cp1", "cp2"]]
 
     let_ca_end_in(-1)

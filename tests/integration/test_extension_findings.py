@@ -120,6 +120,24 @@ def healthy_url(site):
     site.url(issue("localhost", CA), "/T0KEN-IN-THE-PATH")
 
 
+def external_name(site, issued):
+    port = site.network.lab.reserve_port()
+    site.network.serve(("127.0.0.1", port), issued)
+    spec = {"type": "ExternalName", "externalName": "localhost"}
+    site.network.create(objects.made("v1", "Service", "hook", site.name, spec=spec))
+    site.webhook(port=port)
+
+
+@case(None)
+def healthy_external_name(site):
+    external_name(site, issue(site.host, CA))
+
+
+@case("valid for localhost", ("extension-certificate", "error", "is valid for localhost, not hook"))
+def certificate_for_the_external_name(site):
+    external_name(site, issue("localhost", CA))
+
+
 @case("not localhost", ("extension-certificate", "error", "is valid for elsewhere.test, not localhost"))
 def wrong_url(site):
     site.url(issue("elsewhere.test", CA))

@@ -1,6 +1,7 @@
 """The faults that take real kubelets, pods and networks. Each test has several at once, on different nodes."""
 
 import json
+import time
 
 import pytest
 from lab.bystanders import NGINX, point_at, proxy_config
@@ -111,3 +112,34 @@ def test_faults_that_need_a_person_are_each_named_once(full):
     run = full.playbook("verify", {"apiwire_timeout": 3}, inventory=inventory)
     assert failing(run) == [("node-address-changed", "cp3"), ("process-not-running", "w2")], run.output
     assert (run.findings()[0]["expected"], new in run.findings()[0]["found"]) == (old, True)
+
+
+@pytest.mark.long
+def test_a_stopped_kubelet_and_a_kube_proxy_with_a_dead_token_are_restarted_only_on_request(full):
+    full.kubectl("delete", "serviceaccount", "-n", "kube-system", "kube-proxy")
+    full.kubectl("create", "serviceaccount", "-n", "kube-system", "kube-proxy")
+    # The others' open watches go on working. API servers remember a good token for ten seconds.
+    time.sleep(12)
+    restart(full, "w1", "kube-proxy")
+    assert full.nodes_without_new_service() == ["w1"]
+    full.run("w2", "systemctl", "stop", "kubelet")
+    expected = [("kube-proxy-not-synced", "w1"), ("process-not-running", "w2")]
+    # Until it has had its time to sync, it is only unknown.
+    full.wait_for("an error", lambda: full.playbook("verify").findings("kube-proxy-not-synced", "error"), 120)
+
+    run = full.playbook("repair")
+    assert (sorted(failing(run)), run.changed, full.pids("w2", "kubelet")) == (expected, 0, []), run.output
+    run = full.playbook("repair", {"apiwire_also_repair": [rule for rule, _ in expected]})
+    assert run.rc == 0, run.output
+    assert full.pids("w2", "kubelet")
+    full.check_service()
+
+
+def test_without_root_nothing_passes_and_the_cause_is_named(full):
+    inventory = full.inventory()
+    inventory["all"]["children"]["kube_node"]["hosts"]["w1"].update(ansible_user=full.sudo_user, ansible_become=False)
+    run = full.playbook("repair", inventory=inventory)
+    assert (run.rc, run.changed) == (2, 0), run.output
+    assert {host for _, *hosts in failing(run) for host in hosts} == {"w1"}, run.output
+    assert "Permission denied" in run.findings()[0]["cause"], run.output
+    assert "become" in run.findings()[0]["fix"], run.output

@@ -13,7 +13,7 @@ from lab.proxies import tls_front
 from lab.system import LabError, run
 from support import contents, dial, failing
 
-QUICK = {"apiwire_timeout": 2}
+QUICK = {"apiwire_timeout": 8}
 
 
 def own_pem(lab):

@@ -12,6 +12,7 @@ from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates import d
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates.drafts import DAY, Revision
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates.x509 import read_certificates
 from cryptography import x509
+from pki import begins
 
 KEYS = {"rsa": "rsa:2048", "p256": "ec -pkeyopt ec_paramgen_curve:P-256", "p384": "ec -pkeyopt ec_paramgen_curve:P-384"}
 EXTENSIONS = """
@@ -95,7 +96,7 @@ def test_a_renewal_lasts_a_year_or_as_long_as_its_ca(tmp_path, ca_days, days):
     new = pki.revise(Revision(renew=True))
     assert new.not_after <= pki.ca.not_after
     assert round((new.not_after - pki.now) / DAY) == days
-    assert new.parsed.not_valid_before_utc == datetime.fromtimestamp(int(pki.now) - 300, timezone.utc)
+    assert begins(new.parsed) == datetime.fromtimestamp(int(pki.now) - 300, timezone.utc)
 
 
 def test_a_wrong_or_unusable_key_gives_no_certificate(tmp_path):
