@@ -12,7 +12,7 @@ import ssl
 import subprocess
 import time
 from typing import Any, Callable
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from ._api import ApiError, node_api
 from ._errors import StepError
@@ -23,7 +23,7 @@ from ._local_proxy import local_proxy_can_reload, local_proxy_reloaded, reload_l
 from ._probe import host_and_port, peers_for, probe
 from ._processes import Process, dialled, find_processes, proxy_metrics, socket_table, sockets_of
 from ._signatures import unsigned_tokens
-from ._workloads import own_pod_replaced, restart_workload, rolled_out, tunnel_verifies
+from ._workloads import own_pod_replaced, restart_own_pod, restart_workload, rolled_out, tunnel_verifies
 
 Action = Callable[[Layout, "dict[str, Any]"], None]
 
@@ -75,20 +75,6 @@ def restart_static_pod(layout: Layout, spec: dict[str, Any]) -> None:
     for process in running(layout, spec["process"]):
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGTERM)
-
-
-def restart_own_pod(layout: Layout, spec: dict[str, Any]) -> None:
-    """Delete this node's pod of a DaemonSet as the kubelet, which may delete its own pods and no others."""
-    api = node_api(spec["server"], spec["credential"], layout.seconds)
-    pods = f"/api/v1/namespaces/{quote(spec['namespace'])}/pods"
-    for pod in api.items(f"{pods}?{urlencode({'fieldSelector': 'spec.nodeName=' + spec['node']})}"):
-        owners = [(owner["kind"], owner["name"]) for owner in pod["metadata"].get("ownerReferences", [])]
-        if ("DaemonSet", spec["daemonset"]) in owners:
-            try:
-                api.request("DELETE", f"{pods}/{pod['metadata']['name']}")
-            except ApiError as error:
-                if error.status != 404:
-                    raise
 
 
 def _restarted(layout: Layout, spec: dict[str, Any]) -> Process:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import calendar
 import contextlib
 import http.client
 import io
@@ -119,6 +120,11 @@ class Api:
             if not page["continue"]:
                 return
         raise ApiError(f"{path} has more than {MOST_PAGES * size} items")
+
+
+def seconds_of(timestamp: str) -> float:
+    """One of the API's times, to the second."""
+    return calendar.timegm(time.strptime(timestamp[:19], "%Y-%m-%dT%H:%M:%S"))
 
 
 def node_api(server: str, credential: str, seconds: float) -> Api:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Callable
 
+from ._as_kubelet import read_as_kubelet
 from ._connections import connections_to
 from ._journal import describe_run
 from ._layout import Layout
@@ -15,7 +16,6 @@ from ._preflight import await_backends, describe_network
 from ._preflight_listener import listen, stop_listening
 from ._probe import probe
 from ._queries import LONGEST, run_queries
-from ._shared import read_as_kubelet
 from ._signatures import unsigned_tokens
 from ._signing import public_blocks, public_key, sign
 from ._survey import read_certificate, read_file, survey

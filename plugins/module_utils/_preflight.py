@@ -10,8 +10,8 @@ from typing import Any
 
 from ._layout import Layout
 from ._probe import probe
-from ._processes import LISTENING, _endpoint, pids, read_proc, socket_table, sockets_of
-from ._survey import _addresses
+from ._processes import LISTENING, pids, read_proc, socket_address, socket_table, sockets_of
+from ._survey import own_addresses
 
 _GATEWAY, _REJECT = 0x2, 0x200
 _MOST_ROUTES = 2000
@@ -35,9 +35,11 @@ def _routes() -> list[dict[str, Any]]:
 
 def _listeners(ports: list[int]) -> list[dict[str, Any]]:
     table = {
-        inode: row for inode, row in socket_table().items() if row[3] == LISTENING and _endpoint(row[1])[1] in ports
+        inode: row
+        for inode, row in socket_table().items()
+        if row[3] == LISTENING and socket_address(row[1])[1] in ports
     }
-    programs = {_endpoint(row[1]): "" for row in table.values()}
+    programs = {socket_address(row[1]): "" for row in table.values()}
     for pid in pids() if table else []:
         with contextlib.suppress(OSError):
             for entry in sockets_of(pid, table):
@@ -50,7 +52,7 @@ def describe_network(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     if layout.other_layout:
         return {"other_layout": layout.other_layout}
     found = {
-        "addresses": _addresses(),
+        "addresses": own_addresses(),
         "routes": _routes(),
         "listeners": _listeners(spec["ports"]),
         "joined": "kubelet" in layout.kubeconfigs,

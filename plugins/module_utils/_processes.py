@@ -13,6 +13,7 @@ from typing import Any, Iterator, NamedTuple
 
 from ._edits import decode
 from ._parallel import within
+from ._scan import flag_values
 
 PROGRAMS = {
     "kubelet": "kubelet",
@@ -37,12 +38,7 @@ class Process(NamedTuple):
 
     @property
     def flags(self) -> dict[str, str]:
-        flags = {}
-        for word, following in zip(self.argv[1:], [*self.argv[2:], "-"]):
-            if word.startswith("--"):
-                name, equals, value = word[2:].partition("=")
-                flags[name] = value if equals else "true" if following.startswith("-") else following
-        return flags
+        return flag_values(self.argv[1:])
 
 
 class Socket(NamedTuple):
@@ -95,7 +91,7 @@ def service_server(pid: int) -> str | None:
     return f"https://{f'[{host}]' if ':' in host else host}:{port}" if host and port else None
 
 
-def _endpoint(text: str) -> tuple[str, int]:
+def socket_address(text: str) -> tuple[str, int]:
     address, port = text.split(":")
     words = (int(address[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(address), 8))
     parsed = ipaddress.ip_address(b"".join(words))
@@ -120,7 +116,7 @@ def sockets_of(pid: int, table: dict[str, list[str]]) -> Iterator[Socket]:
                 target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
                 fields = table.get(target[8:-1]) if target.startswith("socket:[") else None
                 if fields:
-                    yield Socket(fields[3], _endpoint(fields[1]), _endpoint(fields[2]))
+                    yield Socket(fields[3], socket_address(fields[1]), socket_address(fields[2]))
 
 
 def dialled(sockets: list[Socket]) -> list[tuple[str, int]]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import base64
-import calendar
 import hashlib
 import hmac
 import time
 
-from ._api import Api
+from ._api import Api, seconds_of
 
 TOKENS = "/api/v1/namespaces/kube-system/secrets?fieldSelector=type%3Dbootstrap.kubernetes.io%2Ftoken"
 SIGNING_TAKES = 5
@@ -18,10 +17,6 @@ def _base64url(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
-def _seconds(timestamp: str) -> float:
-    return calendar.timegm(time.strptime(timestamp[:19], "%Y-%m-%dT%H:%M:%S"))
-
-
 def unsigned_tokens(api: Api) -> list[str]:
     """The ids of live bootstrap tokens with which a join would fail."""
     secrets = list(api.items(TOKENS))
@@ -29,11 +24,11 @@ def unsigned_tokens(api: Api) -> list[str]:
     unsigned = []
     for secret in secrets:
         token = {key: base64.b64decode(value).decode() for key, value in (secret.get("data") or {}).items()}
-        expired = bool(token.get("expiration")) and _seconds(token["expiration"]) < time.time()
+        expired = bool(token.get("expiration")) and seconds_of(token["expiration"]) < time.time()
         if expired or token.get("usage-bootstrap-signing") != "true" or not {"token-id", "token-secret"} <= set(token):
             continue
         written = data.get(f"jws-kubeconfig-{token['token-id']}", "")
-        if not written and time.time() - _seconds(secret["metadata"]["creationTimestamp"]) < SIGNING_TAKES:
+        if not written and time.time() - seconds_of(secret["metadata"]["creationTimestamp"]) < SIGNING_TAKES:
             continue
         header, _, signature = written.partition("..")
         signed = f"{header}.{_base64url(data.get('kubeconfig', '').encode())}".encode()

@@ -127,7 +127,7 @@ def _describe_process(process: Process, table: dict[str, list[str]], seconds: fl
     return found
 
 
-def _addresses() -> list[str]:
+def own_addresses() -> list[str]:
     """The addresses on this node's interfaces."""
     found = []
     with contextlib.suppress(OSError):
@@ -184,7 +184,7 @@ def survey(layout: Layout, request: dict[str, Any]) -> dict[str, Any]:
     results = run_all(tasks, layout.seconds * 4)
     return {
         **found,
-        "addresses": _addresses(),
+        "addresses": own_addresses(),
         "kubeconfigs": layout.kubeconfigs,
         "own_server": layout.own_server,
         "files": {**files, **_hosts_file(layout, specs)},

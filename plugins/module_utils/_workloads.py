@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import calendar
 import time
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from ._api import ApiError, node_api
+from ._api import Api, ApiError, node_api, seconds_of
 from ._errors import StepError
 from ._layout import Layout
 from ._probe import probe
@@ -63,19 +63,35 @@ def rolled_out(layout: Layout, spec: dict[str, Any]) -> None:
         time.sleep(0.5)
 
 
+def _own_pods(api: Api, spec: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """This node's pods of a DaemonSet, each after its path."""
+    path = f"/api/v1/namespaces/{quote(spec['namespace'])}/pods"
+    for pod in api.items(f"{path}?{urlencode({'fieldSelector': 'spec.nodeName=' + spec['node']})}"):
+        owners = [(owner["kind"], owner["name"]) for owner in pod["metadata"].get("ownerReferences", [])]
+        if ("DaemonSet", spec["daemonset"]) in owners:
+            yield f"{path}/{pod['metadata']['name']}", pod
+
+
+def restart_own_pod(layout: Layout, spec: dict[str, Any]) -> None:
+    """Delete this node's pod of a DaemonSet as the kubelet, which may delete its own pods and no others."""
+    api = node_api(spec["server"], spec["credential"], layout.seconds)
+    for path, _ in _own_pods(api, spec):
+        try:
+            api.request("DELETE", path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+
 def own_pod_replaced(layout: Layout, spec: dict[str, Any]) -> None:
     """This node's pod of a DaemonSet started after the step did, and has stayed ready."""
-    api = node_api(spec["server"], spec["credential"], layout.seconds)
-    selector = urlencode({"fieldSelector": f"spec.nodeName={spec['node']}"})
-    for pod in api.items(f"/api/v1/namespaces/{quote(spec['namespace'])}/pods?{selector}"):
-        owners = [(owner["kind"], owner["name"]) for owner in pod["metadata"].get("ownerReferences", [])]
-        if ("DaemonSet", spec["daemonset"]) in owners and "deletionTimestamp" not in pod["metadata"]:
-            for condition in pod.get("status", {}).get("conditions", []):
-                if (condition["type"], condition["status"]) == ("Ready", "True"):
-                    # The kubelet writes this time, so it is by this node's clock.
-                    ready = calendar.timegm(time.strptime(condition["lastTransitionTime"], "%Y-%m-%dT%H:%M:%SZ"))
-                    if int(spec["since"]) <= ready < time.time() - SETTLE:
-                        return
+    for _, pod in _own_pods(node_api(spec["server"], spec["credential"], layout.seconds), spec):
+        conditions = [] if "deletionTimestamp" in pod["metadata"] else pod.get("status", {}).get("conditions", [])
+        for condition in conditions:
+            # The kubelet writes this time, so it is by this node's clock.
+            is_ready = (condition["type"], condition["status"]) == ("Ready", "True")
+            if is_ready and int(spec["since"]) <= seconds_of(condition["lastTransitionTime"]) < time.time() - SETTLE:
+                return
     raise StepError(f"no new pod of {spec['daemonset']} is ready on this node")
 
 

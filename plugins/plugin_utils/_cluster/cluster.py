@@ -147,9 +147,8 @@ class Cluster:
         for item in self.items("nodes") or []:
             if CONTROL_PLANE_LABEL in item["metadata"].get("labels", {}):
                 for entry in item.get("status", {}).get("addresses", []):
-                    found[Address(str(as_ip(entry["address"]) or entry["address"].lower()), self.bind_port)] = item[
-                        "metadata"
-                    ]["name"]
+                    host = str(as_ip(entry["address"]) or entry["address"].lower())
+                    found[Address(host, self.bind_port)] = item["metadata"]["name"]
         for node in self.control_plane:
             if node.advertised:
                 found[node.advertised] = found[Address(node.node_name, node.advertised.port)] = node.node_name

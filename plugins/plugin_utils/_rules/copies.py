@@ -31,12 +31,11 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
     # Where nothing answers, that is the graver fault: a missing name could be added.
     failing = {host: reach for host, reach in failing.items() if reach.state is not State.WRONG_NAME} or failing
     if failing:
+        endpoint = intent(cluster).endpoint
         cause = f"{Counter(reach.worst.why for reach in failing.values()).most_common(1)[0][0]} on these nodes."
         if "://" not in copy.written and split_address(copy.written)[1] is None:
             cause = f"It has no port, so kubeadm takes {address.port}. {cause}"
-        elif (endpoint := intent(cluster).endpoint) and address == Address(
-            endpoint.host, cluster.bind_port
-        ) != endpoint:
+        elif endpoint and address != endpoint and address == Address(endpoint.host, cluster.bind_port):
             cause += f" {address.port} is the API servers' bind port; the endpoint's port is {endpoint.port}."
         if is_dormant(cluster, copy, list(failing)):
             cause += f" The running {copy.client} has not loaded this value, and will fail at its next restart."

@@ -8,14 +8,13 @@ from .._address import Address
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy, Use
 from .._cluster.node import Node
+from .._cluster.processes import CLIENTS
 from .model import Gate, Phase, Reload, Remedy, Step
-
-PROCESSES = ("kubelet", "controller-manager", "scheduler", "kube-proxy")
 
 
 def reload_on_node(node: Node, client: str, address: Address) -> Reload:
     """For a process that reads a kubeconfig on the node."""
-    if client not in PROCESSES or client in node.not_running:
+    if client not in CLIENTS or client in node.not_running:
         return Reload()
     proof = {"op": "connected", "process": client, "server": address.url}
     if client == "kubelet":

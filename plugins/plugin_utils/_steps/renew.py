@@ -14,11 +14,12 @@ from .._cluster import pki
 from .._cluster.cluster import Cluster, derived
 from .._cluster.node import Client, Node
 from .._cluster.pki import Leaf
+from .._cluster.processes import CLIENTS
 from .._cluster.targets import misplaced
 from .._rounds import Conversation
 from .issue import Order, install, is_served, issue
 from .model import Action, Phase, Reload, Remedy, Step
-from .reload import PROCESSES, reload_on_node
+from .reload import reload_on_node
 
 _RESTART_KUBELET = Reload(
     [{"op": "kubelet_can_restart"}], [{"op": "restart_service", "unit": "kubelet"}], [], "kubelet"
@@ -95,7 +96,7 @@ def _proofs(cluster: Cluster, leaf: Leaf) -> list[Action]:
     connects = _can_connect(cluster, node, client)
     own = node.own_server if cluster.served(node) or "kubelet" not in node.not_running else None
     proofs = _accepted(client, own or (client.address if connects else None))
-    if connects and client.name in PROCESSES and client.name not in node.not_running:
+    if connects and client.name in CLIENTS and client.name not in node.not_running:
         proofs.append({"op": "has_loaded", "process": client.name, "server": client.address.url, "path": leaf.path})
     return proofs
 

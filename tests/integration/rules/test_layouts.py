@@ -64,6 +64,10 @@ def test_kubesprays_layout_a_custom_directory_and_an_issuer_that_names_the_endpo
     ]
     assert [(one["rule"], one["subject"]) for one in run.findings()] == [("token-issuer", issuer)]
     assert light.path("cp2", MANIFEST).read_text() == manifest
+    # A flag that is given twice counts twice in the running process too.
+    light.replace_in_file("cp2", MANIFEST, f"    - --service-account-issuer={issuer}\n", "")
+    assert job(light, "verify", inventory=inventory).findings("token-issuer")
+    light.path("cp2", MANIFEST).write_text(manifest)
 
     before = contents(light)
     run = job(light, "repair", {"apiwire_retire_sans": light.lb_host}, inventory=inventory)
