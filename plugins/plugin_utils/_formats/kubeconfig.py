@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import base64
-import re
 from dataclasses import dataclass
 
 from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
+from ...module_utils._files import CERTIFICATE
 from ...module_utils._mask import is_masked
 from ._fields import Field
 from ._same import same_server
 from .yaml_text import load_first, set_scalar
-
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ def _certificates(data: Field) -> str | None:
         pem = base64.b64decode(data.raw().replace("\r", "").replace("\n", ""), validate=True).decode("latin-1")
     except ValueError:
         raise data.refuse("is not base64: it has spaces in it, or is truncated") from None
-    blocks = _CERTIFICATE.findall(pem)
+    blocks = CERTIFICATE.findall(pem)
     if not blocks:
         raise data.refuse("holds no whole PEM certificate")
     return "".join(block.replace("\r\n", "\n") + "\n" for block in blocks)
@@ -125,7 +123,7 @@ def set_server(text: str, place: str, server: str, context: str | None = None) -
 def set_client_certificate(text: str, place: str, pem: str) -> list[Edit]:
     """Replace the embedded certificate. A chain that follows it stays."""
     data = _select(text, place, None)[1]["client-certificate-data"]
-    chain = _CERTIFICATE.findall(_certificates(data) or "")[1:]
+    chain = CERTIFICATE.findall(_certificates(data) or "")[1:]
     encoded = base64.b64encode("".join(block.strip() + "\n" for block in [pem, *chain]).encode()).decode()
     return set_scalar(text, place, data.path, encoded)
 
@@ -134,7 +132,7 @@ def set_ca(text: str, place: str, pem: str) -> list[Edit]:
     cluster, _ = _select(text, place, None)
     if path := cluster["certificate-authority"].text():
         raise cluster.refuse(f"takes its CA from {path}; change that file instead")
-    blocks = _CERTIFICATE.findall(pem)
+    blocks = CERTIFICATE.findall(pem)
     if not blocks or len(blocks) != pem.count("-----BEGIN"):
         raise InputError(f"{place}: the new CA must be PEM that holds certificates and nothing else")
     data = cluster["certificate-authority-data"]

@@ -14,14 +14,11 @@ from .yaml_text import change_list, load_first, set_scalar
 
 @dataclass(frozen=True)
 class Manifest:
-    """A pod's main container. Flags, variables and annotations that may be secret are masked."""
+    """A pod's main container. Flags and variables that may be secret are masked."""
 
     name: str
     flags: dict[str, str]
     env: dict[str, str]
-    annotations: dict[str, str]
-    mounts: dict[str, str]
-    """The host's path for each path in the container."""
     document: dict[str, Any]
 
 
@@ -41,28 +38,23 @@ def _words(container: Field) -> list[Field]:
     return container["command"].each() + container["args"].each()
 
 
-def _mounts(pod: Field, container: Field) -> dict[str, str]:
-    volumes = {volume["name"].raw(): volume["hostPath"]["path"].text() for volume in pod["spec"]["volumes"].each()}
-    mounts = {}
+def _check_whole(pod: Field, container: Field) -> None:
+    """A file that was cut short is often still YAML. kubeadm writes the image and the volumes late."""
+    container["image"].required()
+    volumes = {volume["name"].raw() for volume in pod["spec"]["volumes"].each()}
     for mount in container["volumeMounts"].each():
         if mount["name"].raw() not in volumes:
             raise mount.refuse("names a volume that the pod lacks; the file may be truncated")
-        if source := volumes[mount["name"].raw()]:
-            below = mount["subPath"].text()
-            mounts[mount["mountPath"].required()] = f"{source.rstrip('/')}/{below}" if below else source
-    return mounts
 
 
 def read_manifest(text: str, place: str) -> Manifest:
     pod, container = _open(text, place)
-    container["image"].required()  # A file that was cut short often lacks it.
+    _check_whole(pod, container)
     variables = [item for item in container["env"].each() if not item["valueFrom"].value]
     return Manifest(
         name=pod["metadata"]["name"].required(),
         flags=flag_values([word.raw() for word in _words(container)]),
         env={item["name"].raw(): item["value"].raw() for item in variables},
-        annotations={name: value.raw() for name, value in pod["metadata"]["annotations"].entries().items()},
-        mounts=_mounts(pod, container),
         document=pod.value,
     )
 

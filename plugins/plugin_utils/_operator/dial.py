@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import errno
 import http.client
 import re
 import select
@@ -15,14 +14,13 @@ from collections.abc import Callable, Iterator
 
 from ...module_utils._api import ApiError
 from ...module_utils._parallel import describe
-from ...module_utils._probe import resolve
+from ...module_utils._probe import describe_failure, resolve
 from .._address import Address, as_ip
 from .._formats.proxy_variables import Proxy
 
 Secure = Callable[[socket.socket, str], ssl.SSLSocket]
 
 _LARGEST_HEAD = 16 << 10
-_REASONS = {errno.ECONNREFUSED: "refused", errno.EHOSTUNREACH: "no-route", errno.ENETUNREACH: "no-route"}
 _SOCKS_REPLIES = {
     2: "its rules forbid it",
     3: "the network is unreachable",
@@ -52,7 +50,7 @@ def at_step(step: str, what: str) -> Iterator[None]:
     except TimeoutError as error:
         raise DialError(step, f"{what}: timed out", "timeout") from error
     except (OSError, UnicodeError) as error:
-        reason = _REASONS.get(getattr(error, "errno", 0), "other")
+        reason = describe_failure(error)["reason"]
         raise DialError(step, f"{what}: {describe(error)}", reason) from error
 
 

@@ -92,14 +92,12 @@ def test_masking_hides_none_of_the_flags_that_kubeadm_writes():
     text = sample("kube-apiserver.yaml")
     plain, hidden = read("kube-apiserver.yaml", text), seen("kube-apiserver.yaml", text)
     assert hidden.flags == plain.flags | {"oidc-client-id": None}
-    assert (hidden.mounts, hidden.annotations) == (plain.mounts, plain.annotations)
 
 
 def test_the_main_container_is_the_one_with_the_pods_name():
     found = seen("kube-vip.yaml", sample("kube-vip.yaml"))
     assert found.flags == {"port": "8443", "api-token": None}
     assert found.env == {"address": "192.0.2.100", "bgp_peers": None, "bgp_peerpass": None, "ALERT_URL": None}
-    assert found.mounts == {"/etc/kubernetes/admin.conf": "/etc/kubernetes/admin.conf"}
 
 
 def test_a_repeated_flag_adds_up_only_if_it_is_a_list():

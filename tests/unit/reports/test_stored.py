@@ -1,10 +1,12 @@
 """Later releases open format 1. The files in data/format-1 are from a real broken cluster: never renew them."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.files import write_reports
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._snapshot import dump_snapshot, load_snapshot
 from direct import REPORT_SCHEMA, judge_snapshots
 from jsonschema import Draft202012Validator
@@ -85,3 +87,12 @@ def test_snapshots_for_different_endpoints_are_not_merged(tmp_path):
         "was taken for the endpoint a.lab"
         in judge_snapshots(tmp_path, [tmp_path / "a", tmp_path / "b"]).report["error"]
     )
+
+
+def test_runs_that_share_a_directory_leave_the_reports_of_one(tmp_path):
+    first = judge_snapshots(tmp_path, [SNAPSHOT])
+    reports = [{**first.report, "summary": f"run {number}."} for number in range(40)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda report: write_reports(str(first.report_dir), report, None), reports))
+    last = json.loads((first.report_dir / "report.json").read_text())["summary"]
+    assert last in (first.report_dir / "report.html").read_text()
