@@ -57,8 +57,9 @@ metadata: {name: apiwire-verify}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apiwire-verify}
 subjects: [{kind: ServiceAccount, name: apiwire-verify, namespace: kube-system}]
 ---
-# Used only in the namespaces that serve a webhook or an aggregated API. Reading Secrets and forwarding ports are
-# strong rights, so consider a RoleBinding in each of those namespaces in place of the binding below.
+# Used only in the namespaces that serve a webhook or an aggregated API, and for the pods of an add-on whose ConfigMap
+# was edited. Reading Secrets and forwarding ports are strong rights, so consider a RoleBinding in each of those
+# namespaces in place of the binding below.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: apiwire-verify-backends}

@@ -116,6 +116,7 @@ def pods(objects, node):
             kind, name = ("ReplicaSet", f"{name}-5d78c9869d") if one["kind"] == "Deployment" else (one["kind"], name)
             owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name}
             metadata = {"name": f"{name}-{node}", "namespace": "kube-system", "ownerReferences": [owner]}
+            metadata["labels"] = one["spec"]["template"]["metadata"]["labels"]
             spec = {**one["spec"]["template"]["spec"], "nodeName": node, "serviceAccountName": "kube-proxy"}
             spec.update(volumes=[{**named, "configMap": named} for named in maps], terminationGracePeriodSeconds=0)
             yield {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

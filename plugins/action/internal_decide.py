@@ -21,7 +21,7 @@ from ..plugin_utils._report.files import UNFINISHED, write_reports
 from ..plugin_utils._report.outcome import Outcome, as_report
 from ..plugin_utils._report.terminal import diffs, render
 from ..plugin_utils._settings import Settings, read_report_dir, read_snapshots
-from ..plugin_utils._topology.declared import cluster_hosts
+from ..plugin_utils._topology.groups import cluster_hosts
 from ..plugin_utils._variables import Evaluated
 
 # Ansible imports this file once and then forks for each call, so what is imported here is compiled only once.

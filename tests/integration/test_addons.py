@@ -1,6 +1,7 @@
 """Add-ons' copies of the address, on a real API server."""
 
 import json
+import time
 
 import addons
 import pytest
@@ -71,6 +72,31 @@ def test_right_values_raise_nothing(light):
         } <= dialled
         # Workers alone cannot ask which address is the Service's.
         assert job(light, "verify", limit=["w1", "w2"]).rc == 0
+
+
+def test_pods_that_are_older_than_an_edit_of_their_address(light):
+    def set_started(when):
+        status = {"containerStatuses": [{"name": "calico-node", "state": {"running": {"startedAt": when}}}]}
+        patch = ["--subresource=status", "--type=merge", "-p", json.dumps({"status": status})]
+        light.kubectl("patch", "-n", "kube-system", "pod/calico-node-w1", *patch)
+
+    def edit(data):
+        time.sleep(1)  # The API keeps whole seconds.
+        light.kubectl("patch", "-n", "kube-system", "cm/kubernetes-services-endpoint", "-p", json.dumps({"data": data}))
+
+    def warned():
+        return [one["subject"] for one in job(light, "verify").findings("addon-not-restarted", "warning")]
+
+    objects = addons.calico(light.endpoint)
+    with installed(light, [*addons.pods(objects, "w1"), *objects]):
+        set_started("2020-01-01T00:00:00Z")
+        edit({"NOTE": "another key, from another writer"})
+        assert warned() == []
+        edit(addons.service_env(dead(light)))
+        edit(addons.service_env(light.endpoint))
+        assert warned() == ["DaemonSet/kube-system/calico-node"]
+        set_started(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
+        assert warned() == []
 
 
 def test_stale_copies_are_named_mended_and_rolled_back(light):

@@ -1,6 +1,7 @@
 """An add-on's real pods come to use the endpoint, over SSH, with every reply printed and no key among them."""
 
 import json
+import time
 
 import addons
 import pytest
@@ -52,3 +53,18 @@ def test_pods_that_read_a_variable_a_configmap_and_a_file_are_replaced_and_ready
     assert states(full) == [(True, True)] * 3
     assert "BEGIN CERTIFICATE" in run.output
     assert leaked(run, real_secrets(full)) == []
+
+
+@pytest.mark.long
+def test_a_configmap_that_was_mended_by_hand_under_running_pods(full):
+    dead, name = f"{full.lb_host}:{full.bind_port}", "kubernetes-services-endpoint"
+    addons.apply(full, [addons.calico(dead)[0], agent("calico-node", 9002, envFrom=[{"configMapRef": {"name": name}}])])
+    full.wait_for("a pod that is cut off", lambda: states(full) == [(True, False)], 180)
+    time.sleep(1)  # The API keeps whole seconds.
+    addons.apply(full, addons.calico(full.endpoint)[:1])
+
+    run = full.playbook("repair")
+    assert [one["rule"] for one in run.findings()] == ["addon-not-restarted"], run.output
+    assert states(full) == [(True, False)]
+    run = full.playbook("repair", {"apiwire_also_repair": "addon-not-restarted"})
+    assert (run.rc, run.findings(), states(full)) == (0, [], [(True, True)]), run.output

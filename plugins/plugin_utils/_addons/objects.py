@@ -15,6 +15,7 @@ from .table import BUILT_IN, CONFIGMAP, DAEMONSET, DEPLOYMENT, Location, as_loca
 SERVICE, KUBE_PROXY = "addons: Service", "kube-proxy"
 _ROLES = {CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"}
 _METADATA = ["metadata.name", "metadata.namespace", *OWNER_FIELDS]
+_WRITES = [f"metadata.{name}" for name in ("creationTimestamp", "managedFields.time", "managedFields.fieldsV1.f:data")]
 POD_FIELDS = [
     "hostNetwork",
     "volumes.configMap.name",
@@ -23,7 +24,7 @@ POD_FIELDS = [
 # These pass through the mask as well. No annotation but an owner's is kept: the last applied one repeats every secret.
 _WORKLOAD = [
     *_METADATA,
-    *(f"spec.{name}" for name in ("replicas", "paused", "updateStrategy.type")),
+    *(f"spec.{name}" for name in ("replicas", "paused", "selector.matchLabels", "updateStrategy.type")),
     *(f"spec.template.spec.{name}" for name in (*POD_FIELDS, "nodeSelector", "affinity.nodeAffinity")),
     *(f"status.{name}" for name in ("observedGeneration", "desiredNumberScheduled", "updatedNumberScheduled")),
     *(f"status.{name}" for name in ("numberAvailable", "replicas", "updatedReplicas", "availableReplicas")),
@@ -148,7 +149,7 @@ def configmap_queries(cluster: Cluster) -> Iterator[Want]:
         digests = any(one.kubeconfig for one in maps if one.name == location.name)
         for namespace in _namespaces(cluster, location):
             name, path = query_name(CONFIGMAP, namespace, location.name), _path(CONFIGMAP, namespace, location.name)
-            yield query(name, path, [*_METADATA, "data"], digests=digests)
+            yield query(name, path, [*_METADATA, *_WRITES, "data"], digests=digests)
 
 
 def owner(cluster: Cluster, found: Object) -> Owner | None:

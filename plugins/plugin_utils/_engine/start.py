@@ -17,7 +17,8 @@ from .._context import Context
 from .._locations import expressions
 from .._rules._model import check_rule_names
 from .._settings import PREFIX, read_settings
-from .._topology.declared import cluster_hosts, read_declared
+from .._topology.declared import read_declared
+from .._topology.groups import cluster_hosts
 from .._values import lookup
 from .controller import identify_process
 from .driver import find_job

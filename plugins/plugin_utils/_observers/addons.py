@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._addons import loops, objects, tunnel
+from .._addons import loops, objects, restarts, tunnel
 from .._cluster.cluster import Cluster
 from .._cluster.wants import Want
 
@@ -13,3 +13,4 @@ def wants(cluster: Cluster) -> Iterator[Want]:
     yield from objects.queries(cluster)
     yield from tunnel.wants(cluster)
     yield from loops.wants(cluster)
+    yield from restarts.wants(cluster)

@@ -9,6 +9,7 @@ from .._addons import tunnel
 from .._addons.found import RULE, TUNNEL_RULE, AddonCopy, found_addresses, holders
 from .._addons.loops import self_dependent
 from .._addons.objects import locations, objects_at, owner, rollout, was_read, workloads
+from .._addons.restarts import not_restarted
 from .._addons.table import API_SERVER, DAEMONSET, Location
 from .._addons.values import Indirect, Unclear, search
 from .._address import Address
@@ -120,6 +121,18 @@ def addon_pods_have_their_template(cluster: Cluster) -> Iterator[Finding]:
             cause = f"Its address is right, but {wanted - updated} of {wanted} pods are older, and may hold another."
             fix = f"Let the rollout finish: kubectl -n {user.namespace} rollout status {user.kind.lower()}/{user.name}"
             yield Finding("addon-not-rolled-out", UNKNOWN, user.subject, cause, fix)
+
+
+@rule(Layer.PROCESS, "addon-not-restarted")
+def addon_pods_have_read_their_configmap(cluster: Cluster) -> Iterator[Finding]:
+    for user, copy in not_restarted(cluster).items():
+        wanted, updated, _ = rollout(user) or (0, 0, 0)
+        # The API tells when a writer last changed the ConfigMap, and not which key, so this is no proof.
+        if copy.address and updated >= wanted:
+            cause = f"Some of its pods started before the last edit of {copy.subject}, and may dial an earlier address."
+            fix = f"Restart them: kubectl -n {user.namespace} rollout restart {user.kind.lower()}/{user.name}"
+            remedies = [Follow(user, Move(copy, copy.address))]
+            yield Finding("addon-not-restarted", WARNING, user.subject, cause, fix, remedies=remedies)
 
 
 @rule(Layer.COPY, "addon-depends-on-itself")

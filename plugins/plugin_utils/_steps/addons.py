@@ -144,13 +144,16 @@ class MoveRouterFile(Move):
 
 @dataclass(frozen=True)
 class Follow(Remedy):
-    """Restart a workload that reads a copy of someone else's, once that has moved."""
+    """Restart a workload so that it reads a copy again. Its pods then make `move`, so the same gates apply."""
 
     workload: Object
     move: Move
 
     def obstacle(self, cluster: Cluster) -> str | None:
         return _not_rolling([self.workload]) or self.move.obstacle(cluster)
+
+    def gates(self, cluster: Cluster) -> list[Gate]:
+        return self.move.gates(cluster)
 
     def steps(self, cluster: Cluster) -> list[Step]:
         reload = _reload(cluster, [self.workload], restart=True, worked=False)

@@ -6,11 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .groups import cluster_hosts
 from .model import Owner
 from .sources import read_cluster, read_context
-
-__all__ = ["Declared", "cluster_hosts", "read_declared"]
 
 
 @dataclass(frozen=True)
