@@ -34,11 +34,15 @@ def processes_use_what_is_written(cluster: Cluster) -> Iterator[Finding]:
             cause = f"The {copy.client} has only just started, and has not connected yet."
             yield Finding("not-loaded", UNKNOWN, copy.subject, cause, "Run again in a moment.", [host])
         elif found:
+            cause = f"The value is right, but the running {copy.client} has not loaded it."
+            # From 1.34 it shows no metrics until the API has answered it, so the two look alike. A new pod mends both.
+            if copy.use is Use.EVERY_NODE and not one.requests and not one.process["connections"]:
+                cause = f"{cause[:-1]}, or its token is refused."
             yield Finding(
                 "not-loaded",
                 ERROR,
                 copy.subject,
-                f"The value is right, but the running {copy.client} has not loaded it.",
+                cause,
                 f"Restart the {copy.client} on these nodes.",
                 [host],
                 expected=one.address.url,

@@ -115,7 +115,7 @@ def test_faults_that_need_a_person_are_each_named_once(full):
 
 
 @pytest.mark.long
-def test_a_stopped_kubelet_and_a_kube_proxy_with_a_dead_token_are_restarted_only_on_request(full):
+def test_a_kube_proxy_with_a_dead_token_is_replaced_and_a_stopped_kubelet_started_only_on_request(full):
     full.kubectl("delete", "serviceaccount", "-n", "kube-system", "kube-proxy")
     full.kubectl("create", "serviceaccount", "-n", "kube-system", "kube-proxy")
     # The others' open watches go on working. API servers remember a good token for ten seconds.
@@ -123,13 +123,14 @@ def test_a_stopped_kubelet_and_a_kube_proxy_with_a_dead_token_are_restarted_only
     restart(full, "w1", "kube-proxy")
     assert full.nodes_without_new_service() == ["w1"]
     full.run("w2", "systemctl", "stop", "kubelet")
-    expected = [("kube-proxy-not-synced", "w1"), ("process-not-running", "w2")]
-    # Until it has had its time to sync, it is only unknown.
-    full.wait_for("an error", lambda: full.playbook("verify").findings("kube-proxy-not-synced", "error"), 120)
+    # Until it has had its time to connect, it is only unknown.
+    (finding,) = full.wait_for("an error", lambda: full.playbook("verify").findings("not-loaded", "error"), 120)
+    assert (finding["hosts"], "its token is refused" in finding["cause"]) == (["w1"], True)
 
     run = full.playbook("repair")
-    assert (sorted(failing(run)), run.changed, full.pids("w2", "kubelet")) == (expected, 0, []), run.output
-    run = full.playbook("repair", {"apiwire_also_repair": [rule for rule, _ in expected]})
+    assert (failing(run), full.pids("w2", "kubelet")) == ([("process-not-running", "w2")], []), run.output
+    assert full.nodes_without_new_service(60) == []
+    run = full.playbook("repair", {"apiwire_also_repair": "process-not-running"})
     assert run.rc == 0, run.output
     assert full.pids("w2", "kubelet")
     full.check_service()
