@@ -53,7 +53,7 @@ def test_names_are_added_with_the_same_key_recorded_and_retired(light):
     for node, was in old.items():
         new = served(light, node)
         assert pki.names(new) == [*pki.names(was), *added]
-        assert (new.public_key(), new.subject) == (was.public_key(), was.subject)
+        assert (new.public_key().public_numbers(), new.subject) == (was.public_key().public_numbers(), was.subject)
         assert "APIVersions" in dial(light, node, "api.example.test")
     assert cert_sans(light) == yaml.safe_load(on_disk.read_text())["apiServer"]["certSANs"] == added
     assert on_disk.read_text().startswith("# mine\n")

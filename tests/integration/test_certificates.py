@@ -54,8 +54,8 @@ def test_every_expired_certificate_is_named_and_renewed_and_never_rolled_back(li
     for one, was in old.items():
         new, now = pki.read(pki.locate(light, *one)), datetime.now(timezone.utc)
         assert pki.begins(new) < now - timedelta(minutes=4) < now + timedelta(days=364) < pki.ends(new)
-        assert (new.public_key(), new.subject, list(new.extensions)) == (
-            was.public_key(),
+        assert (new.public_key().public_numbers(), new.subject, list(new.extensions)) == (
+            was.public_key().public_numbers(),
             was.subject,
             list(was.extensions),
         )

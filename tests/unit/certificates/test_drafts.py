@@ -66,9 +66,9 @@ def test_only_the_names_change(tmp_path, ca_key, leaf_key):
     kept = "DNS:Old.example.test, URI:spiffe://example.test/api, DNS:kubernetes"
     assert shown == f"{kept}, DNS:new.example.test, IP Address:2001:DB8:0:0:0:0:0:1"
     assert (other_extensions(new), new.not_after) == (other_extensions(old), old.not_after)
-    assert (new.parsed.subject.public_bytes(), new.parsed.public_key()) == (
+    assert (new.parsed.subject.public_bytes(), new.parsed.public_key().public_numbers()) == (
         old.parsed.subject.public_bytes(),
-        old.parsed.public_key(),
+        old.parsed.public_key().public_numbers(),
     )
     assert new.not_before <= pki.now - 300
 

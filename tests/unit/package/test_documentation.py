@@ -104,7 +104,8 @@ def test_every_variable_that_the_code_names_is_documented():
 
 
 def test_the_documented_defaults_are_the_real_ones():
-    real = {f"apiwire_{name}": value for name, value in asdict(_settings.Settings()).items() if value not in ("", [])}
+    defaults = {**asdict(_settings.Settings()), **asdict(_settings.NodeSettings())}
+    real = {f"apiwire_{name}": value for name, value in defaults.items() if value not in ("", [])}
     assert {name: one["default"] for name, one in role_docs.VARIABLES.items() if "default" in one} == real
 
 
