@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import asdict
+from functools import partial
 from typing import Any, ClassVar
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
@@ -16,7 +17,7 @@ from ..plugin_utils._ansible import Carrier, last_line
 from ..plugin_utils._engine.contact import bounded_arguments
 from ..plugin_utils._engine.store import Store
 from ..plugin_utils._rounds import CONTROLLER
-from ..plugin_utils._settings import read_node_settings
+from ..plugin_utils._settings import NodeSettings, read_node_settings
 from ..plugin_utils._variables import Evaluated
 
 _POSTPONED = {"error": "No answer yet. It is waited for beside the others."}
@@ -35,7 +36,7 @@ class ActionModule(Carrier):
                 if reply is _POSTPONED:
                     store.postpone(key)
                 else:
-                    store.answer(key, place, {**reply, "at": time.time()}, asked[1])
+                    store.answer(key, place, {"at": time.time(), **reply}, asked[1])
                 replies.append(reply)
         if not replies:
             return {"skipped": True, "msg": "Nothing to do here."}
@@ -44,7 +45,6 @@ class ActionModule(Carrier):
         return {"changed": changed, "msg": "; ".join(errors)} if errors else {"changed": changed}
 
     def _answer(self, store: Store, key: str, place: str, request: dict[str, Any], writes: bool, task_vars: Any) -> Any:
-        contact = store.contact(place)
         try:
             variables = Evaluated(task_vars, self._templar.template)
             own = read_node_settings(variables)
@@ -53,29 +53,42 @@ class ActionModule(Carrier):
                 from ..plugin_utils._engine.controller import Controller, answer
 
                 return answer(Controller(store.context().settings, own.state_dir, variables), request, writes)
+            contact, visit = (
+                store.contact(place),
+                partial(self._visit, own, store.timeout(), request, writes, task_vars),
+            )
             if self._connection.transport == "ssh":
                 self._bound_ssh(own.ssh_timeout)
                 others_wait = not contact.was_tried and store.unordered(key) > task_vars["ansible_forks"]
-                if others_wait and not contact.try_aside(self._connect):
+                if others_wait and not contact.try_aside(visit, self._is_connecting):
                     return _POSTPONED
-            if failure := contact.failure():
-                raise AnsibleConnectionFailure(failure)
-            reply = self._call(request, {**asdict(own), "timeout": store.timeout()}, writes, task_vars)
-            contact.note()
-            return {**reply, "address": self._play_context.remote_addr, "not_running": own.not_running}
-        except AnsibleConnectionFailure as error:
-            contact.note(str(error))
-            return {"error": last_line(error), "unreachable": True, "address": self._play_context.remote_addr}
+            contact.note(reply := contact.known_reply() or visit())
+            return reply
         except (AnsibleError, ApiwireError, OSError) as error:
             return {"error": last_line(error)}
+
+    def _visit(self, own: NodeSettings, seconds: int, request: dict[str, Any], writes: bool, task_vars: Any) -> Any:
+        address = self._play_context.remote_addr
+        try:
+            reply = self._call(request, {**asdict(own), "timeout": seconds}, writes, task_vars)
+        except AnsibleConnectionFailure as error:
+            return {"error": last_line(error), "unreachable": True, "address": address}
+        return {**reply, "address": address, "not_running": own.not_running}
 
     def _bound_ssh(self, seconds: int) -> None:
         option = self._connection.get_option
         self._connection.set_option("ssh_args", bounded_arguments(option("ssh_args") or "", option("timeout"), seconds))
 
-    def _connect(self) -> str:
+    def _is_connecting(self) -> bool:
+        """Whether the shared connection's socket is still missing. Asking for it sends nothing to the host."""
+        usual = {name: self._connection.get_option(name) for name in ("ssh_extra_args", "reconnection_retries")}
+        self._connection.set_option("ssh_extra_args", f"{usual['ssh_extra_args'] or ''} -O check")
+        self._connection.set_option("reconnection_retries", 0)
         try:
-            self._low_level_execute_command("true", sudoable=False)
-        except AnsibleConnectionFailure as error:
-            return str(error)
-        return ""
+            self._connection.exec_command("true", sudoable=False)
+        except AnsibleError as error:
+            return "Control socket connect" in str(error)
+        finally:
+            for name, value in usual.items():
+                self._connection.set_option(name, value)
+        return False

@@ -59,9 +59,10 @@ def test_they_share_one_time_out_and_a_slow_node_is_still_mended(light, silence)
         workers = inventory["all"]["children"]["kube_node"]["hosts"]
         workers.update({name: {**over_ssh, "ansible_port": silence.port} for name in SILENT})
         workers["refusing"] = {**over_ssh, "ansible_port": light.reserve_port()}
-        workers["w1"].update(over_ssh)
+        # These two come last, since a node that is slow to connect makes the run more patient with the rest.
+        workers["w1"] = {**workers.pop("w1"), **over_ssh}
         proxy = "-o 'ProxyCommand=sh -c \"sleep 2; exec busybox nc %h %p\"'"
-        workers["w2"].update(over_ssh, ansible_ssh_extra_args=proxy)
+        workers["w2"] = {**workers.pop("w2"), **over_ssh, "ansible_ssh_extra_args": proxy}
         variables = {"apiwire_ssh_timeout": SSH_TIMEOUT}
         run = light.playbook("repair", variables, inventory=inventory, args=[f"--forks={FORKS}"], env=PATIENT_SSH)
 
