@@ -53,10 +53,8 @@ class ActionModule(Carrier):
                 from ..plugin_utils._engine.controller import Controller, answer
 
                 return answer(Controller(store.context().settings, own.state_dir, variables), request, writes)
-            contact, visit = (
-                store.contact(place),
-                partial(self._visit, own, store.timeout(), request, writes, task_vars),
-            )
+            contact = store.contact(place)
+            visit = partial(self._visit, own, store.timeout(), request, writes, task_vars)
             if self._connection.transport == "ssh":
                 self._bound_ssh(own.ssh_timeout)
                 others_wait = not contact.was_tried and store.unordered(key) > task_vars["ansible_forks"]

@@ -137,9 +137,10 @@ def test_a_kube_proxy_with_a_dead_token_is_replaced_and_a_stopped_kubelet_starte
 
 
 def test_without_root_nothing_passes_and_the_cause_is_named(full):
-    inventory = full.inventory()
-    inventory["all"]["children"]["kube_node"]["hosts"]["w1"].update(ansible_user=full.sudo_user, ansible_become=False)
-    run = full.playbook("repair", inventory=inventory)
+    inventory = full.inventory(full.sudo_user)
+    inventory["all"]["children"]["kube_node"]["hosts"]["w1"]["ansible_become"] = False
+    # With fewer forks than nodes, the others go through sudo in a process of their own.
+    run = full.playbook("repair", inventory=inventory, args=["--forks=2"])
     assert (run.rc, run.changed) == (2, 0), run.output
     assert {host for _, *hosts in failing(run) for host in hosts} == {"w1"}, run.output
     assert "Permission denied" in run.findings()[0]["cause"], run.output
