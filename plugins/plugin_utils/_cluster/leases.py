@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import datetime, timezone
 from typing import Any
 
+from ...module_utils._api import seconds_of
 from .cluster import Cluster, derived
 from .node import Node
 
@@ -45,10 +45,8 @@ def _watched(cluster: Cluster, path: str) -> Iterator[tuple[str, dict[str, Any]]
             yield name, item.get("spec") or {}
 
 
-def _seconds(timestamp: str | None) -> float:
-    if not timestamp:
-        return 0
-    return datetime.fromisoformat(timestamp[:19]).replace(tzinfo=timezone.utc).timestamp()
+def _renewed(spec: dict[str, Any]) -> float:
+    return seconds_of(spec["renewTime"]) if spec.get("renewTime") else 0
 
 
 @derived
@@ -60,7 +58,7 @@ def overdue_leases(cluster: Cluster) -> dict[str, dict[str, dict[str, Any]]]:
         path: {
             name: spec
             for name, spec in _watched(cluster, path)
-            if now > _seconds(spec.get("renewTime")) + (spec.get("leaseDurationSeconds") or 0)
+            if now > _renewed(spec) + (spec.get("leaseDurationSeconds") or 0)
         }
         for path in QUERIES
     }

@@ -40,7 +40,7 @@ class Contact:
             self._path.write_text(json.dumps(_without_time(reply) if reply.get("unreachable") else None))
 
     def try_aside(self, visit: Callable[[], Reply], is_connecting: Callable[[], bool]) -> bool:
-        """Start the visit, and wait for it unless the host is still silent after a while. Says whether it has ended."""
+        """Start the visit. False if the host is still silent after a while, so that its reply is taken later."""
         ended, running = os.pipe()
         with open(self._reply, "w") as record:
             fcntl.flock(record, fcntl.LOCK_EX)
