@@ -27,6 +27,7 @@ PROGRAMS = {
 }
 _SHORT_NAMES = {program[:15] for program in PROGRAMS}  # The kernel keeps 15 characters.
 ESTABLISHED, LISTENING = "01", "0A"
+_CLOCK_BOOTTIME = 7  # Linux's number for it. A Python that was built against old headers lacks the name.
 
 
 class Process(NamedTuple):
@@ -56,10 +57,15 @@ def pids() -> list[int]:
     return sorted(int(entry) for entry in os.listdir("/proc") if entry.isdigit())
 
 
+def start_and_parent(pid: int) -> tuple[float, int]:
+    stat = read_proc(pid, "stat").rpartition(")")[2].split()
+    booted = time.time() - time.clock_gettime(_CLOCK_BOOTTIME)
+    return booted + int(stat[19]) / os.sysconf("SC_CLK_TCK"), int(stat[1])
+
+
 def find_processes(root: str) -> list[Process]:
     """The cluster's processes. Those in other network namespaces belong to pods or to nested clusters."""
     own_network, found = os.readlink("/proc/self/ns/net"), []
-    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
     for pid in pids():
         with contextlib.suppress(OSError):
             if read_proc(pid, "comm").strip() not in _SHORT_NAMES:
@@ -68,8 +74,7 @@ def find_processes(root: str) -> list[Process]:
             name = PROGRAMS.get(os.path.basename(argv[0].partition(":")[0]))
             if not name or os.readlink(f"/proc/{pid}/ns/net") != own_network:
                 continue
-            stat = read_proc(pid, "stat").rpartition(")")[2].split()
-            found.append(Process(pid, name, argv, booted + int(stat[19]) / os.sysconf("SC_CLK_TCK"), int(stat[1])))
+            found.append(Process(pid, name, argv, *start_and_parent(pid)))
     if root == "/":
         return found
     # nginx's workers have no arguments of their own.

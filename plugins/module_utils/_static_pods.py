@@ -1,0 +1,119 @@
+"""Find a static pod's containers in /proc, restart one, and prove that it came back.
+
+Neither the API nor the container runtime is asked, so this works in an outage and with any runtime.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import time
+from typing import Any, Callable, NamedTuple
+
+from ._errors import ApiwireError, StepError
+from ._files import read_text
+from ._layout import Layout
+from ._probe import probe
+from ._processes import pids, read_proc, start_and_parent
+
+# The kubelet mounts a file for the termination message into every container, from a path that names both.
+_TERMINATION_LOG = re.compile(r"(?m)^\S+ \S+ \S+ \S*/pods/([\w-]+)/containers/([a-z0-9-]+)/\w+ ")
+# A static pod's UID is a hash, unless its manifest gives one. The API server's UIDs have dashes.
+_HASH = re.compile(r"[0-9a-f]{32}")
+# How long a new container must have run to count as back.
+LASTS = 10
+
+
+class Container(NamedTuple):
+    name: str
+    mounts: frozenset[str]
+    pid: int
+    started: float
+
+
+def _is_static(layout: Layout, uid: str) -> bool:
+    if _HASH.fullmatch(uid):
+        return True
+    for path in layout.manifests:
+        with contextlib.suppress(OSError, ApiwireError):
+            if uid in read_text(path):
+                return True
+    return False
+
+
+def _unescape(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
+
+
+def static_containers(layout: Layout) -> list[Container]:
+    """The running containers of this node's static pods, each with its first process."""
+    if layout.root != "/":
+        return []
+    own_mounts, own_pids = (os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "pid"))
+    first: dict[str, tuple[float, int, int]] = {}
+    for pid in pids():
+        with contextlib.suppress(OSError):
+            namespace = os.readlink(f"/proc/{pid}/ns/mnt")
+            if namespace != own_mounts:
+                started, parent = start_and_parent(pid)
+                first[namespace] = min(first.get(namespace, (started, pid, parent)), (started, pid, parent))
+    found = []
+    for started, pid, parent in sorted(first.values()):
+        with contextlib.suppress(OSError):
+            # A nested cluster's runtime has a PID namespace of its own.
+            if os.readlink(f"/proc/{parent}/ns/pid") != own_pids:
+                continue
+            table = read_proc(pid, "mountinfo")
+            log = _TERMINATION_LOG.search(table)
+            if log and _is_static(layout, log[1]):
+                mounts = frozenset(_unescape(line.split(" ")[4]) for line in table.splitlines())
+                found.append(Container(log[2], mounts, pid, started))
+    return found
+
+
+def _matching(layout: Layout, spec: dict[str, Any]) -> list[Container]:
+    """Several pods may each have a container of one name, so it must have the mount too."""
+    # The runtime follows the image's links, and most images link /var/run to /run.
+    places = {spec["mount"], re.sub(r"^/var/run(?=/|$)", "/run", spec["mount"])}
+    return [found for found in static_containers(layout) if found.name == spec["container"] and places & found.mounts]
+
+
+def restart_static_container(layout: Layout, spec: dict[str, Any]) -> None:
+    """Stop it as the kubelet would, which then starts it again. A first process with no handler ignores SIGTERM."""
+    old = {container.pid for container in _matching(layout, spec)}
+    for stop, seconds in ((signal.SIGTERM, spec["grace"]), (signal.SIGKILL, 5)):
+        for pid in old:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, stop)
+        deadline = time.monotonic() + seconds
+        while old and time.monotonic() < deadline:
+            time.sleep(0.25)
+            old &= {container.pid for container in _matching(layout, spec)}
+
+
+def static_container_lasts(layout: Layout, spec: dict[str, Any]) -> None:
+    """A container that started after the file was written is still running."""
+    # Start times are counted in clock ticks, hence the margin.
+    written = min(os.stat(spec["path"]).st_ctime, spec["since"]) - 0.05
+    if not any(written < container.started < time.time() - LASTS for container in _matching(layout, spec)):
+        raise StepError(
+            f"the container {spec['container']} of the static pod {spec['pod']} has not run for {LASTS} s "
+            f"since {spec['path']} was written; see its log in /var/log/pods"
+        )
+
+
+def accepts_connections(layout: Layout, spec: dict[str, Any]) -> None:
+    """Some node holds this virtual address. What answers behind it is proved apart."""
+    attempts = probe({"server": spec["server"]}, layout.seconds)["attempts"]
+    if all(attempt["stage"] in ("resolve", "connect") for attempt in attempts):
+        raise StepError(f"{spec['server']} accepts no connection from this node: {attempts[0]['detail']}")
+
+
+# Journals store these names.
+ACTIONS: dict[str, Callable[[Layout, dict[str, Any]], None]] = {
+    "restart_static_container": restart_static_container,
+    "static_container_lasts": static_container_lasts,
+    "accepts_connections": accepts_connections,
+}
