@@ -1,4 +1,4 @@
-"""Mask secrets before a file or object leaves its node.
+"""Mask all of a file or object but the fields that _mask_fields.py lists, before it leaves its node.
 
 Text keeps its length and structure, so an edit that is worked out on the masked text fits the real one.
 """
@@ -6,25 +6,20 @@ Text keeps its length and structure, so an edit that is worked out on the masked
 from __future__ import annotations
 
 import re
+from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, Callable, Sequence
 
+from ._mask_fields import COMMAND_LINE, DOCUMENT, FILE, FLAGS, OBJECT, VARIABLES, WHOLE, Settings, field_of
 from ._mask_proxy import mask_statements
-from ._mask_rules import MASK, blank, looks_secret, mask_value, mask_words, only_certificates, suggests_secret
+from ._mask_rules import MASK, blank, keep_any_address, keep_constant, looks_secret, suggests_secret
 from ._yaml_tree import MAX_DEPTH, Node, Tree, Unreadable, check_limits
 
 _KEY = re.compile(r"<<|[\w./:-]{0,200}")
 _RANDOM = re.compile(r"\d[A-Za-z]+\d+[A-Za-z]+\d|[0-9a-f]{24}")
-_DOCUMENT = re.compile(r"""\s*[{\[]|[^\n]*\n\s*\S|[\w"']+: """)
-_PUBLIC_IN_USERS = {
-    "users": ("name", "user"),
-    "user": ("client-certificate", "client-certificate-data", "client-key", "tokenFile"),
-}
-_KEPT_PARTS = frozenset(
-    {"labels", "ownerReferences", "selector", "nodeSelector", "tolerations", "affinity", "volumeMounts", "finalizers"}
-    | {"configMapKeyRef", "secretKeyRef", "configMapRef", "secretRef", "imagePullSecrets", "generation"}
-    | {"observedGeneration", "generateName", "hostPath", "configMap", "projected", "secretName"}
-)
+_LOOKS_LIKE_YAML = re.compile(r"""\s*[{\[]|[^\n]*\n\s*\S|[\w"']+: """)
+_FLAG = re.compile(r"--([a-z][\w.-]{0,80})(?:=|\Z)|-[A-Za-z]\Z")
+_PROGRAM = re.compile(r"(?:/[\w./-]{1,200}/|/)?[a-z][a-z.-]{0,40}")
 
 
 def is_masked(value: object) -> bool:
@@ -34,7 +29,30 @@ def is_masked(value: object) -> bool:
 
 def mask_setting(name: str, value: str) -> str:
     """Mask one environment variable or flag."""
-    return mask_value(name, value, hosts=True)
+    keep: Callable[[str], str] = VARIABLES.get(name) or FLAGS.get(name) or keep_constant
+    return keep(value)
+
+
+def _mask_flag(name: str, value: str, any_address: bool) -> str:
+    keep: Callable[[str], str] | None = FLAGS.get(name.replace("_", "-"))
+    if keep:
+        return keep(value)
+    return keep_any_address(name, value) if any_address else keep_constant(value)
+
+
+def _mask_words(words: list[str], is_command: bool, any_address: bool = False) -> list[str]:
+    """Mask a command line, in which a flag's value follows `=` or is the next word."""
+    masked, pending = [], None
+    for index, word in enumerate(words):
+        flag = _FLAG.match(word)
+        if flag and not looks_secret(flag[0]):
+            masked.append(flag[0] + _mask_flag(flag[1] or "", word[flag.end() :], any_address))
+        elif pending:
+            masked.append(_mask_flag(pending, word, any_address))
+        else:
+            masked.append(word if index == 0 and is_command and _PROGRAM.fullmatch(word) else blank(word))
+        pending = flag[1] if flag and "=" not in word else None
+    return masked
 
 
 def _unreadable(text: str, error: Unreadable) -> str:
@@ -43,10 +61,10 @@ def _unreadable(text: str, error: Unreadable) -> str:
 
 
 class _Masker:
-    """Judges each scalar at each of its uses: one use that allows it keeps it, unless another calls it a secret."""
+    """Judges each scalar at each of its uses: a listed field keeps it, unless another use calls it a secret."""
 
-    def __init__(self, text: str, depth: int) -> None:
-        self._text, self._depth = text, depth
+    def __init__(self, text: str) -> None:
+        self._text = text
         self._kept: dict[Node, str] = {}
         self._secret: set[Node] = set()
         self._visits = 0
@@ -54,7 +72,7 @@ class _Masker:
     def masked(self) -> str:
         tree = Tree(self._text)
         for document in tree.documents:
-            self._visit(document, "", "", False, self._depth)
+            self._visit(document, FILE, "", False, 0)
         spans = [(node.start, self._spelling(node)) for node in tree.scalars]
         spans += [(start, blank(self._text[start:end])) for start, end in tree.comments]
         # An unquoted password that starts with & reads as an anchor.
@@ -71,7 +89,7 @@ class _Masker:
             return blank(raw)
         if kept == node.value:
             return raw
-        if raw == node.value or (node.style == "|" and len(kept) == len(raw)):
+        if raw == node.value:
             return kept
         # Escapes or folding shift the offsets, so only the part before the first of them can stay.
         indent = len(raw) - len(raw.lstrip())
@@ -85,45 +103,37 @@ class _Masker:
         elif node not in self._kept or kept.count(MASK) < self._kept[node].count(MASK):
             self._kept[node] = kept
 
-    def _visit(self, node: Node, key: str, parent: str, sealed: bool, depth: int) -> None:
+    def _visit(self, node: Node, fields: Any, key: str, secret: bool, depth: int) -> None:
         self._visits += 1 + len(node.value or "") // 256
         check_limits(node.start, depth, self._visits)
+        secret = fields is None and (secret or suggests_secret(key))
         if node.value is not None:
-            self._visit_scalar(node, node.value, key, parent, sealed or (parent, key) == ("users", "user"), depth)
-            return
-        sealed = sealed or (suggests_secret(key) and key != "bootstrapToken")
-        if key in ("command", "args") and not sealed:
+            self._keep(node, self._scalar(node, node.value, fields, key), secret)
+        elif fields is COMMAND_LINE:
             self._visits += sum(1 + len(item.value or "") // 256 for item in node.items)
             check_limits(node.start, depth, self._visits)
             self._visit_words(node.items, key == "command")
         else:
             for item in node.items:
-                self._visit(item, key, parent, sealed, depth + 1)
-        self._visit_pairs(node.pairs, key, parent, sealed, depth + 1)
+                self._visit(item, fields.item if isinstance(fields, Settings) else fields, key, secret, depth + 1)
+        self._visit_pairs(node.pairs, fields, key, secret, depth + 1, _label(node))
 
-    def _visit_pairs(self, pairs: list[tuple[Node, Node]], key: str, parent: str, sealed: bool, depth: int) -> None:
-        def field(wanted: str) -> str:
-            # Two list items that have run together give a key twice, and then neither can vouch for a value.
-            found = [value.value or "" for name, value in pairs if name.value == wanted]
-            return found[0] if len(found) == 1 else ""
-
-        label, kind = field("name"), field("kind")
-        public = _PUBLIC_IN_USERS.get(key) if "users" in (key, parent) else None
+    def _visit_pairs(
+        self, pairs: list[tuple[Node, Node]], fields: Any, key: str, secret: bool, depth: int, label: str
+    ) -> None:
         for name, value in pairs:
             word = name.value or ""
             self._visits += 1 + len(word) // 256
             self._keep(name, self._key_spelling(name, word), False)
             if word == "<<":
-                self._visit(value, key, parent, sealed, depth)
+                self._visit(value, fields, key, secret, depth)
             else:
-                hidden = (
-                    sealed or (word == "data" and kind != "ConfigMap") or (public is not None and word not in public)
-                )
-                self._visit(value, label if word == "value" and label else word, key, hidden, depth)
+                named = label if word == "value" and label else word
+                self._visit(value, field_of(fields, word, label), named, secret, depth)
 
     def _visit_words(self, items: list[Node], is_command: bool) -> None:
         words = [item.value or "" for item in items]
-        for index, kept in enumerate(mask_words(words, is_command)):
+        for index, kept in enumerate(_mask_words(words, is_command)):
             flag = words[index - 1] if index and not kept.startswith("-") else ""
             self._keep(items[index], kept, "=" not in flag and suggests_secret(flag))
 
@@ -134,37 +144,28 @@ class _Masker:
         # The offset keeps two masked keys from reading as duplicates.
         return f"{MASK}{node.start:x}".ljust(len(word), MASK) if len(word) > 6 else blank(word)
 
-    def _visit_scalar(self, node: Node, value: str, key: str, parent: str, sealed: bool, depth: int) -> None:
-        secret = sealed or suggests_secret(key)
-        if sealed:
-            kept = mask_value("secret", value)
-        elif parent == "data" and node.style == "|" and not secret:
-            kept = _mask(self._text[node.start : node.end], depth + 8, nested=True)
-        elif node.end == len(self._text) and key.lower().endswith(("proxy", "proxy-url")) and "@" not in value:
+    def _scalar(self, node: Node, value: str, keep: Any, key: str) -> str:
+        if node.end == len(self._text) and key.lower().endswith(("proxy", "proxy-url")) and "@" not in value:
             # Cut short before its @, a proxy's user name and password look like a host and port.
-            kept = blank(value)
-        else:
-            kept = mask_value(key, value)
-        self._keep(node, kept, secret)
+            return blank(value)
+        return str(keep(value)) if callable(keep) else keep_constant(value)
 
 
-def _is_pem(text: str) -> bool:
-    """PEM that is only a value in a document lies deeper than the document's first line."""
-    first = re.search(r"[^ \r\n]", text)
-    margin = first.start() - text.rfind("\n", 0, first.start()) - 1 if first else 0
-    return "\n" + " " * margin + "-----BEGIN" in "\n" + text
-
-
-def _mask(text: str, depth: int, nested: bool) -> str:
-    try:
-        return (_is_pem(text) and only_certificates(text)) or _Masker(text, depth).masked()
-    except Unreadable as error:
-        return blank(text) if nested else _unreadable(text, error)
+def _label(mapping: Node) -> str:
+    """The `name` beside a `value`."""
+    pairs = list(mapping.pairs)
+    pairs += [pair for name, value in mapping.pairs if name.value == "<<" for pair in value.pairs]
+    # Two list items that have run together give a key twice, and then neither can vouch for a value.
+    names = [value.value or "" for name, value in pairs if name.value == "name"]
+    return names[0] if len(names) == 1 else ""
 
 
 def mask(text: str) -> str:
-    """Mask a YAML or JSON text. One that does not parse is masked whole."""
-    return _mask(text, 0, nested=False)
+    """Mask a kubeconfig, a kubeadm configuration or a manifest. One that does not parse is masked whole."""
+    try:
+        return _Masker(text).masked()
+    except Unreadable as error:
+        return _unreadable(text, error)
 
 
 def mask_proxy_config(text: str) -> str:
@@ -187,44 +188,42 @@ def _mask_hosts_line(line: str) -> str:
     return blank(entry) + mark + blank(comment)
 
 
-def _mask_data(name: str, value: Any) -> Any:
-    if isinstance(value, str) and _DOCUMENT.match(value) and not suggests_secret(name):
-        return value if mask_setting(name, value) == value else mask(value)
-    return _mask_part(value, name, False, 1)
+def _keep_extra(name: str, value: str) -> str:
+    kept = keep_any_address(name, value)
+    is_document = kept != value and _LOOKS_LIKE_YAML.match(value) and not suggests_secret(name)
+    return mask(value) if is_document else kept
 
 
-def _mask_part(value: Any, key: str, sealed: bool, depth: int) -> Any:
-    if value is None or isinstance(value, bool) or (key in _KEPT_PARTS and not sealed):
+def _mask_part(value: Any, fields: Any, key: str, asked: list[Sequence[str]], any_address: bool, depth: int) -> Any:
+    if value is None or isinstance(value, bool) or fields is WHOLE:
         return value
     if depth > MAX_DEPTH:
         return MASK
-    if not isinstance(value, (dict, list)):
-        masked = mask_setting("secret" if sealed else key, str(value))
-        return value if masked == str(value) else masked
-    sealed = sealed or suggests_secret(key)
     if isinstance(value, list):
-        if key in ("command", "args") and not sealed and all(isinstance(word, str) for word in value):
-            return mask_words(value, key == "command", hosts=True)
-        return [_mask_part(item, key, sealed, depth + 1) for item in value]
-    return {name: _mask_field(value, name, key, sealed, depth + 1) for name in value}
+        if fields is COMMAND_LINE:
+            return _mask_words(list(map(str, value)), key == "command", any_address)
+        each = fields.item if isinstance(fields, Settings) else fields
+        return [_mask_part(item, each, key, asked, any_address, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        masked = (mask if fields is DOCUMENT else fields if callable(fields) else keep_constant)(str(value))
+        return value if masked == str(value) else masked
+    label, parts = str(value.get("name", "")), {}
+    for name, part in value.items():
+        below = [path[1:] for path in asked if path and path[0] == name]
+        inner = field_of(fields, name, label)
+        if inner is None and isinstance(fields, Settings):
+            # Whoever wrote the object chose these names, so a query cannot vouch for them.
+            inner = partial(_keep_extra, label if name == "value" else name) if any_address else None
+        elif inner is None and not all(below):
+            inner = WHOLE
+        parts[name] = _mask_part(part, inner, name, below, any_address, depth + 1)
+    return parts
 
 
-def _mask_field(holder: dict[str, Any], name: str, parent: str, sealed: bool, depth: int) -> Any:
-    value = holder[name]
-    if parent == "volumes" and name == "secret" and isinstance(value, dict):
-        return value
-    if name == "value" and isinstance(holder.get("name"), str):
-        name = holder["name"]
-    elif name == "data" and holder.get("kind") == "Secret":
-        sealed = True
-    elif name == "data" and isinstance(value, dict) and not sealed:
-        return {key: _mask_data(key, item) for key, item in value.items()}
-    elif parent != "annotations":
-        return _mask_part(value, name, sealed, depth)
-    # A name that a user chose must not pass for one of the API's own fields.
-    return _mask_part(value, f"{name}-", sealed, depth)
+def mask_object(obj: Any, asked: Sequence[Sequence[str]] = (), any_address: bool = False) -> Any:
+    """A masked copy of an API object, or of a list of them.
 
-
-def mask_object(obj: Any) -> Any:
-    """A masked copy of an API object, or of a list of them."""
-    return _mask_part(obj, "", False, 0)
+    `asked` are the paths that a query names. They are kept, except that variables, command lines and a ConfigMap's data
+    keep only their listed names and, with `any_address`, what an extra location might pick.
+    """
+    return _mask_part(obj, OBJECT, "", list(asked), any_address, 0)

@@ -6,7 +6,7 @@ import re
 from typing import Iterator, NamedTuple
 
 from ._edits import apply_edits
-from ._mask_rules import blank, mask_value
+from ._mask_rules import blank, keep_addresses, keep_path
 from ._yaml_tree import CONTROL, check_characters, check_limits
 
 SECTIONS = frozenset(
@@ -60,7 +60,7 @@ def statements(text: str, nginx: bool) -> Iterator[tuple[list[Word], Word]]:
 
 def _address(word: str) -> str:
     match = re.fullmatch(r"""((["']?)(?:ipv[46]@|unix:)?)([^"']*)\2""", word)
-    return match.group(1) + mask_value("address", match.group(3)) + match.group(2) if match else blank(word)
+    return match.group(1) + keep_addresses(match.group(3)) + match.group(2) if match else blank(word)
 
 
 def _masked(words: list[Word], index: int, nginx: bool) -> str:
@@ -73,7 +73,7 @@ def _masked(words: list[Word], index: int, nginx: bool) -> str:
         # Only an http block's proxy_pass has a scheme, and its path may be a secret.
         return blank(word) if "://" in word else _address(word)
     if previous in ("ca-file", "crt"):
-        return mask_value("key-file", word)
+        return keep_path(word) if word.startswith("/") or word.endswith((".pem", ".crt")) else blank(word)
     return word if _OPTION.fullmatch(word) else blank(word)
 
 

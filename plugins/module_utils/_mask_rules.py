@@ -1,4 +1,7 @@
-"""Which values may leave a node. Whatever no rule here keeps is masked."""
+"""The types of value that may leave a node. _mask_fields.py says which field has which.
+
+Each `keep_` function keeps what is of its type, and masks the rest without changing its length.
+"""
 
 from __future__ import annotations
 
@@ -11,31 +14,18 @@ from functools import lru_cache
 MASK = "^"
 
 _SECRET_NAME = re.compile(
-    r"token|secret|passw|passphrase|credential|private|bearer|cookie|signature|apikey|accesskey|license"
-    r"|(?:^|-)(?:keys?|pass|pwd?|pin|psk|otp|auth|salt|jwt|jws|dsn|exec|extra$|string-data|binary-data)(?:-|$)"
-)
-_HOLDS_NO_SECRET = re.compile(r"bootstrap-token|private-(?:address|ip)")
-_PATH_NAME = re.compile(
-    r"(?:.*-)?(?:(?:ca|cert|key)?file|dir|path|(?:kube)?config|conf|socket|certificate(?:-authority)?|cert|ca"
-    r"|(?:client|peer|tls|server)-key)"
+    r"token|secret|(?<!by)pass(?!through)|credential|private|bearer|cookie|signature|apikey|accesskey|license"
+    r"|(?:^|-)(?:keys?|pwd?|pin|psk|otp|auth|salt|jwt|jws|dsn|exec)(?:-|$)"
 )
 _ADDRESS_NAME = re.compile(
-    r"(?:.*-)?(?:(?:api)?servers?(?:-overrides)?|server-name|hosts?|hostnames?|address(?:es)?|addr|endpoints?|urls?"
-    r"|masters?|ips?|vip|cidrs?|subnets?|ip-range|domain|sans|issuer|jwks-uri|audiences|proxy|public-name"
-    r"|initial-cluster|cluster-dns|hostname-override)"
+    r"(?:.*-)?(?:(?:api)?servers?|hosts?|hostnames?|address(?:es)?|addr|endpoints?|urls?|masters?|ips?|vip|domain)"
 )
-_WORD_NAME = re.compile(
-    r"kind|api-version|name|namespace|cluster|user|(?:current-)?context|cluster-name|node-name|uid|resource-version"
-    r"|image|image-(?:repository|tag|pull-policy)|(?:kubernetes-)?version|component|tier|k8s-app|app|mode|type|scheme"
-    r"|protocol|status|phase|reason|operator|effect|field-path|(?:dns|restart|failure)-policy|holder-identity"
-    r"|(?:priority-class|service-account|container|resource)-name|(?:.*-)?port|authorization-mode|feature-gates"
-    r"|requestheader-.*|leader-elect.*|etcd-prefix|(?:enable|disable)-admission-plugins|.*-address-types"
-    r"|vip-(?:interface|leasename)|cp-namespace|ca-cert-hashes|provider"
-    r"|(?:kubeadm-kubernetes-io|kubernetes-io-config|meta-helm-sh|olm|app-kubernetes-io)-.*"
-    r"|argocd-argoproj-io-tracking-id|operator-sdk-primary-resource(?:-type)?|apiwire-.*"
-)
-_PATH = re.compile(r"[\w./@+~:\\ ()-]{1,1024}")
+_PATH = re.compile(r"(?!.*:.*@)(?!.*://)[\w./@+~:\\ ()$-]{1,1024}")
 _WORD = re.compile(r"[\w./@:,=+*'()\[\] -]{1,512}")
+_IMAGE = re.compile(r"[\w.-]+(?::\d+)?(?:/[\w.-]+)*(?::[\w.-]+)?(?:@sha\d+:[0-9a-f]+)?")
+_NUMBER = re.compile(r"-?\d{1,10}|\$\(\w+\)")
+_SWITCH = re.compile(r"[01tf]|yes|no|on|off|strict|partial|disabled|probe|\$\(\w+\)", re.IGNORECASE)
+_DURATION = re.compile(r"(?:[\d.]{1,20}(?:[nuµm]?s|[hm])){1,6}")
 _BOOTSTRAP_TOKEN = re.compile(r"(?<![a-z0-9.-])[a-z0-9]{6}\.[a-z0-9]{16}(?![a-z0-9.-])")
 _BLOB = re.compile(r"[A-Za-z0-9+]{65}|eyJ[\w-]{8}|PRIVATE KEY")
 # A slip such as `token:abc` makes one value of a key and its secret.
@@ -43,10 +33,6 @@ _RUN_TOGETHER = re.compile(r"(?<![\w/.:@-])(?:token|password|client-key-data|cer
 # Chat and alerting services put the credential in a URL's path.
 _RANDOM_PATH = re.compile(r"[A-Z]|\d[a-z]+\d+[a-z]|\d{6}|[0-9a-f]{8}|[a-z0-9]{32}")
 _CONSTANT = re.compile(r"true|false|null|~|", re.IGNORECASE)
-_HARMLESS = re.compile(
-    r"yes|no|on|off|-?\d{1,5}|(?:\d{1,5}(?:ms|[hms]|[KMG]i)){1,3}|\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)",
-    re.IGNORECASE,
-)
 _ADDRESS = re.compile(
     r"(?:[\w.-]{1,63}=)?(?:[a-z][a-z0-9]{1,9}://)?(?:\^*@)?"
     r"(?:\[[\w:.%]{2,64}\](?::\d*)?|[0-9a-f.]*:[0-9a-f]*:[0-9a-f:.]*|[\w.*-]*(?::\d*)?|\$\(\w+\)(?::\d+|:\$\(\w+\))?)"
@@ -56,8 +42,6 @@ _ADDRESS = re.compile(
 _URL = re.compile(r"https?://(?:\[[0-9a-f:.]+\]|[\w.-]+)(?::\d{1,5})?/?", re.IGNORECASE)
 _HOST = re.compile(r"localhost|(?:[\w-]{1,63}\.)+[a-z]{2,15}\.?(?::\d{1,5})?|[a-z0-9-]{1,63}:\d{2,5}", re.IGNORECASE)
 _CERTIFICATE = re.compile(r"(-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]*-----END CERTIFICATE-----)")
-_FLAG = re.compile(r"--[A-Za-z][\w.-]{0,80}(?:=|\Z)|-[a-z][a-z_-]{0,40}=|-[A-Za-z]\Z")
-_PROGRAM = re.compile(r"(?:/[\w./-]{1,200}/|/)?[a-z][a-z.-]{0,40}")
 _LINE = re.compile(r"[^ \t\r\n](?:[^\r\n]*[^ \t\r\n])?")
 
 
@@ -74,8 +58,7 @@ def plain_name(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def suggests_secret(name: str) -> bool:
-    name = plain_name(name)
-    return bool(_SECRET_NAME.search(name)) and not _HOLDS_NO_SECRET.fullmatch(name)
+    return bool(_SECRET_NAME.search(re.sub(r"private-(?:address|ip)", "", plain_name(name))))
 
 
 def looks_secret(value: str) -> bool:
@@ -149,45 +132,57 @@ def _is_ip(value: str) -> bool:
     return True
 
 
-def _is_harmless(value: str, hosts: bool) -> bool:
-    if len(value) > 300 or looks_secret(value):
-        return False
-    patterns = (_HARMLESS, _URL, _HOST) if hosts else (_HARMLESS, _URL)
-    return any(pattern.fullmatch(value) for pattern in patterns) or _is_ip(value)
+def keep_constant(value: str) -> str:
+    """The type of every field that is not listed. A boolean or an empty value tells nothing."""
+    return value if _CONSTANT.fullmatch(value.strip()) else blank(value)
 
 
-def mask_value(name: str, value: str, hosts: bool = False) -> str:
-    """Mask the value of a key, flag or variable. With `hosts`, a DNS name is harmless under an unknown name."""
+def _keep(pattern: re.Pattern[str], value: str) -> str:
+    return value if pattern.fullmatch(value.strip()) and not looks_secret(value) else keep_constant(value)
+
+
+def keep_name(value: str) -> str:
+    return _addresses(value) if "://" in value else _keep(_WORD, value)
+
+
+def keep_path(value: str) -> str:
+    return _keep(_PATH, value)
+
+
+def keep_image(value: str) -> str:
+    return _keep(_IMAGE, value)
+
+
+def keep_number(value: str) -> str:
+    return _keep(_NUMBER, value)
+
+
+def keep_switch(value: str) -> str:
+    return _keep(_SWITCH, value)
+
+
+def keep_duration(value: str) -> str:
+    return _keep(_DURATION, value)
+
+
+def keep_addresses(value: str) -> str:
+    return value if _CONSTANT.fullmatch(value.strip()) else _addresses(value)
+
+
+def keep_urls(value: str) -> str:
+    """With their paths, which say which cluster is meant."""
+    return value if _CONSTANT.fullmatch(value.strip()) else _addresses(value, public_path=True)
+
+
+def keep_certificates(value: str) -> str:
+    return _certificate_data(value) or keep_constant(value)
+
+
+def keep_any_address(name: str, value: str) -> str:
+    """For an object in apiwire_extra_locations, whose expression may pick any field: a host, a URL or a port."""
+    if suggests_secret(name):
+        return keep_constant(value)
     bare, key = value.strip(), plain_name(name)
-    if _CONSTANT.fullmatch(bare):
-        return value
-    if _PATH_NAME.fullmatch(key) and _PATH.fullmatch(bare) and not looks_secret(bare):
-        if not suggests_secret(name) or bare.startswith(("/", "./", "../")) or bare.endswith((".key", ".pem")):
-            return value
-    elif not suggests_secret(name) and _WORD_NAME.fullmatch(key) and _WORD.fullmatch(bare):
-        if "://" in bare:
-            return _addresses(value)
-        return blank(value) if looks_secret(bare) else value
-    if suggests_secret(name) or key == "bootstrap-token":
-        return blank(value)
-    if _ADDRESS_NAME.fullmatch(key):
-        return _addresses(value, public_path=key == "server" or key.endswith(("issuer", "jwks-uri", "audiences")))
-    if _is_harmless(bare, hosts):
-        return value
-    return _certificate_data(value) or blank(value)
-
-
-def mask_words(words: list[str], is_command: bool, hosts: bool = False) -> list[str]:
-    """Mask a command line, in which a flag's value follows `=` or is the next word."""
-    masked, pending = [], ""
-    for index, word in enumerate(words):
-        flag = _FLAG.match(word)
-        if flag and not looks_secret(flag.group()):
-            masked.append(flag.group() + mask_value(flag.group(), word[flag.end() :], hosts))
-        elif pending:
-            # A one-letter flag says nothing about its value: -p may be a port or a password.
-            masked.append(mask_value(pending, word, hosts) if len(pending) > 2 else blank(word))
-        else:
-            masked.append(word if index == 0 and is_command and _PROGRAM.fullmatch(word) else blank(word))
-        pending = word if flag and "=" not in word else ""
-    return masked
+    if _ADDRESS_NAME.fullmatch(key) or _URL.fullmatch(bare) or _HOST.fullmatch(bare) or _is_ip(bare):
+        return keep_urls(value) if key == "server" else keep_addresses(value)
+    return value if bare.isdecimal() and len(bare) <= 5 else keep_constant(value)

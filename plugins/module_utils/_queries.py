@@ -9,6 +9,7 @@ from typing import Any
 from ._api import PAGE, Api, ApiError
 from ._files import digest
 from ._mask import mask_object
+from ._mask_fields import KNOWN_OBJECTS
 from ._parallel import describe, run_all
 from ._shapes import SHAPES
 
@@ -38,10 +39,21 @@ def _is_wanted(item: dict[str, Any], query: dict[str, Any]) -> bool:
     return value is not None
 
 
+def _is_extra(found: dict[str, Any]) -> bool:
+    """Whether it was read only because apiwire_extra_locations names it, or the workload that made this pod."""
+    metadata = found.get("metadata") or {}
+    name = metadata.get("name", "")
+    for owner in metadata.get("ownerReferences", []) if "containers" in (found.get("spec") or {}) else ():
+        name = owner["name"].rpartition("-")[0] if owner["kind"] == "ReplicaSet" else owner["name"]
+    return name not in KNOWN_OBJECTS
+
+
 def _reduce(found: dict[str, Any], query: dict[str, Any]) -> dict[str, Any]:
-    paths = [path.split(".") if isinstance(path, str) else path for path in query.get("keep", [[]])]
-    # Unless the query lists fields that it knows to be public, everything passes through the mask.
-    kept = project(found if query.get("public") and "keep" in query else mask_object(found), paths)
+    paths = [path.split(".") if isinstance(path, str) else list(path) for path in query.get("keep", [[]])]
+    kept: dict[str, Any] = project(found, paths)
+    # Unless the query lists fields that it knows to be public, they pass through the mask.
+    if not (query.get("public") and "keep" in query):
+        kept = mask_object(kept, paths, "keep" in query and _is_extra(found))
     if "shape" in query:
         SHAPES[query["shape"]](kept)
     if query.get("digests"):

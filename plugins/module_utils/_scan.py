@@ -8,7 +8,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Iterator
 
-from ._yaml_tree import CONTROL, Node, Tree, Unreadable
+from ._files import digest
+from ._yaml_tree import CONTROL, MAX_DEPTH, Node, Tree, Unreadable
 
 _NOTHING = Node()
 # Each use of one of these adds to a list. Of any other flag, the last use counts.
@@ -98,3 +99,17 @@ def flags(text: str) -> dict[str, str]:
         main = containers.items[0]
     words = [_text(word) for key in ("command", "args") for word in _get(main, key).items]
     return {} if any(map(CONTROL.search, words)) else flag_values(words)
+
+
+def meaning(text: str) -> str:
+    """A digest of the first document's values, whatever its comments, quotes and order of keys."""
+
+    # Cached, since aliases can lead to one node in countless ways.
+    @lru_cache(maxsize=None)
+    def of(node: Node, depth: int) -> str:
+        if node.value is not None or depth > MAX_DEPTH:
+            return digest(node.value)
+        pairs = sorted([of(name, depth + 1), of(value, depth + 1)] for name, value in node.pairs)
+        return digest([pairs, [of(item, depth + 1) for item in node.items]])
+
+    return of(_root(text), 0)

@@ -18,6 +18,7 @@ from ._journal import run_summaries
 from ._layout import Layout
 from ._lock import current_lock
 from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
+from ._mask_fields import FLAGS, PROXY_VARIABLES
 from ._parallel import describe, run_all
 from ._probe import host_and_port, probe
 from ._processes import (
@@ -31,7 +32,8 @@ from ._processes import (
     socket_table,
     sockets_of,
 )
-from ._scan import values
+from ._scan import meaning, values
+from ._static_pods import static_containers
 
 KUBEADM_FILES = ("kubeadm-config.yaml", "kubeadm-client.conf", "kubeadm-controlplane.yaml")
 PROXY_FILES = ("/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg")
@@ -56,7 +58,11 @@ def read_file(path: str, kind: str) -> dict[str, Any]:
     except (OSError, ApiwireError) as error:
         return {"kind": kind, "error": describe(error)}
     masked = {"hosts": mask_hosts, "proxy": mask_proxy_config}.get(kind, mask)(text)
-    return {"kind": kind, "text": masked, "digest": digest(text), "changed": changed, "real": os.path.realpath(path)}
+    found = {"kind": kind, "text": masked, "digest": digest(text), "changed": changed, "real": os.path.realpath(path)}
+    if kind == "manifest":
+        # Two manifests may differ only in what is masked.
+        found["meaning"] = meaning(text)
+    return found
 
 
 def read_certificate(path: str, key_path: str | None) -> dict[str, Any]:
@@ -113,13 +119,13 @@ def _describe_process(process: Process, table: dict[str, list[str]], seconds: fl
         "name": process.name,
         "pid": process.pid,
         "started": process.started,
-        "flags": {name: mask_setting(name, value) for name, value in process.flags.items()},
+        "flags": {name: mask_setting(name, value) for name, value in process.flags.items() if name in FLAGS},
         "listens": sorted({entry.local for entry in sockets if entry.state == LISTENING}),
         "connections": dialled(sockets)[:200],
         "env": {},
     }
     for name, value in environment(process.pid).items():
-        if name.lower() in ("https_proxy", "no_proxy"):
+        if name in PROXY_VARIABLES:
             found["env"][name] = mask_setting(name, value)
     if process.name == "kube-proxy":
         found["service"] = service_server(process.pid)
@@ -192,6 +198,7 @@ def survey(layout: Layout, request: dict[str, Any]) -> dict[str, Any]:
         # A probe that is missing here is asked for again, and reported as unchecked if it fails again.
         "probes": [result for result in results[: len(specs)] if isinstance(result, dict)],
         "processes": [result for result in results[len(specs) :] if isinstance(result, dict)],
+        "static_containers": [{"name": one.name, "started": one.started} for one in static_containers(layout)],
         "lock": current_lock(layout.state_dir),
         "runs": run_summaries(layout.state_dir),
     }

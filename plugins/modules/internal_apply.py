@@ -39,8 +39,8 @@ from ..module_utils._layout import Layout
 
 
 def main() -> None:
-    # no_log keeps the long request out of the node's system log.
-    module = AnsibleModule({"request": {"type": "str", "required": True}}, supports_check_mode=False, no_log=True)
+    # On the option, no_log keeps the request out of the node's system log. On the module, the task overrides it.
+    module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=False)
     request = json.loads(module.params["request"])
     module.exit_json(reply=json.dumps(apply(Layout(request["layout"]), request)))
 

@@ -39,8 +39,8 @@ from ..module_utils._observe import observe
 
 
 def main() -> None:
-    # no_log keeps the long request out of the node's system log.
-    module = AnsibleModule({"request": {"type": "str", "required": True}}, supports_check_mode=True, no_log=True)
+    # On the option, no_log keeps the request out of the node's system log. On the module, the task overrides it.
+    module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
     request = json.loads(module.params["request"])
     module.exit_json(reply=json.dumps(observe(Layout(request["layout"]), request)))
 

@@ -14,7 +14,7 @@ from .yaml_text import change_list, load_first, set_scalar
 
 @dataclass(frozen=True)
 class Manifest:
-    """A pod's main container. Flags and variables that may be secret are masked."""
+    """A pod's main container. The value of a flag or variable that no check reads is masked."""
 
     name: str
     flags: dict[str, str]
@@ -40,7 +40,8 @@ def _words(container: Field) -> list[Field]:
 
 def _check_whole(pod: Field, container: Field) -> None:
     """A file that was cut short is often still YAML. kubeadm writes the image and the volumes late."""
-    container["image"].required()
+    if not container["image"].raw().strip():
+        raise container["image"].refuse("is missing or empty")
     volumes = {volume["name"].raw() for volume in pod["spec"]["volumes"].each()}
     for mount in container["volumeMounts"].each():
         if mount["name"].raw() not in volumes:

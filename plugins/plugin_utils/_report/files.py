@@ -61,6 +61,6 @@ def write_reports(directory: str, report: dict[str, Any], cluster: Cluster | Non
             for name, render in renderers.items():
                 write_text(os.path.join(directory, name), render(report), 0o644)
             if cluster and not is_input:
-                write_text(snapshot, dump_snapshot(cluster.context, cluster.snapshot), 0o644)
+                write_text(snapshot, dump_snapshot(cluster.context, cluster.snapshot), 0o600)
     except OSError as error:
         raise InputError(f"apiwire_report_dir: cannot write to {directory}: {describe(error)}") from None

@@ -47,13 +47,19 @@ CHANGES = [
     ("kubeadm-defaults.yaml", kubeadm.set_endpoint, [ENDPOINT], (1, "controlPlaneEndpoint"), ENDPOINT),
     ("kubeadm-v1beta3.yaml", kubeadm.change_sans, [SANS, ["OLD.example.test."]], (1, "apiServer", "certSANs"), SANS),
     ("kubeadm-defaults.yaml", kubeadm.change_sans, [SANS], (1, "apiServer", "certSANs"), SANS),
-    ("kubeadm-v1beta3.yaml", kubeadm.set_api_server_arg, ["v", "2"], (1, "apiServer", "extraArgs", "v"), "2"),
+    (
+        "kubeadm-v1beta3.yaml",
+        kubeadm.set_api_server_arg,
+        ["secure-port", "2"],
+        (1, "apiServer", "extraArgs", "secure-port"),
+        "2",
+    ),
     (
         "kubeadm-v1beta4.yaml",
         kubeadm.set_api_server_arg,
-        ["v", "2"],
+        ["secure-port", "2"],
         (1, "apiServer", "extraArgs", None),
-        {"name": "v", "value": "2"},
+        {"name": "secure-port", "value": "2"},
     ),
     (
         "kubeadm-join.yaml",
@@ -69,8 +75,8 @@ CHANGES = [
         (*MAIN, 0, "command", 1),
         "--advertise-address=::1",
     ),
-    ("kube-vip.yaml", manifest.set_flag, ["port", "443"], (*MAIN, 1, "args", 2), "443"),
-    ("kube-vip.yaml", manifest.set_flag, ["v", "2"], (*MAIN, 1, "args", None), "--v=2"),
+    ("kube-vip.yaml", manifest.set_flag, ["secure-port", "443"], (*MAIN, 1, "args", 2), "443"),
+    ("kube-vip.yaml", manifest.set_flag, ["master", "lb"], (*MAIN, 1, "args", None), "--master=lb"),
 ]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils import _scan
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask import mask, mask_hosts
+from ansible_collections.apiwire.k8s.plugins.module_utils._mask_fields import FLAGS
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import Address
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.hosts_file import read_hosts
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.kubeconfig import Kubeconfig, read_kubeconfig
@@ -88,15 +89,18 @@ def test_join_configuration():
     assert (found.has_cluster, found.discovery_endpoint) == (False, "lb.example.test:8443")
 
 
-def test_masking_hides_none_of_the_flags_that_kubeadm_writes():
+def test_of_the_flags_that_kubeadm_writes_the_listed_ones_keep_their_values():
     text = sample("kube-apiserver.yaml")
     plain, hidden = read("kube-apiserver.yaml", text), seen("kube-apiserver.yaml", text)
-    assert hidden.flags == plain.flags | {"oidc-client-id": None}
+    assert hidden.flags == {
+        name: value if name in FLAGS or value == "true" else None for name, value in plain.flags.items()
+    }
+    assert hidden.flags["tls-cert-file"] == "/etc/kubernetes/pki/apiserver.crt"
 
 
 def test_the_main_container_is_the_one_with_the_pods_name():
     found = seen("kube-vip.yaml", sample("kube-vip.yaml"))
-    assert found.flags == {"port": "8443", "api-token": None}
+    assert found.flags == {"secure-port": "8443", "api-token": None}
     assert found.env == {"address": "192.0.2.100", "bgp_peers": None, "bgp_peerpass": None, "ALERT_URL": None}
 
 
@@ -110,7 +114,7 @@ def test_a_repeated_flag_adds_up_only_if_it_is_a_list():
 def test_a_certificate_in_a_manifest_does_not_hide_the_rest():
     variable = "    - name: CA\n      value: |\n" + "".join(f"        {line}\n" for line in CA.splitlines())
     found = seen("kube-vip.yaml", sample("kube-vip.yaml").replace("    env:\n", "    env:\n" + variable))
-    assert (found.env["CA"], found.env["address"]) == (CA, "192.0.2.100")
+    assert (found.env["CA"], found.env["address"]) == (None, "192.0.2.100")
 
 
 @pytest.mark.parametrize(

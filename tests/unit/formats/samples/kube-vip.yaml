@@ -13,7 +13,7 @@ spec:
     image: example.test/kube-vip:v0.8.0
     args:
     - manager
-    - --port
+    - --secure-port
     - "8443"
     - --api-token
     - PLANTED-word
