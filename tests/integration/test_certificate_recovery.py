@@ -35,8 +35,8 @@ def test_expired_clients_come_back_while_the_rest_of_the_cluster_is_left_running
         pki.expire(full, "cp2", path)
     for node in ("w1", "cp2"):
         full.run(node, "systemctl", "restart", "kubelet")
-    log = full.path("w1", "/var/log/kubelet.log")
-    full.wait_for("the kubelet to give up", lambda: "bootstrap-kubelet.conf: no such file" in log.read_text())
+    gave_up = "bootstrap-kubelet.conf: no such file"
+    full.wait_for("the kubelet to give up", lambda: gave_up in full.journal("w1", "kubelet"))
     others, scheduler = untouched(full), full.pids("cp2", "kube-scheduler")
 
     began = datetime.now(timezone.utc)

@@ -1,24 +1,15 @@
 """Finds the Kubernetes and etcd programs, fetching them from conda-forge on first use."""
 
-import asyncio
-import fcntl
 import os
-import shutil
 from pathlib import Path
 
+from .cache import from_conda_forge
 from .system import LabError, run
 
 DEFAULT_VERSION = "1.34"
 _TESTED = {"1.34": "1.34.3", "1.29": "1.29.4"}
 COMPONENTS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
 NODE_TOOLS = ("kubeadm", "kubelet", "kubectl")
-
-
-def cache_directory() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "apiwire-lab")
-    path = Path(os.environ.get("APIWIRE_LAB_CACHE") or default).resolve()
-    path.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 def find_programs(version: str | None = None) -> Path:
@@ -46,23 +37,5 @@ def etcd_image_tag(programs: Path) -> str:
 
 
 def _fetch(version: str) -> Path:
-    cache = cache_directory()
-    prefix = cache / f"kubernetes-{version}"
-    with open(cache / "fetch.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "complete").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(version, prefix))
-            (prefix / "complete").touch()
-    return prefix / "bin"
-
-
-async def _install(version: str, prefix: Path) -> None:
-    import rattler  # not needed by those who bring their own programs
-
     specs = [f"kubernetes-server=={version}", f"kubernetes-client=={version}", "etcd==3.4.16"]
-    try:
-        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, target_prefix=prefix, show_progress=False)
-    except Exception as error:  # rattler's errors share no base class
-        raise LabError(f"cannot fetch Kubernetes {version} (or set APIWIRE_LAB_BIN): {error}") from error
+    return from_conda_forge(f"kubernetes-{version}", specs, "set APIWIRE_LAB_BIN") / "bin"

@@ -3,17 +3,14 @@
 `python -m lab.pythons NAME` prints the bin directory of one that can run the tests themselves.
 """
 
-import asyncio
-import fcntl
 import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
+from .cache import cached, from_conda_forge
 from .collection import CHECKOUT
-from .programs import cache_directory
 from .system import LabError, run
 
 NODE_PYTHON = "3.8"
@@ -29,7 +26,7 @@ def python(version: str) -> Path:
                 return Path(run(candidate, "-c", "import ensurepip, ssl, sys; print(sys.executable)").strip())
         except LabError:
             continue  # A shim for a version that is not selected, or a Python that lacks its venv module.
-    return _once(f"python-{version}", lambda prefix: asyncio.run(_install(version, prefix))) / "bin/python"
+    return from_conda_forge(f"python-{version}", [f"python {version}.*"], f"put python{version} on PATH") / "bin/python"
 
 
 def environment(name: str, with_tests: bool = False) -> Path:
@@ -42,29 +39,7 @@ def environment(name: str, with_tests: bool = False) -> Path:
         for requirements in files:
             run(prefix / "bin/pip", "install", "--quiet", "--upgrade", "-r", requirements)
 
-    return _once(f"{name}-{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:12]}", build) / "bin"
-
-
-def _once(name: str, build: Callable[[Path], object]) -> Path:
-    prefix = cache_directory() / name
-    with open(f"{prefix}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "complete").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            build(prefix)
-            (prefix / "complete").touch()
-    return prefix
-
-
-async def _install(version: str, prefix: Path) -> None:
-    import rattler  # not needed where the machine has the Python
-
-    try:
-        wanted = [f"python {version}.*"]
-        records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, target_prefix=prefix, show_progress=False)
-    except Exception as error:  # rattler's errors share no base class
-        raise LabError(f"cannot fetch Python {version} (or put python{version} on PATH): {error}") from error
+    return cached(f"{name}-{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:12]}", build) / "bin"
 
 
 if __name__ == "__main__":

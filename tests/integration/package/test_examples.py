@@ -104,7 +104,7 @@ def test_the_kubespray_playbook_leaves_a_healthy_cluster_alone(full, tmp_path):
     servers = play("inventory.ini")
     assert servers["kubelet", "w1"] == f"https://localhost:{full.bind_port}"
     assert servers["kube-proxy", "w2"] == f"https://127.0.0.1:{full.bind_port}"
-    assert f"for {full.sudo_user} from {full.address('w3')}" in full.path("w1", "/var/log/sshd.log").read_text()
+    assert f"for {full.sudo_user} from {full.address('w3')}" in full.journal("w1", "ssh")
 
     kubespray.as_before_2_31(full, f"127.0.0.1:{full.bind_port}")
     in_parallel(lambda node: restart_clients(full, node), full.control_plane)

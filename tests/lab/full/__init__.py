@@ -1,4 +1,4 @@
-"""The full lab: a kubeadm cluster whose nodes are Linux namespaces, with no registry, Docker or systemd."""
+"""The full lab: a kubeadm cluster whose nodes are Linux namespaces that boot systemd, with no registry or Docker."""
 
 from .cluster import FullLab
 from .pool import Pool

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ..system import LabError, wait_for, write
+from . import units
 from .layout import BIND_PORT, Layout
 from .machines import Machines
 
@@ -42,9 +43,9 @@ class Balancer:
         self._machines.run("lb", "haproxy", "-c", "-f", config)
         old = self._workers(port)
         if self._is_open(port):
-            self._machines.run("lb", "sh", "-c", f"kill -USR2 $(cat /run/lab/haproxy-{port}.pid)")
+            self._machines.run("lb", "systemctl", "kill", "--kill-who=main", "--signal=USR2", f"haproxy-{port}")
         else:
-            write(self._layout.path("lb", f"/etc/lab/services/haproxy-{port}"), f"exec haproxy -W -db -f {config}\n")
+            units.add_service(self._layout.path("lb"), f"haproxy-{port}", f"haproxy -W -db -f {config}")
             self._machines.run("lb", "systemctl", "start", f"haproxy-{port}")
         wait_for(f"haproxy on port {port}", lambda: (now := self._workers(port)) and not now & old)
 
@@ -52,14 +53,14 @@ class Balancer:
         if not self._is_open(port):
             raise LabError(f"port {port} is not open")
         self._machines.run("lb", "systemctl", "stop", f"haproxy-{port}")
-        for path in (f"/etc/lab/services/haproxy-{port}", f"/etc/haproxy/{port}.cfg"):
-            self._layout.path("lb", path).unlink()
+        units.remove_service(self._layout.path("lb"), f"haproxy-{port}")
+        self._layout.path("lb", f"/etc/haproxy/{port}.cfg").unlink()
 
     def _is_open(self, port: int) -> bool:
-        return self._layout.path("lb", f"/etc/lab/services/haproxy-{port}").exists()
+        return self._layout.path("lb", f"{units.UNITS}/haproxy-{port}.service").exists()
 
     def _workers(self, port: int) -> set[str]:
         """The processes that accept connections on the port, less haproxy's master."""
-        script = f"cat /run/lab/haproxy-{port}.pid; echo; ss -Hltnp sport = :{port}"
+        script = f"systemctl show --value -p MainPID haproxy-{port}; ss -Hltnp sport = :{port}"
         master, _, listeners = self._machines.run("lb", "sh", "-c", script).partition("\n")
         return set(re.findall(r"pid=(\d+)", listeners)) - {master}

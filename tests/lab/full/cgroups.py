@@ -1,4 +1,4 @@
-"""The lab's own cgroup subtree: one for each host, which kubelet takes for the top of the hierarchy."""
+"""The lab's own cgroup subtree: one for each host, which systemd and kubelet take for the top of the hierarchy."""
 
 import contextlib
 import hashlib
@@ -16,7 +16,8 @@ _CPU_SHARES = 8 * 1024
 
 
 class Hierarchy(NamedTuple):
-    controllers: str
+    name: str  # of its directory in /sys/fs/cgroup
+    controllers: str  # empty for cgroup v2
     own: Path  # this process's cgroup
 
 
@@ -24,9 +25,9 @@ def hierarchies() -> list[Hierarchy]:
     found = []
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        mount = Path("/sys/fs/cgroup", controllers)
-        if controllers and not controllers.startswith("name=") and mount.is_dir():
-            found.append(Hierarchy(controllers, mount / path.lstrip("/")))
+        name = controllers.removeprefix("name=") or "unified"
+        if (mount := Path("/sys/fs/cgroup", name)).is_dir():
+            found.append(Hierarchy(name, controllers, mount / path.lstrip("/")))
     return found
 
 
@@ -53,9 +54,9 @@ class Cgroups:
     def pids(self, host: str) -> list[int]:
         found: list[int] = []
         for top in self._tops()[:1]:
-            for directory, _, _ in os.walk(top / host):
+            for members in _below(top / host, "cgroup.procs"):
                 with contextlib.suppress(OSError):
-                    found += map(int, Path(directory, "cgroup.procs").read_text().split())
+                    found += map(int, members.read_text().split())
         return found
 
     def destroy(self, host: str = "") -> None:
@@ -65,6 +66,10 @@ class Cgroups:
             for pid in self.pids(host):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
+            # runc freezes a container while it changes its limits, and a frozen process does not die.
+            for state in (path for top in self._tops() for path in _below(top / host, "freezer.state")):
+                with contextlib.suppress(OSError):
+                    state.write_text("THAWED")
             for top in reversed(self._tops()):
                 for directory, _, _ in os.walk(top / host, topdown=False):
                     try:
@@ -77,6 +82,11 @@ class Cgroups:
 
     def _tops(self) -> list[Path]:
         return [Path(line) for line in self._record.read_text().splitlines()] if self._record.exists() else []
+
+
+def _below(top: Path, name: str) -> list[Path]:
+    """The control file of that name in a cgroup and in all below it, if the hierarchy has such files."""
+    return [Path(directory, name) for directory, _, _ in os.walk(top)] if (top / name).exists() else []
 
 
 def _make(path: Path) -> None:

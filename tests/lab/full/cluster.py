@@ -14,9 +14,10 @@ import yaml
 from ..base import Lab
 from ..programs import find_programs
 from ..system import LabError, in_parallel, run, wait_for, write
-from . import workloads
+from . import units, workloads
 from .balancer import Balancer
-from .disks import copy_disks, copy_store, create_disks
+from .debian import debian_root
+from .disks import copy_disks, copy_store, create_disks, install_kubernetes
 from .fingerprint import fingerprint
 from .health import wait_until_healthy
 from .images import load_images
@@ -52,7 +53,7 @@ class FullLab(Lab):
         directory = (directory or Path(tempfile.mkdtemp(prefix="apiwire-full-"))).resolve()
         if directory.exists() and any(directory.iterdir()):
             raise LabError(f"{directory} is not empty")
-        self._adopt(Layout.new(directory, programs, cp, workers, spare), stay_on)
+        self._adopt(Layout.new(directory, programs, debian_root(), cp, workers, spare), stay_on)
         directory.mkdir(0o700, parents=True, exist_ok=True)
         try:
             self._build()
@@ -130,9 +131,14 @@ class FullLab(Lab):
         self.run(node, "systemctl", "restart", "kubelet")
 
     def start_service(self, host: str, name: str, command: str) -> None:
-        """Keep a foreground command running, across boots too. `systemctl` knows it; its log is /var/log/NAME.log."""
-        write(self.path(host, f"/etc/lab/services/{name}"), f"exec {command}\n")
+        """Keep a foreground command running as a systemd service, across boots too."""
+        units.add_service(self.path(host), name, command)
+        self.run(host, "systemctl", "daemon-reload")
         self.run(host, "systemctl", "start", name)
+
+    def journal(self, host: str, unit: str) -> str:
+        """What a systemd unit has logged since the lab was restored."""
+        return self.run(host, "journalctl", "--quiet", "--output=cat", f"--unit={unit}")
 
     def pids(self, host: str, program: str) -> list[int]:
         """A program's processes on a host, by this machine's numbers. They change when it restarts."""
@@ -219,6 +225,8 @@ class FullLab(Lab):
         self.layout.save()
         self._configure_ansible()
         create_disks(self.layout)
+        for node in self.layout.nodes:
+            install_kubernetes(self.layout, node)
         # Importing once and linking the result saves time and disk.
         for host in ("controller", "cp1"):
             self.machines.boot(host)

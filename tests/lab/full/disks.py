@@ -1,43 +1,14 @@
 """Each host's files: what it starts with, and copies of them."""
 
 import json
-import shutil
 import uuid
 from pathlib import Path
 
 from ..programs import NODE_TOOLS
 from ..system import in_parallel, run, write
-from .layout import CNI_PLUGINS, GO_SETTINGS, GUEST, LB_HOST, OTHER_LB_HOST, SUDO_USER, SYSTEM_PATH, Layout
+from . import units
+from .layout import CNI_PLUGINS, LB_HOST, OTHER_LB_HOST, SHARED, SUDO_USER, Layout
 
-_DIRECTORIES = (
-    *("dev", "etc/ssl/certs", "opt/kubernetes/bin", "proc", "root", "run", "sys", "tmp", "usr"),
-    *("var/lib/containerd", "var/lib/nginx", "var/log/nginx", "var/tmp"),
-)
-_FROM_THE_MACHINE = ("ld.so.cache", "os-release", "protocols", "services", "ssl/openssl.cnf")
-_ETC = {
-    "passwd": (
-        "root:*:0:0::/root:/bin/bash\nsshd:*:100:65534::/run/sshd:/bin/false\nnobody:*:65534:65534::/:/bin/false\n"
-        f"{SUDO_USER}:*:1000:1000::/home/{SUDO_USER}:/bin/bash\n"
-    ),
-    "group": f"root:x:0:\n{SUDO_USER}:x:1000:\nnogroup:x:65534:\n",
-    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-    "pam.d/other": "".join(f"{kind} required pam_permit.so\n" for kind in ("auth", "account", "session")),
-    "sudoers": f'Defaults secure_path="{SYSTEM_PATH}"\nroot,{SUDO_USER} ALL=(ALL:ALL) NOPASSWD: ALL\n',
-    "ssh/sshd_config": (
-        "HostKey /etc/ssh/host_key\nPermitRootLogin prohibit-password\nPasswordAuthentication no\nUsePAM no\n"
-        "Subsystem sftp internal-sftp\n"
-    ),
-    "lab/services/sshd": "exec /usr/sbin/sshd -D -e\n",
-}
-# kubeadm's systemd drop-in, less the crash loop on a node that has not joined.
-_KUBELET = """\
-until [ -e /var/lib/kubelet/config.yaml ]; do sleep 1; done
-. /var/lib/kubelet/kubeadm-flags.env
-[ -e /etc/default/kubelet ] && . /etc/default/kubelet
-exec kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \\
-    --kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml \\
-    $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
-"""
 _CONTAINERD = """\
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -47,22 +18,38 @@ disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{plugins}"
 conf_dir = "/etc/cni/net.d"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {{SystemdCgroup = true}}
 """
 
 
 def create_disks(layout: Layout) -> None:
+    """Debian with sshd and a pod network, as an installer would find it."""
     keys = layout.directory / "ssh"
     keys.mkdir()
     for name in ("id", "host_key"):
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / name)
     write(keys / "known_hosts", "* " + (keys / "host_key.pub").read_text())
-    for host in layout.hosts:
-        _write_names(layout, host)
     for host in ["lb", *layout.nodes]:
         _write_system(layout, host)
         _write_keys(layout.path(host), keys)
+    for host in layout.hosts:
+        _write_names(layout, host)
     for node in layout.nodes:
-        _write_runtime(layout, node)
+        _write_pod_network(layout, node)
+
+
+def install_kubernetes(layout: Layout, node: str) -> None:
+    """What Kubernetes' own packages put on a node, and containerd's settings."""
+    root = layout.path(node)
+    for tool in NODE_TOOLS:
+        (layout.disk(node) / "usr/local/bin" / tool).symlink_to(f"/opt/kubernetes/bin/{tool}")
+    (root / "etc/kubernetes/manifests").mkdir(parents=True)
+    write(root / "etc/default/kubelet", "KUBELET_EXTRA_ARGS=--housekeeping-interval=1m\n")
+    write(root / "etc/containerd/config.toml", _CONTAINERD.format(pause=layout.pause_image, plugins=CNI_PLUGINS))
+    units.add_kubelet(root)
+    units.enable(root, "containerd")
 
 
 def copy_disks(source: Path, target: Path) -> None:
@@ -75,6 +62,8 @@ def copy_disks(source: Path, target: Path) -> None:
         if (source / host / "store").exists():
             copy_store(source / host / "store", target / host / "store")
 
+    for journal in source.glob("*/root/var/log/journal/*"):
+        run("rm", "-rf", journal)  # large, and a test that reads it must not meet an earlier boot's lines
     run("rm", "-rf", target)
     in_parallel(copy, [disk.name for disk in source.iterdir()])
 
@@ -92,44 +81,44 @@ def _write_names(layout: Layout, host: str) -> None:
     lines += [f"{layout.address(name)} {name}" for name in layout.hosts]
     write(layout.path(host, "/etc/hosts"), "\n".join(lines) + "\n")
     write(layout.path(host, "/etc/resolv.conf"), "nameserver 127.0.0.1\n")
+    write(layout.path(host, "/etc/nsswitch.conf"), "passwd: files\ngroup: files\nshadow: files\nhosts: files\n")
     write(layout.path(host, "/etc/hostname"), f"{host}\n")
 
 
 def _write_system(layout: Layout, host: str) -> None:
     disk, root = layout.disk(host), layout.path(host)
-    for directory in (*(root / name for name in _DIRECTORIES), disk / "usr/upper", disk / "usr/work", disk / "store"):
-        directory.mkdir(parents=True)
-    for name in ("tmp", "var/tmp"):
-        (root / name).chmod(0o1777)
-    for name in ("bin", "sbin", "lib", "lib64"):
-        (root / name).symlink_to(f"usr/{name}")
-    (root / "var/run").symlink_to("../run")
-    for name in _FROM_THE_MACHINE:
-        if Path("/etc", name).exists():
-            shutil.copy(Path("/etc", name), root / "etc" / name)
-    shutil.copytree("/etc/alternatives", root / "etc/alternatives", symlinks=True)
-    for name, text in {**_ETC, "machine-id": f"{uuid.uuid4().hex}\n"}.items():
-        write(root / "etc" / name, text)
-    write(disk / "usr/local/bin/systemctl", (GUEST / "systemctl").read_text(), 0o755)
+    for name in (*(f"{shared}/{part}" for shared in SHARED for part in ("upper", "work")), "root", "store"):
+        (disk / name).mkdir(parents=True)
+    left_out = [f"--exclude=./{name}/*" for name in (*SHARED, "dev", "run", "var/cache/debconf")]
+    left_out += ["--exclude=./etc/haproxy", "--exclude=./etc/nginx"]  # a node has no proxy until it is given one
+    archive = disk / "system.tar"
+    run("tar", "--numeric-owner", "-cf", archive, "-C", layout.system, *left_out, ".")
+    run("tar", "--numeric-owner", "-xf", archive, "-C", root)
+    archive.unlink()
+    run("cp", "-a", layout.system / "usr/local", disk / "usr")
+    for name in ("opt/kubernetes/bin", "var/lib/containerd"):
+        (root / name).mkdir(parents=True, exist_ok=True)
+    # Nothing of the machine's stays: mmdebstrap copies its resolver and name, and apt has no mirror to reach.
+    for name in ("resolv.conf", "hostname", "apt/sources.list"):
+        (root / "etc" / name).unlink(missing_ok=True)
+    write(root / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+    run("useradd", "--prefix", root, "--uid=1000", "--user-group", "--shell=/bin/bash", "--password=*", SUDO_USER)
+    write(root / "etc/sudoers.d/lab", f"{SUDO_USER} ALL=(ALL:ALL) NOPASSWD: ALL\n", 0o440)
+    units.set_up_systemd(root)
 
 
 def _write_keys(root: Path, keys: Path) -> None:
     write(root / "etc/ssh/host_key", (keys / "host_key").read_text(), 0o600)
+    # The usual key exchange is post-quantum, and takes several times the CPU.
+    write(root / "etc/ssh/sshd_config.d/lab.conf", "HostKey /etc/ssh/host_key\nKexAlgorithms curve25519-sha256\n")
     for home in ("root", f"home/{SUDO_USER}"):
         write(root / home / ".ssh/authorized_keys", (keys / "id.pub").read_text(), 0o600)
         (root / home).chmod(0o700)
     run("chown", "-R", "1000:1000", root / "home" / SUDO_USER)
 
 
-def _write_runtime(layout: Layout, node: str) -> None:
+def _write_pod_network(layout: Layout, node: str) -> None:
     etc = layout.path(node, "/etc")
-    for tool in NODE_TOOLS:
-        (layout.disk(node) / "usr/local/bin" / tool).symlink_to(f"/opt/kubernetes/bin/{tool}")
-    (etc / "kubernetes/manifests").mkdir(parents=True)
-    for service, script in (("kubelet", _KUBELET), ("containerd", "exec containerd\n")):
-        write(etc / "lab/services" / service, f"export {' '.join(GO_SETTINGS)}\n{script}")
-    write(etc / "default/kubelet", "KUBELET_EXTRA_ARGS=--housekeeping-interval=1m\n")
-    write(etc / "containerd/config.toml", _CONTAINERD.format(pause=layout.pause_image, plugins=CNI_PLUGINS))
     addresses = {"type": "host-local", "dataDir": "/run/cni-ipam", "subnet": layout.pod_subnet(node)}
     bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "hairpinMode": True, "ipam": addresses}
     write(etc / "cni/net.d/10-lab.conflist", json.dumps({"cniVersion": "0.4.0", "name": "lab", "plugins": [bridge]}))

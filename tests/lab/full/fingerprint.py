@@ -12,7 +12,8 @@ from .machines import Machines
 # What changes by itself.
 _RESTLESS_PATHS = {
     *("root/var/log", "root/var/lib/etcd", "root/var/lib/cni", "root/var/lib/kubelet/pods", "root/var/cache"),
-    *("root/root/.ansible", "root/root/.kube/cache", "store", "usr/work", "__pycache__", ".ansible"),
+    *("root/root/.ansible", "root/root/.kube/cache"),
+    *("store", "usr/work", "var/lib/dpkg/work", "__pycache__", ".ansible"),
 }
 _RESTLESS_KINDS = ("events", "componentstatuses")
 _RESTLESS_PROCESSES = ("sshd", "sshd-session", "ssh", "sleep")

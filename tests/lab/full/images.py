@@ -11,7 +11,8 @@ import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..programs import COMPONENTS, cache_directory
+from ..cache import cache_directory
+from ..programs import COMPONENTS
 from ..system import LabError, run, wait_for
 from .layout import GO_SETTINGS, GUEST, NODE_ENV, SYSTEM_PATH, Layout
 from .machines import Machines

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from ..system import write
+from . import units
 from .layout import BIND_PORT, GUEST, LB_HOST, LB_PORT, POD_CIDR, SERVICE_CIDR, SYSTEM_PATH, Layout
 from .machines import Machines
 
@@ -54,6 +55,8 @@ class Kubeadm:
 
     def _configure(self, node: str, *documents: dict[str, Any]) -> None:
         write(self._layout.path(node, _CONFIG), yaml.safe_dump_all(documents), 0o600)
+        # Not before, or the kubelet of a spare would crash every ten seconds.
+        units.enable(self._layout.path(node), "kubelet")
         # etcd 3.4 has neither /livez nor /readyz. Its /health fails without a quorum, which a restart would not mend.
         probe = {"httpGet": {"host": "127.0.0.1", "port": 2381, "path": "/health"}, "failureThreshold": 1000}
         etcd = {"name": "etcd", "livenessProbe": probe, "startupProbe": probe}
@@ -104,7 +107,6 @@ class Kubeadm:
         kubelet = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
-            "cgroupDriver": "cgroupfs",
             "failSwapOn": False,
             "oomScoreAdj": 0,
             "resolvConf": "/etc/resolv.conf",

@@ -9,14 +9,16 @@ from ..programs import etcd_image_tag, kubernetes_version
 from ..system import LabError, run, write
 
 # Raise it with any change to the nodes' disks, so that kept labs are built again.
-REVISION = 2
+REVISION = 3
 
 GUEST = Path(__file__).with_name("guest")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 NODE_ENV = {"PATH": SYSTEM_PATH, "HOME": "/root", "LANG": "C.UTF-8"}
 # Some thirty Go programs share a few cores. With these, they spend less on idle spinning and on collecting garbage.
 GO_SETTINGS = ("GOMAXPROCS=1", "GOGC=300")
-CNI_PLUGINS = Path("/usr/lib/cni")
+CNI_PLUGINS = "/usr/lib/cni"
+# The large parts of the system. A host has an overlay on each, and a copy of the rest.
+SHARED = ("usr", "var/lib/dpkg")
 
 LB_HOST, OTHER_LB_HOST = "lb.lab.test", "api.lab.test"
 LB_PORT, BIND_PORT = 8443, 6443
@@ -28,6 +30,7 @@ SUDO_USER = "ops"
 class Layout:
     directory: Path
     programs: Path
+    system: Path  # the Debian root that the hosts start from
     control_plane: list[str]
     workers: list[str]
     spares: list[str]
@@ -39,7 +42,7 @@ class Layout:
     revision: int = REVISION
 
     @classmethod
-    def new(cls, directory: Path, programs: Path, cp: int, workers: int, spare: int) -> "Layout":
+    def new(cls, directory: Path, programs: Path, system: Path, cp: int, workers: int, spare: int) -> "Layout":
         if not (1 <= cp <= 9 and workers >= 0 and spare >= 0 and workers + spare <= 9):
             raise LabError("a lab has 1 to 9 control-plane nodes, and at most 9 workers and spares together")
         version = kubernetes_version(programs)
@@ -47,6 +50,7 @@ class Layout:
         return cls(
             directory=directory,
             programs=programs,
+            system=system,
             control_plane=[f"cp{i + 1}" for i in range(cp)],
             workers=[f"w{i + 1}" for i in range(workers)],
             spares=[f"w{workers + i + 1}" for i in range(spare)],
@@ -63,7 +67,9 @@ class Layout:
             saved = json.loads((directory / "layout.json").read_text())
         except FileNotFoundError:
             raise LabError(f"there is no lab in {directory}") from None
-        return cls(**{**saved, "directory": directory, "programs": Path(saved["programs"])})
+        # A lab of an earlier revision has no system, and is loaded only to be deleted.
+        paths = {name: Path(saved.get(name, "")) for name in ("programs", "system")}
+        return cls(**{**saved, **paths, "directory": directory})
 
     def save(self) -> None:
         write(self.directory / "layout.json", json.dumps(asdict(self), default=str, indent=1), 0o600)
@@ -93,7 +99,7 @@ class Layout:
         return f"10.244.{self.number(node)}.0/24"
 
     def disk(self, host: str) -> Path:
-        """Holds `root`, the changes to /usr, and containerd's store."""
+        """Holds `root`, the changes to what is shared, and containerd's store."""
         return self.directory / "nodes" / host
 
     def path(self, host: str, path: str = "/") -> Path:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..system import LabError, in_parallel, run, wait_for
 from .cgroups import Cgroups, hierarchies
-from .layout import GUEST, NODE_ENV, Layout
+from .layout import GUEST, NODE_ENV, SHARED, Layout
 
 
 class Machines:
@@ -50,10 +50,11 @@ class Machines:
             os.close(reader)
 
     def pid(self, host: str) -> int | None:
-        """The host's init, as this machine numbers it."""
+        """The host's first process, as this machine numbers it."""
         try:
             pid = int((self.live / f"{host}.pid").read_text())
-            return pid if os.fsencode(self.live) in Path(f"/proc/{pid}/cmdline").read_bytes() else None
+            parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1]
+            return pid if os.fsencode(self.live) in Path(f"/proc/{parent}/cmdline").read_bytes() else None
         except (OSError, ValueError):
             return None
 
@@ -94,27 +95,29 @@ class Machines:
             raise LabError(f"{host} is already on")
         self.plug_in()
         self._cgroups.create(host)
-        spaces = ["--net", "--mount", "--uts", "--fork"] + ["--ipc", "--cgroup", "--pid"] * (host != "controller")
+        spaces = ["--net", "--mount", "--uts"] + ["--ipc", "--cgroup", "--pid"] * (host != "controller")
         settings = {
             "host": host,
             "disk": str(self._layout.disk(host)),
+            "system": str(self._layout.system),
+            "shared": SHARED,
             "programs": str(self._layout.programs),
             "live": str(self.live),
             "power": str(self._power),
             "stay_on": self._stay_on,
-            "controllers": [hierarchy.controllers for hierarchy in hierarchies()],
+            "hierarchies": {hierarchy.name: hierarchy.controllers for hierarchy in hierarchies()},
         }
-        init = ["python3", "-IS", str(GUEST / "init.py"), json.dumps(settings, ensure_ascii=False)]
+        firmware = ["python3", "-IS", str(GUEST / "boot.py"), json.dumps(settings, ensure_ascii=False)]
         log = self.live / f"{host}.log"
         with open(log, "w") as output:
-            argv = [*self._cgroups.prefix(host), "setsid", "--fork", "unshare", *spaces, *init]
+            argv = [*self._cgroups.prefix(host), "setsid", "--fork", "unshare", *spaces, *firmware]
             subprocess.run(argv, env=NODE_ENV, cwd="/", stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
             wait_for(f"{host} to start", lambda: self.pid(host), 60, 0.05)
             self._wire(host)
             ready = self.live / "controller.ready"
             if host != "controller":
-                ready = Path(f"/proc/{self.pid(host)}/root/run/lab/sshd.pid")
+                ready = Path(f"/proc/{self.pid(host)}/root/run/sshd.pid")
             wait_for(f"{host} to boot", ready.exists, 60, 0.05)
         except LabError as error:
             raise LabError(f"{error}\n{log.read_text()[-2000:]}") from None

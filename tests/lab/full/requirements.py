@@ -4,14 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 from .cgroups import hierarchies
-from .layout import CNI_PLUGINS, SYSTEM_PATH
+from .layout import SYSTEM_PATH
 
 _PROGRAMS = (
-    *("busybox", "cc", "conntrack", "containerd", "ctr", "curl", "haproxy", "ip", "iptables", "nginx", "nsenter"),
-    *("openssl", "pivot_root", "python3", "runc", "ss", "ssh", "sshd", "sudo", "unshare"),
+    *("busybox", "cc", "conntrack", "curl", "ip", "iptables", "mmdebstrap", "nft", "nginx", "nsenter"),
+    *("pivot_root", "python3", "ssh", "unshare"),
 )
 
 
@@ -24,12 +23,9 @@ def why_unavailable() -> str | None:
 def _unmet_need() -> str | None:
     if sys.platform != "linux" or os.geteuid():
         return "root on Linux"
-    if not any(hierarchy.controllers == "memory" for hierarchy in hierarchies()):
-        return "cgroup v1 or hybrid (boot with systemd.unified_cgroup_hierarchy=0)"
-    if not Path("/bin").is_symlink():
-        return "a merged /usr"
+    if not {"memory", "systemd", "unified"} <= {hierarchy.name for hierarchy in hierarchies()}:
+        return "hybrid cgroups (boot with systemd.unified_cgroup_hierarchy=0)"
     missing = [name for name in _PROGRAMS if not shutil.which(name, path=SYSTEM_PATH)]
-    missing += [str(plugin) for plugin in [CNI_PLUGINS / "bridge"] if not plugin.exists()]
     if missing:
         return f"{', '.join(missing)} (tests/run installs them on Debian)"
     trial = subprocess.run(["unshare", "--net", "--mount", "--cgroup", "--pid", "--fork", "true"], capture_output=True)

@@ -1,9 +1,8 @@
-"""A host's first process: builds its view of the file system, then keeps its services running.
+"""A host's firmware: mounts its file systems, starts systemd, and cuts the power when the lab loses it.
 
 It starts in fresh namespaces, and imports nothing of the lab because it leaves the machine's files behind.
 """
 
-import contextlib
 import json
 import os
 import signal
@@ -13,8 +12,9 @@ import sys
 import time
 from pathlib import Path
 
-# What kubelet insists on. It finds these in ordinary files, mounted over the machine's read-only ones.
+# What kubelet and kubespray insist on. They find these in ordinary files, mounted over the machine's read-only ones.
 SYSCTLS = {
+    "fs/inotify/max_user_instances": 8192,
     "vm/overcommit_memory": 1,
     "vm/panic_on_oom": 0,
     "kernel/panic": 10,
@@ -32,6 +32,8 @@ DEVICES = {
     "tty": (5, 0),
     "kmsg": (1, 3),
 }
+# With these capabilities a host could change the machine's modules, clock, kernel log or security policy.
+WITHHELD = ("sys_module", "sys_time", "sys_boot", "sys_rawio", "syslog", "mac_admin", "mac_override", "audit_control")
 DEVICE_LINKS = {"ptmx": "pts/ptmx", "fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"}
 
 
@@ -39,17 +41,18 @@ def mount(*arguments):
     subprocess.run(["mount", *map(str, arguments)], check=True)
 
 
-def mount_disk(disk, programs):
+def mount_disk(disk, system, shared, programs):
     root = disk / "root"
     mount("--bind", root, root)
-    layers = f"lowerdir=/usr,upperdir={disk}/usr/upper,workdir={disk}/usr/work"
-    mount("-t", "overlay", "-o", layers, "usr", root / "usr")
+    for name in shared:
+        layers = f"lowerdir={system}/{name},upperdir={disk}/{name}/upper,workdir={disk}/{name}/work"
+        mount("-t", "overlay", "-o", layers, "system", root / name)
     mount("--bind", disk / "usr/local", root / "usr/local")
     mount("--bind", disk / "store", root / "var/lib/containerd")
     mount("--bind", "-o", "ro", programs, root / "opt/kubernetes/bin")
     for name in ("run", "dev"):
         mount("-t", "tmpfs", "-o", "mode=755", name, root / name)
-    for name in ("run/lab/sysctl", "run/sshd", "run/old", "dev/pts", "dev/shm"):
+    for name in ("run/lab/sysctl", "run/old", "dev/pts", "dev/shm"):
         (root / name).mkdir(parents=True)
     (root / "dev/shm").chmod(0o1777)
 
@@ -60,7 +63,7 @@ def make_devices(dev):
         (dev / name).chmod(0o666)
     for name, target in DEVICE_LINKS.items():
         (dev / name).symlink_to(target)
-    mount("-t", "devpts", "-o", "newinstance,ptmxmode=666", "devpts", dev / "pts")
+    mount("-t", "devpts", "-o", "newinstance,ptmxmode=666,gid=5,mode=620", "devpts", dev / "pts")
 
 
 def mount_kernel(root, hierarchies):
@@ -70,6 +73,8 @@ def mount_kernel(root, hierarchies):
     mount("--bind", "-o", "ro", sysctls, sysctls)
     mount("--bind", sysctls / "net", sysctls / "net")
     mount("-o", "remount,bind,rw", sysctls / "net")
+    if (trigger := root / "proc/sysrq-trigger").exists():
+        mount("--bind", "-o", "ro", trigger, trigger)
     for key, value in SYSCTLS.items():
         stand_in = root / "run/lab/sysctl" / key.replace("/", ".")
         stand_in.write_text(f"{value}\n")
@@ -77,10 +82,15 @@ def mount_kernel(root, hierarchies):
     (sysctls / "net/ipv4/ip_forward").write_text("1")
 
     mount("-t", "sysfs", "-o", "ro", "sysfs", root / "sys")
-    mount("-t", "tmpfs", "cgroup", root / "sys/fs/cgroup")
-    for controllers in hierarchies:
-        (root / "sys/fs/cgroup" / controllers).mkdir()
-        mount("-t", "cgroup", "-o", controllers, "cgroup", root / "sys/fs/cgroup" / controllers)
+    top = root / "sys/fs/cgroup"
+    mount("-t", "tmpfs", "-o", "mode=755", "cgroup", top)
+    for name, controllers in hierarchies.items():
+        (top / name).mkdir()
+        mount(*(("-t", "cgroup", "-o", controllers) if controllers else ("-t", "cgroup2")), "cgroup", top / name)
+        for controller in set(name.split(",")) - {name}:
+            (top / controller).symlink_to(name)
+    # Or systemd would mount the controllers that the machine has left alone.
+    mount("-o", "remount,bind,ro", top)
 
 
 def change_root(root):
@@ -102,30 +112,22 @@ def while_powered(power):
             time.sleep(0.2)
 
 
-def supervise(ticks):
-    """Reap orphans, and run each script in /etc/lab/services unless systemctl has stopped it."""
-    running, next_try = {}, {}
-    for _ in ticks:
-        with contextlib.suppress(ChildProcessError):
-            while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                if pid in running:
-                    os.unlink(f"/run/lab/{running.pop(pid)}.pid")
-        for name in set(os.listdir("/etc/lab/services")) - set(running.values()):
-            if time.monotonic() >= next_try.get(name, 0) and not os.path.exists(f"/run/lab/{name}.off"):
-                script = f"exec >>/var/log/{name}.log 2>&1; . /etc/lab/services/{name}"
-                pid = os.posix_spawn(
-                    "/bin/sh", ["sh", "-c", script], os.environ, setsid=True, setsigdef=[signal.SIGPIPE]
-                )
-                running[pid], next_try[name] = name, time.monotonic() + 1
-                Path(f"/run/lab/{name}.pid").write_text(str(pid))
+def start_systemd():
+    confined = ["--pdeathsig=KILL", "--bounding-set=" + ",".join(f"-{name}" for name in WITHHELD)]
+    os.execve("/usr/bin/setpriv", ["setpriv", *confined, "/lib/systemd/systemd"], {"container": "apiwire-lab"})
 
 
-def main(host, disk, programs, live, power, stay_on, controllers):
+def main(host, disk, system, shared, programs, live, power, stay_on, hierarchies):
     os.umask(0o022)
     disk, live = Path(disk), Path(live)
     ticks = while_powered(os.open(power, os.O_NONBLOCK | (os.O_RDWR if stay_on else os.O_RDONLY)))
     socket.sethostname(host)
-    (live / f"{host}.pid").write_text(os.readlink("/proc/self"))  # /proc is still the machine's
+    # The first child is PID 1 of the host. When it ends, the kernel ends every other process there.
+    if first := os.fork():
+        (live / f"{host}.pid").write_text(str(first))
+        if not any(os.waitpid(first, os.WNOHANG)[0] for _ in ticks):
+            os.kill(first, signal.SIGKILL)
+        return
     if not any((live / f"{host}.wired").exists() for _ in ticks):
         return
     if host == "controller":
@@ -135,11 +137,11 @@ def main(host, disk, programs, live, power, stay_on, controllers):
         for _ in ticks:
             pass
         return
-    mount_disk(disk, programs)
+    mount_disk(disk, system, shared, programs)
     make_devices(disk / "root/dev")
-    mount_kernel(disk / "root", controllers)
+    mount_kernel(disk / "root", hierarchies)
     change_root(disk / "root")
-    supervise(ticks)
+    start_systemd()
 
 
 if __name__ == "__main__":
