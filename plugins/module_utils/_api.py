@@ -111,7 +111,22 @@ class Api:
         raise ApiError(f"{path.partition('?')[0]}: {what} (HTTP {status})", status, text)
 
     def items(self, path: str, size: int = PAGE) -> Iterator[dict[str, Any]]:
-        """Every item of a list, page by page."""
+        """Every item of a list, once. The list is started again if etcd is compacted between two of its pages."""
+        given: set[tuple[str | None, str]] = set()
+        for tries_left in reversed(range(TRIES)):
+            earlier = frozenset(given)
+            try:
+                for item in self._pages(path, size):
+                    identity = item["metadata"].get("namespace"), item["metadata"]["name"]
+                    given.add(identity)
+                    if identity not in earlier:
+                        yield item
+                return
+            except ApiError as error:
+                if error.status != 410 or not tries_left:
+                    raise
+
+    def _pages(self, path: str, size: int) -> Iterator[dict[str, Any]]:
         page = {"limit": str(size)}
         for _ in range(MOST_PAGES):
             reply = self.request("GET", f"{path}{'&' if '?' in path else '?'}{urlencode(page)}")

@@ -21,6 +21,9 @@ class Relay(BaseHTTPRequestHandler):
         fault = relay.faults.pop(0) if relay.faults else None
         if fault == "drop":
             return
+        if fault == "compacted":
+            self.send_error(410)
+            return
         throttled = isinstance(fault, dict)
         data = json.dumps(
             {"message": "too many requests"} if throttled else relay.real.request("GET", self.path)
@@ -60,6 +63,14 @@ def test_a_list_is_whole_though_its_pages_are_throttled_dropped_and_cut(real, re
     assert len(set(relay.seen)) == -(-len(names) // 10) > 3
     assert len(relay.seen) == len(set(relay.seen)) + 4
     assert relay.pauses[0] == 2
+
+
+def test_a_list_whose_next_page_has_expired_starts_again_and_repeats_no_item(real, relay):
+    names = [item["metadata"]["name"] for item in real.request("GET", ROLES)["items"]]
+    relay.faults += [None, None, "compacted", None, "compacted"]
+    assert [item["metadata"]["name"] for item in relay.api.items(ROLES, 10)] == names
+    relay.faults += [None, "compacted"] * 100
+    assert run_query(relay.api, {"path": ROLES, "list": True, "page": 10})["status"] == 410
 
 
 @pytest.mark.parametrize(
