@@ -11,16 +11,23 @@ from typing import Any
 from ._api import Api, ApiError, node_api
 from ._errors import ApiwireError
 from ._files import read_text
-from ._processes import Process, find_processes
+from ._processes import Process, find_processes, running_distribution
 from ._scan import flags, values
 
 # Distributions whose files we do not understand. Even a probe is unsafe: k3s adds a probed name to its certificate.
+# The first pattern is the default data directory. The others stay where they are when that is moved.
 OTHER_LAYOUTS = {
-    "k3s": "/var/lib/rancher/k3s/agent",
-    "RKE2": "/var/lib/rancher/rke2/agent",
-    "k0s": "/var/lib/k0s",
-    "Talos": "/system/state/config.yaml",
-    "MicroK8s": "/var/snap/microk8s/current",
+    "k3s": ("/var/lib/rancher/k3s/agent", "/etc/rancher/k3s/*.yaml*", "/etc/systemd/system/k3s*.service"),
+    "RKE2": ("/var/lib/rancher/rke2/agent", "/etc/rancher/rke2/*.yaml*", "/etc/systemd/system/*/rke2-*.service"),
+    "k0s": ("/var/lib/k0s", "/etc/k0s/*", "/run/k0s/*", "/etc/systemd/system/k0s*.service"),
+    "Talos": ("/system/state/config.yaml",),
+    "MicroK8s": ("/var/snap/microk8s/current",),
+}
+# Words in the arguments of their kubelets and API servers, which can outlive the supervisor.
+_OTHER_ARGUMENTS = {
+    "/agent/kubelet.kubeconfig": "RKE2",
+    "/server/tls/serving-kube-apiserver.crt": "RKE2",
+    "/run/k0s/": "k0s",
 }
 KOPS_CLIENTS = {
     "kubelet": "kubelet",
@@ -58,9 +65,17 @@ class Layout:
 
     @cached_property
     def other_layout(self) -> str | None:
+        """What runs counts before what lies on the disk, which an earlier installation may have left."""
+        arguments = " ".join(word for process in self.processes for word in process.argv)
+        by_arguments = (name for word, name in _OTHER_ARGUMENTS.items() if word in arguments)
+        if name := running_distribution(self.root) or next(by_arguments, None):
+            return name
         if os.path.lexists(os.path.join(self.directory, "kubelet.conf")):
             return None
-        return next((name for name, path in OTHER_LAYOUTS.items() if os.path.exists(self.under_root(path))), None)
+        for name, patterns in OTHER_LAYOUTS.items():
+            if any(glob.glob(glob.escape(self.root.rstrip("/")) + pattern) for pattern in patterns):
+                return name
+        return None
 
     @cached_property
     def manifests(self) -> list[str]:

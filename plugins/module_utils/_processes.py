@@ -26,6 +26,8 @@ PROGRAMS = {
     "haproxy": "haproxy",
 }
 _SHORT_NAMES = {program[:15] for program in PROGRAMS}  # The kernel keeps 15 characters.
+_SUPERVISORS = {"k3s": "k3s", "k3s-server": "k3s", "k3s-agent": "k3s", "rke2": "RKE2", "k0s": "k0s"}
+_SUPERVISING = frozenset({"server", "agent", "controller", "worker"})
 ESTABLISHED, LISTENING = "01", "0A"
 _CLOCK_BOOTTIME = 7  # Linux's number for it. A Python that was built against old headers lacks the name.
 
@@ -80,6 +82,22 @@ def find_processes(root: str) -> list[Process]:
     # nginx's workers have no arguments of their own.
     named = {process.pid for process in found if any(root.rstrip("/") + "/" in word for word in process.argv)}
     return [process for process in found if process.pid in named or process.parent in named]
+
+
+def running_distribution(root: str) -> str | None:
+    """k3s, RKE2 or k0s, if its supervisor runs on this node."""
+    own_network = os.readlink("/proc/self/ns/net")
+    for pid in pids():
+        with contextlib.suppress(OSError):
+            name = _SUPERVISORS.get(read_proc(pid, "comm").strip())
+            if not name or os.readlink(f"/proc/{pid}/ns/net") != own_network:
+                continue
+            # k3s joins its arguments into one. Each of these programs is also a client, as in `k0s kubectl`.
+            words = read_proc(pid, "cmdline").replace("\0", " ").split()
+            is_ours = root == "/" or any(root.rstrip("/") + "/" in word for word in words)
+            if is_ours and "kubectl" not in words and not _SUPERVISING.isdisjoint(words):
+                return name
+    return None
 
 
 def environment(pid: int) -> dict[str, str]:

@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import subprocess
 import sys
+from subprocess import PIPE
 
 import pytest
+from ansible_collections.apiwire.k8s.plugins.module_utils._layout import Layout
 from direct import job
 from lab.bystanders import point_at, server
 from lab.system import write
@@ -94,6 +97,34 @@ def test_other_distributions_do_not_pass_and_are_not_dialled(light):
     assert (run.rc, dialled) == (2, [])
     found = run.findings("unknown-layout", "unknown")
     assert [one["hosts"][0] in one["cause"] for one in found] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("files", "command", "expected"),
+    [
+        (["/etc/rancher/rke2/config.yaml"], "", "RKE2"),
+        (["/etc/rancher/k3s/config.yaml.d/data.yaml"], "", "k3s"),
+        (["/etc/systemd/system/k3s-agent.service"], "", "k3s"),
+        (["/etc/systemd/system/k0sworker.service"], "", "k0s"),
+        ([KUBELET], "rke2 server --data-dir ROOT/data", "RKE2"),
+        ([], "k3s agent --data-dir ROOT/data", "k3s"),
+        ([], "k0s worker --data-dir=ROOT/data", "k0s"),
+        ([], "kubelet --kubeconfig=ROOT/data/agent/kubelet.kubeconfig", "RKE2"),
+        (["/data/kubelet.conf"], "kubelet --kubeconfig=ROOT/data/kubelet.conf --config=/run/k0s/kubelet.yaml", "k0s"),
+        ([KUBELET, "/etc/rancher/rke2/config.yaml"], "", None),
+        ([KUBELET], "k3s kubectl logs agent --kubeconfig=ROOT/config", None),
+        (["/etc/rancher/agent/config.yaml"], "", None),
+    ],
+)
+def test_a_distribution_is_known_wherever_it_keeps_its_data(tmp_path, files, command, expected):
+    for path in files:
+        write(tmp_path / path[1:], "")
+    # A shell under the program's name and with its arguments, which says when it has started.
+    name, *arguments = (command or "none").replace("ROOT", str(tmp_path)).split()
+    (tmp_path / name).symlink_to("/bin/sh")
+    with subprocess.Popen([tmp_path / name, "-c", "echo; read _", *arguments], stdin=PIPE, stdout=PIPE) as process:
+        process.stdout.readline()
+        assert Layout({"root": str(tmp_path)}).other_layout == expected
 
 
 def test_damaged_files_are_named_and_the_other_nodes_are_reported(light):
