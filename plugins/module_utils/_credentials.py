@@ -18,10 +18,17 @@ from ._scan import values
 PARTIAL_CHAIN = 0x80000  # As in Go, any certificate in a bundle is an anchor. Python names this flag from 3.10.
 
 
+def _accept_what_go_does(context: ssl.SSLContext, level: int = 1) -> None:
+    """The system's OpenSSL policy does not bind Kubernetes. At level 3 it would refuse kubeadm's 2048-bit keys."""
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers(f"HIGH:!aNULL:!kDHE:@SECLEVEL={level}")
+
+
 def client_context(ca_pem: str | None = None) -> ssl.SSLContext:
     """A context that checks the chain against `ca_pem` if given. Names are left to the caller."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
+    _accept_what_go_does(context)
     if ca_pem is None:
         context.verify_mode = ssl.CERT_NONE
     else:
@@ -47,8 +54,14 @@ def authority_of(path: str) -> str:
     return "\n".join(_materials(path, read_text(path), "certificate-authority"))
 
 
-def load_pair(context: ssl.SSLContext, certificate: str, key: str) -> bool:
+def is_pair(certificate: str, key: str) -> bool:
+    """Whether they belong together, however weak they are."""
+    return load_pair(client_context(), certificate, key, level=0)
+
+
+def load_pair(context: ssl.SSLContext, certificate: str, key: str, *, level: int = 1) -> bool:
     """Give the context this certificate and key, and say whether they belong together."""
+    _accept_what_go_does(context, level)
     # OpenSSL reads only files. This one has no name, so nothing is left behind.
     with open(os.memfd_create("pair"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile() as stream:
         stream.write(encode(f"{certificate}\n{key}\n"))

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from dataclasses import asdict
 from typing import Any, ClassVar
 
+from ansible import constants as C
 from ansible.plugins.action import ActionBase
+from ansible.release import __version__
 
 from ..module_utils._errors import ApiwireError
 from ._rounds import CONTROLLER, Conversation, carry_out
 from ._settings import read_node_settings
 from ._variables import Evaluated
 
+_FLATCAR_PYTHON = "/opt/bin/python"
 # The options that doc_fragments/_common.py describes.
 TIMEOUT: dict[str, dict[str, Any]] = {"timeout": {"type": "int", "default": 5}}
 OPERATOR: dict[str, dict[str, Any]] = {"kubeconfig": {"type": "str"}, "context": {"type": "str"}}
@@ -23,6 +27,25 @@ def last_line(text: object) -> str:
     return (str(text).strip().splitlines() or [""])[-1][:500]
 
 
+def why_no_reply(result: dict[str, Any]) -> str:
+    # With a terminal, the module's errors come on standard output, and only ssh's own farewell on standard error.
+    stderr = re.sub(r"(?m)^(?:Shared c|C)onnection to \S+ closed\.\s*", "", result.get("module_stderr") or "").strip()
+    message = str(result.get("msg") or "the module gave no reply")
+    said = last_line(stderr or (result.get("module_stdout") or "").strip() or message)
+    if result.get("rc") == 127:
+        return (
+            f"Python was not found ({said}). Set ansible_python_interpreter; "
+            f"on Flatcar, kubespray installs it as {_FLATCAR_PYTHON}"
+        )
+    if said.startswith("SyntaxError") or "requires a minimum of Python" in message:
+        needed = "3.9" if tuple(map(int, __version__.split(".")[:2])) >= (2, 20) else "3.8"
+        return (
+            f"Python is too old: with ansible-core {__version__}, a node needs {needed} or later. "
+            f"Set ansible_python_interpreter to such a Python ({said})"
+        )
+    return said
+
+
 class Carrier(ActionBase):
     """Carries requests to the task's host."""
 
@@ -30,13 +53,16 @@ class Carrier(ActionBase):
         # One JSON string each way, so that Ansible neither templates nor rewrites anything inside.
         arguments = {"request": json.dumps({**request, "layout": layout})}
         module = f"apiwire.k8s.internal_{'apply' if writes else 'observe'}"
+        # kubespray adds this place too, but only for the length of its own run.
+        places = [*C.config.get_config_value("INTERPRETER_PYTHON_FALLBACK", variables=task_vars), _FLATCAR_PYTHON]
+        task_vars = {**task_vars, "ansible_interpreter_python_fallback": places}
         try:
             result = self._execute_module(module_name=module, module_args=arguments, task_vars=task_vars)
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
         if "reply" in result:
             return json.loads(result["reply"])
-        return {"error": last_line(result.get("module_stderr") or result.get("msg") or "the module gave no reply")}
+        return {"error": why_no_reply(result)}
 
 
 class PublicAction(Carrier):
