@@ -101,6 +101,13 @@ def flags(text: str) -> dict[str, str]:
     return {} if any(map(CONTROL.search, words)) else flag_values(words)
 
 
+def host_paths(text: str) -> list[str]:
+    """The paths of a manifest's hostPath volumes."""
+    volumes = _get(_get(_root(text), "spec"), "volumes").items
+    paths = (_text(_get(_get(volume, "hostPath"), "path")) for volume in volumes)
+    return [path for path in paths if path and not CONTROL.search(path)]
+
+
 def meaning(text: str) -> str:
     """A digest of the first document's values, whatever its comments, quotes and order of keys."""
 

@@ -80,9 +80,15 @@ def _matching(layout: Layout, spec: dict[str, Any]) -> list[Container]:
     return [found for found in static_containers(layout) if found.name == spec["container"] and places & found.mounts]
 
 
+def _written(spec: dict[str, Any]) -> float:
+    return os.stat(spec["path"]).st_ctime
+
+
 def restart_static_container(layout: Layout, spec: dict[str, Any]) -> None:
-    """Stop it as the kubelet would, which then starts it again. A first process with no handler ignores SIGTERM."""
-    old = {container.pid for container in _matching(layout, spec)}
+    """Stop it if it is older than the file. The kubelet then starts it again."""
+    written = _written(spec)
+    old = {container.pid for container in _matching(layout, spec) if container.started <= written}
+    # A container's first process ignores SIGTERM unless it has a handler.
     for stop, seconds in ((signal.SIGTERM, spec["grace"]), (signal.SIGKILL, 5)):
         for pid in old:
             with contextlib.suppress(ProcessLookupError):
@@ -95,8 +101,8 @@ def restart_static_container(layout: Layout, spec: dict[str, Any]) -> None:
 
 def static_container_lasts(layout: Layout, spec: dict[str, Any]) -> None:
     """A container that started after the file was written is still running."""
-    # Start times are counted in clock ticks, hence the margin.
-    written = min(os.stat(spec["path"]).st_ctime, spec["since"]) - 0.05
+    # A kubelet soon points its link at a newer file, so what counts then is the step's own start.
+    written = min(_written(spec), spec["since"])
     if not any(written < container.started < time.time() - LASTS for container in _matching(layout, spec)):
         raise StepError(
             f"the container {spec['container']} of the static pod {spec['pod']} has not run for {LASTS} s "

@@ -11,7 +11,7 @@ import time
 from functools import partial
 from typing import Any
 
-from ._credentials import client_context, load_pair, referenced_paths
+from ._credentials import is_pair, referenced_paths
 from ._errors import ApiwireError
 from ._files import CERTIFICATE, digest, read_text
 from ._journal import run_summaries
@@ -32,7 +32,7 @@ from ._processes import (
     socket_table,
     sockets_of,
 )
-from ._scan import meaning, values
+from ._scan import host_paths, meaning, values
 from ._static_pods import static_containers
 
 KUBEADM_FILES = ("kubeadm-config.yaml", "kubeadm-client.conf", "kubeadm-controlplane.yaml")
@@ -62,6 +62,7 @@ def read_file(path: str, kind: str) -> dict[str, Any]:
     if kind == "manifest":
         # Two manifests may differ only in what is masked.
         found["meaning"] = meaning(text)
+        found["host_paths"] = {source: os.path.realpath(source) for source in host_paths(masked)}
     return found
 
 
@@ -72,9 +73,10 @@ def read_certificate(path: str, key_path: str | None) -> dict[str, Any]:
         found = {"pem": "\n".join(CERTIFICATE.findall(text)), "digest": digest(text), "changed": os.stat(path).st_ctime}
     except (OSError, ApiwireError) as error:
         return {"error": describe(error)}
+    found["real"] = os.path.realpath(path)
     if key_path:
         try:
-            state = "match" if load_pair(client_context(), text, read_text(key_path)) else "mismatch"
+            state = "match" if is_pair(text, read_text(key_path)) else "mismatch"
         except (OSError, ApiwireError) as error:
             state = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
         found.update(key=state, key_path=key_path)
@@ -92,6 +94,12 @@ def _files(layout: Layout) -> dict[str, dict[str, Any]]:
     return {path: read_file(path, kind) for path, kind in kinds.items()}
 
 
+def _key_beside(path: str) -> str | None:
+    """kubeadm keeps ca.key beside ca.crt. kubespray's etcd has ca-key.pem beside ca.pem."""
+    stem = os.path.splitext(path)[0]
+    return next(filter(os.path.exists, (f"{stem}.key", f"{stem}-key.pem")), None)
+
+
 def _certificates(layout: Layout, files: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     keys: dict[str, str | None] = {}
     directories = {os.path.dirname(flags.get("client-ca-file", "")) for flags in layout.api_server_flags} - {""}
@@ -102,7 +110,7 @@ def _certificates(layout: Layout, files: dict[str, dict[str, Any]]) -> dict[str,
     for flags in layout.api_server_flags:
         for flag, key_flag in CERTIFICATE_FLAGS.items():
             if flags.get(flag):
-                keys[flags[flag]] = flags.get(key_flag or "") or keys.get(flags[flag])
+                keys[flags[flag]] = flags.get(key_flag or "") or keys.get(flags[flag]) or _key_beside(flags[flag])
     # The paths in kube-router's file are those of its pod.
     for path in (path for client, path in layout.kubeconfigs.items() if client != "kube-router"):
         text = files[path].get("text", "")

@@ -43,6 +43,7 @@ class Revision:
     add: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     renew: bool = False
+    lifetime: float = LIFETIME
 
     def names(self, old: Certificate) -> tuple[str, ...]:
         return tuple(name for name in dict.fromkeys([*old.names, *self.add]) if name not in self.drop)
@@ -51,7 +52,7 @@ class Revision:
         # Without renewal the dates stay, so that no client that accepts the old certificate refuses the new one.
         start, end = min(old.not_before, now - BACKDATE), old.not_after
         if self.renew:
-            start, end = now - BACKDATE, max(end, now + LIFETIME)
+            start, end = now - BACKDATE, max(end, now + self.lifetime)
         return int(start), int(min(end, issuer.not_after))
 
 
@@ -100,8 +101,8 @@ def can_sign(certificate: Certificate) -> bool:
 
 @cache
 def _throwaway(is_rsa: bool) -> rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey:
-    # Its signature is discarded, so it need only be quick to make.
-    return rsa.generate_private_key(65537, 1024) if is_rsa else ec.generate_private_key(ec.SECP256R1())
+    # Its signature is discarded, so it is the smallest that FIPS mode will make.
+    return rsa.generate_private_key(65537, 2048) if is_rsa else ec.generate_private_key(ec.SECP256R1())
 
 
 def _encode(builder: Any, signer: Certificate, old: Certificate) -> Draft:

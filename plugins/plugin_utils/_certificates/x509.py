@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timezone
@@ -13,6 +14,7 @@ from functools import lru_cache
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.utils import CryptographyDeprecationWarning
 from cryptography.x509.oid import NameOID
 
 from ...module_utils._errors import InputError
@@ -78,7 +80,10 @@ def _read(block: str) -> Certificate:
 
 @lru_cache(maxsize=16384)
 def _read_all(pem: str) -> tuple[Certificate, ...]:
-    return tuple(map(_read, CERTIFICATE.findall(pem)))
+    with warnings.catch_warnings():
+        # Older releases of kubeadm gave every CA the serial number 0. Go accepts that, and cryptography warns of it.
+        warnings.filterwarnings("ignore", ".*serial number", CryptographyDeprecationWarning)
+        return tuple(map(_read, CERTIFICATE.findall(pem)))
 
 
 def read_certificates(pem: str, place: str) -> tuple[Certificate, ...]:

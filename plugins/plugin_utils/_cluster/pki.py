@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._certificates.drafts import DAY, can_sign
+from .._certificates.drafts import BACKDATE, DAY, LIFETIME, can_sign
 from .._certificates.x509 import Certificate, issued_by, show_time
 from .cluster import Cluster, derived
 from .held import Held, in_file
@@ -137,9 +137,39 @@ def clock(cluster: Cluster) -> float:
     return float(min([cluster.now, *(node.survey["time"] for node in cluster.control_plane)]))
 
 
-def expiry(cluster: Cluster, certificate: Certificate, rotates: bool = False) -> str | None:
+@derived
+def _configured_validity(cluster: Cluster) -> float | None:
+    """kubeadm's certificateValidityPeriod. Its ConfigMap cannot be read in an outage, but a file may hold it too."""
+    files = (config for node in cluster.control_plane for config in node.kubeadm_files.values() if config.has_cluster)
+    config = cluster.kubeadm or next(files, None)
+    return (config.certificate_validity or LIFETIME) if config else None
+
+
+def _issued_for(certificate: Certificate) -> float:
+    """kubeadm 1.31 and later start five minutes early. Earlier ones start with the CA, and always give a year."""
+    span = certificate.not_after - certificate.not_before - BACKDATE
+    days = round(span / DAY)
+    return days * DAY if days > 0 and abs(span - days * DAY) < 60 else LIFETIME
+
+
+def is_from_kubespray_script(cluster: Cluster, leaf: Leaf) -> bool:
+    """kubespray issues the certificates of a host's etcd itself, and names them after the inventory's hosts."""
+    return cluster.installer == "kubespray" and "etcd" in leaf.owner and leaf.path.endswith(".pem")
+
+
+def lifetime(cluster: Cluster, leaf: Leaf) -> float:
+    """How long the cluster's own tools would issue it for."""
+    certificate = leaf.certificate
+    if is_from_kubespray_script(cluster, leaf):
+        return max(certificate.not_after - certificate.not_before, LIFETIME)
+    period = _configured_validity(cluster) or _issued_for(certificate)
+    # A kubelet's come from the controller manager, which gives a year by default.
+    return min(period, LIFETIME) if leaf.owner == "kubelet" else period
+
+
+def expiry(cluster: Cluster, certificate: Certificate, rotates: bool = False, notice: float = _NOTICE) -> str | None:
     """The rule that its end falls under. One clock that runs ahead must not set off a renewal."""
-    left, notice = certificate.not_after - clock(cluster), float(_NOTICE)
+    left = certificate.not_after - clock(cluster)
     if rotates:
         # A kubelet replaces its certificate by nine tenths of its life, however short that is.
         notice = min(notice, (certificate.not_after - certificate.not_before) / 10)
@@ -153,7 +183,9 @@ def is_out_of_date(cluster: Cluster, certificate: Certificate) -> bool:
 
 
 def leaf_expiry(cluster: Cluster, leaf: Leaf) -> str | None:
-    return expiry(cluster, leaf.certificate, leaf.owner == "kubelet" and not leaf.embedded)
+    # Or a certificate for 30 days would be due on the day that it was issued.
+    notice = min(_NOTICE, lifetime(cluster, leaf) / 3)
+    return expiry(cluster, leaf.certificate, leaf.owner == "kubelet" and not leaf.embedded, notice)
 
 
 def is_ignored(cluster: Cluster, rule: str, subject: str, host: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ from .yaml_text import change_list, load_all, set_scalar
 
 _GROUP = "kubeadm.k8s.io/"
 _VERSIONS = (f"{_GROUP}v1beta3", f"{_GROUP}v1beta4")
+_UNITS = {"h": 3600, "m": 60, "s": 1}
+_DURATION_PART = r"(\d+(?:\.\d+)?)([hms])"
 _KINDS = ("ClusterConfiguration", "InitConfiguration", "JoinConfiguration")
 
 
@@ -30,7 +33,9 @@ class KubeadmConfig:
     kubernetes_version: str | None = None
     dns_domain: str | None = None
     api_server_args: dict[str, str] = field(default_factory=dict)
-    """Values that may be secret are masked."""
+    """Values that no check reads are masked."""
+    certificate_validity: float | None = None
+    """In seconds."""
 
 
 def _documents(text: str, place: str) -> dict[str, tuple[int, Field]]:
@@ -80,6 +85,13 @@ def _port(port: Field) -> int | None:
         raise port.refuse(f"is wrong: {error}") from None
 
 
+def _seconds(duration: str) -> float | None:
+    """One of Go's durations, such as 8760h0m0s."""
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", duration):
+        return None
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(_DURATION_PART, duration)) or None
+
+
 def read_kubeadm(text: str, place: str) -> KubeadmConfig:
     documents = _documents(text, place)
     cluster, init, join = (documents[kind][1] if kind in documents else Field(None, place) for kind in _KINDS)
@@ -93,6 +105,7 @@ def read_kubeadm(text: str, place: str) -> KubeadmConfig:
         kubernetes_version=cluster["kubernetesVersion"].text(),
         dns_domain=cluster["networking"]["dnsDomain"].text(),
         api_server_args=flag_values([f"--{name}={value.raw()}" for name, value in _args(cluster)]),
+        certificate_validity=_seconds(cluster["certificateValidityPeriod"].raw()),
     )
 
 

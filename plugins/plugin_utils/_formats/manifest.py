@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +59,30 @@ def read_manifest(text: str, place: str) -> Manifest:
         env={item["name"].raw(): item["value"].raw() for item in variables},
         document=pod.value,
     )
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    sub_path: str
+    target: str
+
+
+def host_mounts(manifest: Manifest, place: str) -> dict[str, list[Mount]]:
+    """By container, what it mounts of the host."""
+    spec = Field(manifest.document, place)["spec"]
+    try:
+        paths = {volume["name"].raw(): volume["hostPath"]["path"].raw() for volume in spec["volumes"].each()}
+        return {
+            container["name"].raw(): [
+                Mount(source, mount["subPath"].raw(), posixpath.normpath("/" + mount["mountPath"].raw().lstrip("/")))
+                for mount in container["volumeMounts"].each()
+                if (source := paths.get(mount["name"].raw()))
+            ]
+            for container in spec["containers"].each()
+        }
+    except InputError:
+        return {}  # The kubelet runs no such pod.
 
 
 def set_flag(text: str, place: str, name: str, value: str) -> list[Edit]:

@@ -16,6 +16,11 @@ from .._steps.renew import AwaitLoad, CertifyKey, Renew, key_on_disk, why_not_re
 from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, rule
 
 _AUTHORITY_FLAGS = ("client-ca-file", "requestheader-client-ca-file", "etcd-cafile")
+_KUBEADM_RENEWS = frozenset(
+    {"apiserver", "apiserver-etcd-client", "apiserver-kubelet-client", "front-proxy-client"}
+    | {"etcd-server", "etcd-peer", "etcd-healthcheck-client"}
+    | {"admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf"}
+)
 # An API server reads its certificate again every minute, whether or not it was told of a change.
 _RESYNC = 90
 
@@ -61,7 +66,12 @@ def authorities_last(cluster: Cluster) -> Iterator[Finding]:
                 )
 
 
-def _by_hand(leaf: Leaf) -> str:
+def _by_hand(cluster: Cluster, leaf: Leaf) -> str:
+    if pki.is_from_kubespray_script(cluster, leaf):
+        return (
+            "Run kubespray's cluster.yml, which issues etcd's certificates again with the key on the first etcd host, "
+            "unless force_etcd_cert_refresh is false."
+        )
     if leaf.owner == "root":
         return "Replace it with a current kubeconfig, such as a copy of admin.conf."
     if leaf.owner == "kubelet":
@@ -73,6 +83,8 @@ def _by_hand(leaf: Leaf) -> str:
     name = name.removesuffix(".crt")
     name = f"etcd-{name}" if os.path.basename(directory) == "etcd" else name
     restart = f", and restart the {leaf.owner}" if leaf.owner in ("controller-manager", "scheduler") else ""
+    if name not in _KUBEADM_RENEWS:
+        return f"Have its CA issue it again{restart}."
     return (
         f"Have its CA issue it again{restart}. With kubeadm, that is `kubeadm certs renew {name}`, or "
         "`kubeadm certs generate-csr` for an external CA."
@@ -89,13 +101,13 @@ def certificates_last(cluster: Cluster) -> Iterator[Finding]:
                 if owner:
                     fix, remedies = f"Have the installer issue it again: `{owner['apply']}`.", []
                 elif why := why_not_renew(cluster, leaf):
-                    fix, remedies = f"It cannot be renewed from here: {why}. {_by_hand(leaf)}", []
+                    fix, remedies = f"It cannot be renewed from here: {why}. {_by_hand(cluster, leaf)}", []
                 cause = f"The certificate of {leaf.owner} {_ends(rule_id, leaf.certificate)}."
                 severity = ERROR if rule_id == EXPIRED else WARNING
                 yield Finding(rule_id, severity, leaf.path, cause, fix, [host], remedies=remedies)
             elif pki.is_out_of_date(cluster, leaf.certificate):
                 cause = f"The certificate of {leaf.owner} is not valid before {show_time(leaf.certificate.not_before)}."
-                fix = f"Correct the clocks. If they are right, its signer's was not. {_by_hand(leaf)}"
+                fix = f"Correct the clocks. If they are right, its signer's was not. {_by_hand(cluster, leaf)}"
                 yield Finding("certificate-not-yet-valid", ERROR, leaf.path, cause, fix, [host])
 
 
@@ -112,7 +124,7 @@ def keys_match(cluster: Cluster) -> Iterator[Finding]:
                 continue
             state = "is missing" if fault == "missing" else "is not the key of this certificate"
             cause = f"The key in {key} {state}, so {leaf.owner} fails when it next loads them."
-            fix, remedies = f"Restore the pair from a backup. Or: {_by_hand(leaf)}", list[Remedy]()
+            fix, remedies = f"Restore the pair from a backup. Or: {_by_hand(cluster, leaf)}", list[Remedy]()
             by, public_key = pki.signer(cluster, leaf), key_on_disk(cluster, leaf)
             if by and public_key and not cluster.context.declared.owner:
                 fix, remedies = "Issue the certificate again, for that key.", [CertifyKey(leaf, by, public_key)]

@@ -45,12 +45,19 @@ def signatures(drafts: Sequence[tuple[str, str, Draft]]) -> Conversation[list[by
     return signed
 
 
+def with_lifetime(cluster: Cluster, order: Order) -> Revision:
+    return replace(order.revision, lifetime=pki.lifetime(cluster, order.leaf))
+
+
 def issue(cluster: Cluster, orders: Sequence[Order]) -> Conversation[list[str | None]]:
     """The new certificates, checked, as PEM. Check mode signs nothing, and gives None for each."""
     if cluster.context.check_mode:
         return [None] * len(orders)
     now = pki.clock(cluster)
-    drafts = [draft_certificate(one.leaf.certificate, one.by.certificate, one.revision, now, one.key) for one in orders]
+    drafts = [
+        draft_certificate(one.leaf.certificate, one.by.certificate, with_lifetime(cluster, one), now, one.key)
+        for one in orders
+    ]
     signed = yield from signatures([(one.by.host, one.by.key_path, d) for one, d in zip(orders, drafts, strict=True)])
     return [
         finish_certificate(draft, signature, order.by.certificate, now).pem

@@ -17,7 +17,8 @@ from .._cluster.pki import Leaf
 from .._cluster.processes import CLIENTS
 from .._cluster.targets import misplaced
 from .._rounds import Conversation
-from .issue import Order, install, is_served, issue
+from . import static_pods
+from .issue import Order, install, is_served, issue, with_lifetime
 from .model import Action, Phase, Reload, Remedy, Step
 from .reload import reload_on_node
 
@@ -107,28 +108,37 @@ def _restart(node: Node, leaf: Leaf) -> Reload:
 
 
 def _one_by_one(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[Step]) -> list[Step]:
-    done = []
+    done, readers = [], static_pods.readers(node, leaves)
     for leaf, step in zip(leaves, steps, strict=True):
         if leaf.client:
             reload = replace(_restart(node, leaf), proofs=_proofs(cluster, leaf))
             step = replace(step, reload=reload, unload=reload)
-        done.append(step)
-    return done
+        done.append(static_pods.with_restarts(cluster, node, leaf, step, readers))
+    # With a renewed certificate the kubelet has just been restarted. With one that stays expired it would exit.
+    own = [leaf for leaf in pki.leaves(cluster)[node.name] if leaf.owner == "kubelet"]
+    spared = any(leaf in leaves or pki.leaf_expiry(cluster, leaf) == pki.EXPIRED for leaf in own)
+    if static_pods.may_be_backing_off(cluster, readers) and not spared:
+        title = "Restart the kubelet, which ends its wait to start a static pod"
+        done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=_RESTART_KUBELET))
+    return [*done, *static_pods.bring_back(cluster, node, readers)]
 
 
 def _all_then_start(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[Step]) -> list[Step]:
     """For a control-plane node that is down: write every file, start what reads them, and prove it at the end."""
     together, done, proofs = _is_outage(cluster), [], []
+    readers = static_pods.readers(node, leaves)
     for leaf, step in zip(leaves, steps, strict=True):
         # The kubelet, which may be down now, is restarted below and starts these again.
         restart = Reload() if leaf.owner == "kubelet" else replace(_restart(node, leaf), checks=[])
-        done.append(replace(step, reload=restart, unload=_restart(node, leaf), together=together))
+        step = replace(step, reload=restart, unload=_restart(node, leaf), together=together)
+        done.append(static_pods.with_restarts(cluster, node, leaf, step, readers))
         proofs += _proofs(cluster, leaf)
     runs_pods = "kubelet" not in node.not_running
     if runs_pods:
         # Even a kubelet that runs: it waits up to five minutes to start a container that has crashed often.
         title = "Restart the kubelet, which starts the control plane"
         done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=_RESTART_KUBELET, together=together))
+    done += static_pods.bring_back(cluster, node, readers, together)
     if node.own_server and (runs_pods or cluster.served(node)):
         server = node.own_server.url
         ready = {
@@ -163,14 +173,14 @@ class Renew(Remedy):
     host: str
 
     def prepare(self, cluster: Cluster) -> Conversation[list[Step]]:
-        node, now, revision = cluster.nodes[self.host], pki.clock(cluster), Revision(renew=True)
+        node, now = cluster.nodes[self.host], pki.clock(cluster)
         due = [leaf for leaf in pki.leaves(cluster)[self.host] if pki.is_due(cluster, leaf)]
         able = [(leaf, pki.signer(cluster, leaf)) for leaf in due if not why_not_renew(cluster, leaf)]
-        orders = [Order(leaf, by, revision) for leaf, by in able if by]
+        orders = [Order(leaf, by, Revision(renew=True)) for leaf, by in able if by]
         steps = []
         for order, pem in zip(orders, (yield from issue(cluster, orders)), strict=True):
             leaf, old = order.leaf, order.leaf.certificate
-            ends = (old.not_after, revision.dates(old, order.by.certificate, now)[1])
+            ends = (old.not_after, with_lifetime(cluster, order).dates(old, order.by.certificate, now)[1])
             before, after = (f"valid until {show_day(end)}" for end in ends)
             steps.append(
                 install(cluster, leaf, pem, Phase.RENEW, f"Renew the certificate of {leaf.owner}", before, after)

@@ -90,6 +90,19 @@ def test_a_draft_is_the_same_in_every_process(tmp_path, ca_key):
     assert len(made) == 1
 
 
+def test_the_throwaway_key_is_one_that_fips_mode_allows():
+    assert drafts._throwaway(True).key_size >= 2048
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_ca_with_the_serial_number_zero_signs_without_a_warning(tmp_path):
+    pki = Authority(tmp_path)
+    pki.openssl("req -x509 -key ca.key -out ca.crt -subj /CN=ca -days 3650 -set_serial 0")
+    pki.ca = pki.read("ca.crt")
+    (tmp_path / "new.crt").write_text(pki.revise(Revision(renew=True)).pem)
+    assert "OK" in pki.openssl("verify -CAfile ca.crt new.crt")
+
+
 @pytest.mark.parametrize(("ca_days", "days"), [(3650, 365), (200, 200), (30, 30)])
 def test_a_renewal_lasts_a_year_or_as_long_as_its_ca(tmp_path, ca_days, days):
     pki = Authority(tmp_path, days=ca_days)
