@@ -1,6 +1,7 @@
 """What each release promised and stored, and the program that records it. See README.md."""
 
 import json
+import lzma
 from pathlib import Path
 
 DATA = Path(__file__).parent / "data"
@@ -17,6 +18,12 @@ def stored(pattern):
 
 def load(path):
     return json.loads(path.read_text())
+
+
+def load_snapshots(release):
+    """The text of each of a release's snapshots, by name. They share one file, since most of their text is alike."""
+    path = release / "snapshots.json.xz"
+    return json.loads(lzma.decompress(path.read_bytes())) if path.exists() else {}
 
 
 def verdicts(report):
