@@ -25,6 +25,8 @@ CONFIGMAPS = {
     "kube-proxy": ("kube-system", "kubeconfig.conf"),
     "cluster-info": ("kube-public", "kubeconfig"),
 }
+KUBESPRAY_PROXY_PODS = ("/manifests/nginx-proxy.yml", "/manifests/haproxy.yml")
+_KUBESPRAY_FILES = ("/kubeadm-client.conf", "/kubeadm-controlplane.yaml", "/manifests/nginx-proxy.yml")
 
 
 class Cluster:
@@ -76,7 +78,7 @@ class Cluster:
             return self.context.declared.installer
         if owner := next(filter(None, map(_owner_of, self.nodes.values())), None):
             return owner
-        if any((node.serving_path or "").endswith("/ssl/apiserver.crt") for node in self.control_plane):
+        if any(map(_is_kubesprays, self.nodes.values())):
             return "kubespray"
         return "kubeadm" if self.kubeadm or self.nodes else None
 
@@ -161,6 +163,11 @@ class Cluster:
         resolved = {ip for host in hosts[:20] for ip in self.reach(host, address).addresses}
         names = {self.api_servers.get(Address(ip, address.port)) for ip in resolved}
         return names.pop() if len(names) == 1 else None
+
+
+def _is_kubesprays(node: Node) -> bool:
+    in_ssl = (node.serving_path or "").endswith("/ssl/apiserver.crt")
+    return in_ssl or any(path.endswith(_KUBESPRAY_FILES) for path in node.files)
 
 
 def _owner_of(node: Node) -> str | None:

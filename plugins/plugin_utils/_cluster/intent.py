@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .._address import Address, split_address
+from .._address import Address, parse_address, split_address
+from .._topology.own import ENDPOINT
 from .cluster import Cluster, derived
 from .copies import Copy, Use, copies
+from .local_proxies import LOCALHOST, api_proxies, is_one_node
 from .runs import runs
 
 # Where load balancers usually listen, for when the recorded port is dead.
 USUAL_PORTS = (443, 6443, 8443)
-LOCALHOST = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,14 @@ class Intent:
     # What the cluster itself records, and what the variables declare.
     recorded: Address | None
     declared: Address | None
-    # The node-local proxy, if the variables declare one.
+    # The node-local proxy, if workers are meant to use one.
     local: Address | None
     # Set when the endpoint was only inferred, and is dead or contested. Nothing is moved then.
     candidates: tuple[Address, ...] = ()
+    # The address that all nodes share, if they are meant to. It is the endpoint, unless only the clients have moved.
+    balancer: Address | None = None
+    # What the same variables give under each of the installer's releases, if that differs and the release is unknown.
+    aliases: tuple[Address, ...] = ()
 
     @property
     def disputed(self) -> bool:
@@ -50,6 +55,18 @@ def _voters(cluster: Cluster) -> list[Copy]:
     ]
 
 
+def _on_workers(cluster: Cluster, voted: Address | None) -> tuple[Address, str] | None:
+    """The endpoint that workers' other files give. kubespray writes the join configuration anew on every run."""
+    joins = (copy for copy in copies(cluster) if copy.use is Use.JOIN and cluster.installer == "kubespray")
+    copy = min(joins, key=lambda copy: copy.client != "kubeadm-join", default=None)
+    if copy and copy.address:
+        sound = is_one_node(cluster, copy.address) or is_alive(cluster, copy.address)
+        return (copy.address, copy.subject) if sound else None
+    firsts = (address for proxy in api_proxies(cluster).values() for address in proxy.upstreams[:1])
+    first = next((address for address in firsts if is_one_node(cluster, address)), None)
+    return (first, "the node-local proxy's upstreams") if first and voted else None
+
+
 def _recorded(cluster: Cluster) -> tuple[Address | None, str]:
     for rule in ("control-plane-endpoint", "cluster-info-server"):
         for copy in copies(cluster):
@@ -57,10 +74,12 @@ def _recorded(cluster: Cluster) -> tuple[Address | None, str]:
                 return copy.address, copy.subject
     # A control-plane node's own address counts last, since its kubelet may dial that whatever the endpoint is.
     votes = Counter(copy.address for copy in _voters(cluster) if copy.address)
-    if votes:
-        return max(
-            votes, key=lambda address: (address not in cluster.api_servers, votes[address])
-        ), "the nodes' kubeconfigs"
+    voted = max(votes, key=lambda address: (address not in cluster.api_servers, votes[address]), default=None)
+    # With workers alone in the run, the only votes may be those of the broken files.
+    if not cluster.control_plane and not (voted and is_alive(cluster, voted)) and (left := _on_workers(cluster, voted)):
+        return left
+    if voted:
+        return voted, "the nodes' kubeconfigs"
     on_disk = (copy for copy in copies(cluster) if copy.use is Use.FUTURE and copy.address)
     return next(((copy.address, copy.subject) for copy in on_disk), (None, "nothing"))
 
@@ -78,10 +97,20 @@ def differs_by_node(cluster: Cluster, address: Address) -> bool:
     return address.port == cluster.bind_port or address.port in _proxy_ports(cluster)
 
 
+def _aliases(cluster: Cluster) -> tuple[Address, ...]:
+    declared = cluster.context.declared
+    if not declared.endpoint or not declared.older_endpoint:
+        return ()
+    return tuple(parse_address(text, cluster.bind_port) for text in (declared.endpoint, declared.older_endpoint))
+
+
 def _stated(cluster: Cluster, recorded: Address | None) -> Address | None:
     written = cluster.context.declared.endpoint or cluster.context.declared.loopback_endpoint
     if not written:
         return None
+    if aliases := _aliases(cluster):
+        votes = Counter(copy.address.host for copy in copies(cluster) if copy.address)
+        return max(aliases, key=lambda alias: (bool(recorded and alias.host == recorded.host), votes[alias.host]))
     host, port = split_address(written)
     if port is None and recorded and recorded.host == host:
         return recorded
@@ -89,11 +118,9 @@ def _stated(cluster: Cluster, recorded: Address | None) -> Address | None:
 
 
 def _declared(cluster: Cluster, recorded: Address | None) -> tuple[Address | None, Address | None]:
-    """The shared endpoint and the node-local proxy that the variables ask for."""
-    stated, port = _stated(cluster, recorded), cluster.context.declared.local_proxy_port
-    if stated and stated.is_loopback:
-        return (None, stated) if differs_by_node(cluster, stated) else (stated, None)
-    return stated, Address("127.0.0.1", port) if port else None
+    """The shared endpoint or else the node-local proxy that the variables give as the endpoint."""
+    stated = _stated(cluster, recorded)
+    return (None, stated) if stated and differs_by_node(cluster, stated) else (stated, None)
 
 
 def other_ports(address: Address) -> list[Address]:
@@ -113,8 +140,25 @@ def _candidates(cluster: Cluster, recorded: Address) -> tuple[Address, ...]:
     return (recorded, *rivals) if rivals else ()
 
 
-@derived
-def intent(cluster: Cluster) -> Intent:
+def _rendered(cluster: Cluster) -> list[Address]:
+    """The controlPlaneEndpoint in each file that kubespray renders, which shows the inventory of its last run."""
+    files = (copy for copy in copies(cluster) if copy.use is Use.FUTURE and copy.held.place in cluster.nodes)
+    return [copy.address for copy in files if copy.address] if cluster.installer == "kubespray" else []
+
+
+def _has_no_balancer(cluster: Cluster) -> bool:
+    return bool(rendered := _rendered(cluster)) and all(is_one_node(cluster, address) for address in rendered)
+
+
+def _first_node(cluster: Cluster, recorded: Address) -> Copy | None:
+    """cluster-info, if kubespray was given no load balancer and nothing but kubeadm-config has a dead address."""
+    if not _has_no_balancer(cluster) or is_one_node(cluster, recorded) or is_alive(cluster, recorded):
+        return None
+    published = (copy for copy in copies(cluster) if copy.client == "cluster-info")
+    return next((copy for copy in published if copy.address and is_one_node(cluster, copy.address)), None)
+
+
+def _endpoint(cluster: Cluster) -> Intent:
     recorded, source = _recorded(cluster)
     declared, local = _declared(cluster, recorded)
     moving, stated = cluster.context.job == "migrate", cluster.context.declared.source or ""
@@ -127,4 +171,62 @@ def intent(cluster: Cluster) -> Intent:
         first = next((node.advertised for node in cluster.control_plane if node.advertised), None)
         return Intent(stays or first, stated, recorded, None, local)
     candidates = _candidates(cluster, recorded) if recorded and not declared else ()
+    if recorded and not candidates and (published := _first_node(cluster, recorded)):
+        return Intent(published.address, published.subject, recorded, declared, local)
     return Intent(recorded, source, recorded, declared, local, candidates)
+
+
+def _balancer(cluster: Cluster, meant: Intent) -> Address | None:
+    endpoint = meant.endpoint
+    if not endpoint or differs_by_node(cluster, endpoint):
+        return endpoint
+    if meant.local:
+        return None
+    if meant.declared == endpoint and (
+        cluster.context.declared.source != ENDPOINT or not is_one_node(cluster, endpoint)
+    ):
+        return endpoint
+    if not is_one_node(cluster, endpoint):
+        # It may be a first control-plane node that is gone.
+        return None if _has_no_balancer(cluster) and not is_alive(cluster, endpoint) else endpoint
+    if cluster.context.job == "migrate":
+        return None
+    # A load balancer that kubespray was given later reaches its files and the workers, and not the cluster's record.
+    later = (address for address in _rendered(cluster) if not is_one_node(cluster, address))
+    used = {copy.address for copy in copies(cluster) if copy.use is not Use.FUTURE}
+    return next((address for address in later if address in used and is_alive(cluster, address)), None)
+
+
+def _shown_port(cluster: Cluster) -> int | None:
+    """The port of the node-local proxy, by what the nodes show."""
+    if ports := Counter(proxy.port for proxy in api_proxies(cluster).values()):
+        return ports.most_common(1)[0][0]
+    if cluster.installer != "kubespray":
+        return None
+    # The proxy is kubespray's default, so it is meant unless a worker or kube-proxy shows otherwise.
+    workers = {host for host, node in cluster.nodes.items() if not node.is_control_plane}
+    kubelets = (copy for copy in copies(cluster) if copy.client == "kubelet" and copy.held.place in workers)
+    on_loopback = all(copy.address and differs_by_node(cluster, copy.address) for copy in kubelets)
+    proxies = (copy.address for copy in copies(cluster) if copy.client == "kube-proxy" and copy.address)
+    direct = bool(workers) and any(is_one_node(cluster, address) for address in proxies)
+    return cluster.bind_port if on_loopback and not direct else None
+
+
+def _local(cluster: Cluster, meant: Intent) -> Address | None:
+    declared = cluster.context.declared
+    if meant.local or meant.balancer or cluster.context.job == "migrate" or declared.no_local_proxy:
+        return meant.local
+    # An inventory that the cluster disputes says nothing of its proxies.
+    port = (None if meant.disputed else declared.local_proxy_port) or _shown_port(cluster)
+    if not port:
+        return None
+    addresses = (copy.address for copy in copies(cluster) if copy.address)
+    names = Counter(at.host for at in addresses if at.host in LOCALHOST and at.port == port)
+    return Address(max(names, key=names.__getitem__, default="127.0.0.1"), port)
+
+
+@derived
+def intent(cluster: Cluster) -> Intent:
+    meant = _endpoint(cluster)
+    meant = replace(meant, balancer=_balancer(cluster, meant), aliases=_aliases(cluster))
+    return replace(meant, local=_local(cluster, meant))

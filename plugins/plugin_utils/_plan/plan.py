@@ -13,6 +13,7 @@ from .._topology.inventory import read_inventory
 from .._topology.model import CONTROL_PLANE, Cluster, Context, Inventory, Layout, Node, Problems, some
 from .._topology.sources import read_cluster, read_context, source_of
 from .._values import VariableError
+from .policy import KUBE_PROXY, KUBELET, Convention, Wiring, convention_of, servers
 
 FORMAT = 1
 
@@ -33,20 +34,32 @@ class Topology:
             return self.endpoint if self.cluster.balanced else None
         return None if any(node.api == self.endpoint for node in self.layout.nodes.values()) else self.endpoint
 
+    def wiring(self, node: Node) -> Wiring:
+        return Wiring(
+            convention=convention_of(self.context.installer, self.context.installer_version),
+            endpoint=self.endpoint,
+            balancer=node.balancer,
+            proxy_port=node.proxy_port,
+            control_plane=node.role == CONTROL_PLANE,
+            advertised=node.api,
+            own_server=node.own_server,
+            kubelet_local=bool(self.layout.kubelet_local),
+        )
+
     @property
     def kube_proxy(self) -> Address | None:
-        return _kube_proxy(self.layout, self.endpoint)
+        if not self.layout.kube_proxy_deployed or not self.layout.kube_proxy_works:
+            return None
+        return servers(self.wiring(self.layout.every_node), KUBE_PROXY).preferred
 
     def servers(self, node: Node) -> dict[str, Address | None]:
-        servers = {"kubelet": self.endpoint}
-        if node.role == CONTROL_PLANE:
-            servers = {
-                "kubelet": node.api if self.layout.kubelet_local else self.endpoint,
-                "admin": self.endpoint,
-                "controller_manager": node.api,
-                "scheduler": node.api,
-            }
-        return {**servers, **node.rewritten}
+        wiring, clients = self.wiring(node), [KUBELET]
+        if wiring.control_plane:
+            clients += ["admin", "controller-manager", "scheduler"]
+            # kops runs kube-proxy as a static pod, so each node has a server of its own.
+            if wiring.convention is Convention.KOPS and self.layout.kube_proxy_deployed:
+                clients.append(KUBE_PROXY)
+        return {client.replace("-", "_"): servers(wiring, client).preferred for client in clients}
 
     def names(self, node: Node) -> list[str]:
         if node.role != CONTROL_PLANE:
@@ -71,8 +84,12 @@ def read_topology(
         layout = Layout({host: Node(role) for host, role in inventory.roles.items()}, kube_proxy_works=False)
         return Topology(context, replace(cluster, sans=(), local_proxy_port=None), layout, None)
     endpoint = _endpoint(cluster, layout, context.problems)
-    _check(cluster, layout, endpoint, context.problems)
-    return Topology(context, cluster, layout, endpoint)
+    if cluster.overridden:
+        context.problems.soften(own.ENDPOINT_RULES)
+        layout = _overridden(layout, endpoint)
+    topology = Topology(context, cluster, layout, endpoint)
+    _check(topology, context.problems)
+    return topology
 
 
 def endpoint_plan(hostvars: Any, groups: Any, **options: Any) -> dict[str, Any]:
@@ -120,15 +137,19 @@ def _read_layout(inventory: Inventory, cluster: Cluster, context: Context) -> La
         )
         return None
     try:
-        layout = source_of(context).read_layout(inventory, context)
+        return source_of(context).read_layout(inventory, context)
     except VariableError as error:
         problems.error("variable-unreadable", error.variable, str(error))
         return None
-    if not cluster.overridden:
-        return layout
-    problems.soften(own.ENDPOINT_RULES)
-    nodes = {host: replace(node, rewritten={}) for host, node in layout.nodes.items()}
-    return replace(layout, nodes=nodes, kube_proxy_works=True, kube_proxy_rewritten=None)
+
+
+def _overridden(layout: Layout, endpoint: Address | None) -> Layout:
+    """Our endpoint replaces the installer's. One API server is no load balancer, and does not replace a local proxy."""
+    balancer = None if any(node.api == endpoint for node in layout.nodes.values()) else endpoint
+    nodes = {host: replace(node, balancer=balancer) for host, node in layout.nodes.items()}
+    proxy_port = layout.every_node.proxy_port if layout.kube_proxy_works else None
+    every_node = replace(layout.every_node, balancer=balancer, proxy_port=proxy_port)
+    return replace(layout, nodes=nodes, kube_proxy_works=True, every_node=every_node)
 
 
 def _endpoint(cluster: Cluster, layout: Layout, problems: Problems) -> Address | None:
@@ -145,15 +166,12 @@ def _endpoint(cluster: Cluster, layout: Layout, problems: Problems) -> Address |
     return Address(declared.host, declared.port or cluster.api_port)
 
 
-def _kube_proxy(layout: Layout, endpoint: Address | None) -> Address | None:
-    return (layout.kube_proxy_rewritten or endpoint) if layout.kube_proxy_deployed and layout.kube_proxy_works else None
-
-
 def _url(address: Address | None) -> str | None:
     return address.url if address else None
 
 
-def _check(cluster: Cluster, layout: Layout, endpoint: Address | None, problems: Problems) -> None:
+def _check(topology: Topology, problems: Problems) -> None:
+    cluster, layout, endpoint = topology.cluster, topology.layout, topology.endpoint
     apis = {host: node.api for host, node in layout.nodes.items() if node.api}
     counts = Counter(apis.values())
     if twins := [host for host, api in apis.items() if counts[api] > 1]:
@@ -163,10 +181,8 @@ def _check(cluster: Cluster, layout: Layout, endpoint: Address | None, problems:
             variable,
             f"{some(twins)} advertise the same address, {apis[twins[0]]}. Give each its own {variable}.",
         )
-    dialled = {_kube_proxy(layout, endpoint)}
-    dialled.update(
-        node.rewritten.get("kubelet", endpoint) for node in layout.nodes.values() if node.role != CONTROL_PLANE
-    )
+    workers = {node for node in layout.nodes.values() if node.role != CONTROL_PLANE}
+    dialled = {topology.kube_proxy, *(topology.servers(node)[KUBELET] for node in workers)}
     hosts = {address.host for address in dialled if address}
     if len(apis) > 1 and (alone := [host for host, api in apis.items() if api.host in hosts]):
         variable = cluster.endpoint.source if cluster.endpoint else own.ENDPOINT

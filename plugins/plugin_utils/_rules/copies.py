@@ -9,6 +9,7 @@ from .._address import Address, split_address
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy
 from .._cluster.intent import intent
+from .._cluster.local_proxies import LOCALHOST, is_one_node
 from .._cluster.processes import is_dormant
 from .._cluster.targets import misplaced
 from .._cluster.wire import State
@@ -40,7 +41,13 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
         if is_dormant(cluster, copy, list(failing)):
             cause += f" The running {copy.client} has not loaded this value, and will fail at its next restart."
         return list(failing), cause, False
-    if node := cluster.server_at(address, copy.hosts):
+    node, to = cluster.server_at(address, copy.hosts), misplaced(cluster).get(copy)
+    if to and to.host in LOCALHOST and intent(cluster).local and (node or is_one_node(cluster, address)):
+        cause = (
+            f"It names {node or address} alone and bypasses the node-local proxy, which is a single point of failure."
+        )
+        return list(copy.hosts), cause, True
+    if node:
         return list(copy.hosts), f"It names {node} alone, so it bypasses the endpoint and fails when {node} does.", True
     return (
         list(copy.hosts),

@@ -29,6 +29,11 @@ class Declared:
     problems: list[dict[str, str]] = field(default_factory=list)
     # Set if the installer rebuilds its nodes' files: the fields of model.Owner, with `dials` as "host:port".
     owner: dict[str, Any] | None = None
+    # "major.minor", if the variables give it.
+    installer_version: str | None = None
+    # As in model.Cluster.
+    no_local_proxy: bool = False
+    older_endpoint: str | None = None
 
 
 def owner_as_json(owner: Owner | None) -> dict[str, Any] | None:
@@ -54,4 +59,7 @@ def read_declared(
         external_endpoints=[str(address) for address in cluster.external_endpoints],
         problems=context.problems.as_list(),
         owner=owner_as_json(cluster.owner),
+        installer_version="{}.{}".format(*context.installer_version) if context.installer_version else None,
+        no_local_proxy=cluster.no_local_proxy,
+        older_endpoint=str(cluster.older_endpoint) if cluster.older_endpoint else None,
     )

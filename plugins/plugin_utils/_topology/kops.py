@@ -147,10 +147,8 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
         fields.service_address(ranges[0].network, ranges[0].variable),
         "127.0.0.1",
     )
-    # kube-proxy is a static pod here, so each node has a server of its own.
-    proxy = ["kube_proxy"] if deployed else []
-    own = dict.fromkeys(("kubelet", "controller_manager", "scheduler", *proxy), Address("127.0.0.1", _PORT))
-    nodes = {host: Node(CONTROL_PLANE, sans=names, rewritten=own) for host in inventory.control_plane}
+    own = Address("127.0.0.1", _PORT)
+    nodes = {host: Node(CONTROL_PLANE, sans=names, own_server=own) for host in inventory.control_plane}
     return Layout(
         nodes | dict.fromkeys(inventory.workers, Node(WORKER)),
         kube_proxy_deployed=deployed,

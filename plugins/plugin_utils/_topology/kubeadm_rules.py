@@ -11,6 +11,7 @@ from .._address import as_ip, canonical_host, split_address
 from .model import Endpoint, Problems, Version
 
 LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
+LOCAL_MODE_FROM = (1, 33)
 
 _LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
@@ -87,7 +88,7 @@ def check_spelling(endpoint: Endpoint, problems: Problems) -> None:
 def kubelet_is_local(version: Version | None, gate: bool | None, variable: str, problems: Problems) -> bool | None:
     """Whether a control-plane kubelet dials its own node's API server."""
     if gate is None:
-        return version >= (1, 33) if version else None
+        return version >= LOCAL_MODE_FROM if version else None
     if version and version < (1, 31):
         problems.error(
             "kubeadm-config-rejected",

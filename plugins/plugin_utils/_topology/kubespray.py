@@ -181,12 +181,16 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
     if not context.planning and settings.domain_variable == LOCAL and is_loopback(settings.domain):
         # What this yields depends on the release and was not chosen, so the cluster has to say.
         endpoint = None
+    unnamed = endpoint and settings.domain_variable == LB and not context.planning and not context.installer_version
+    pins = unnamed or release(context) <= (2, 28)
     return Cluster(
         endpoint=endpoint,
+        older_endpoint=Endpoint(OLD_DOMAIN, settings.lb_port, LB) if unnamed else None,
+        no_local_proxy=not settings.external and not settings.local_port,
         api_port=settings.api_port,
         local_proxy_port=settings.local_port if context.use_defaults or LOCAL in variables else None,
         sans=tuple(asked_names(variables, settings, context)),
         incidental_sans=tuple(_incidental_names(variables, settings)),
         provider="kube-vip" if context.planning and uses_kube_vip(variables, settings, context) else None,
-        pinned_address=settings.lb_address if release(context) <= (2, 28) and as_ip(settings.lb_address) else None,
+        pinned_address=settings.lb_address if pins and as_ip(settings.lb_address) else None,
     )

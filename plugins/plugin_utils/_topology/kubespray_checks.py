@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._address import Address, as_ip, covers, is_loopback
+from .._address import as_ip, covers, is_loopback
 from . import fields
 from .groups import CLUSTER_GROUP, GROUPS
 from .kubespray import DOMAIN, LB, LOCAL, LOCAL_PORT, Settings, release, runs_kube_vip, switch, uses_kube_vip
@@ -190,13 +190,13 @@ def _check_loopback_balancer(control_plane: list[Host], hosts: list[Host], conte
 
 
 def check_loopback(
-    control_plane: list[Host], workers: list[Host], kube_proxy: Address | None, plugin: str, context: Context
+    control_plane: list[Host], workers: list[Host], kube_proxy_port: int | None, plugin: str, context: Context
 ) -> bool:
     """Check the loopback addresses that all nodes share. Returns whether kube-proxy's works everywhere."""
     settings, hosts = control_plane[0].settings, control_plane + workers
     if settings.external:
         return not is_loopback(settings.domain) or _check_loopback_balancer(control_plane, hosts, context)
-    shared = {"kube-proxy": kube_proxy.port} if kube_proxy and kube_proxy.is_loopback else {}
+    shared = {"kube-proxy": kube_proxy_port} if kube_proxy_port else {}
     if settings.local_port and plugin in ("calico", "cilium") and release(context) >= (2, 30):
         shared[plugin] = settings.local_port
     if "kube-proxy" in shared and len(control_plane) > 1 and not workers:

@@ -106,24 +106,18 @@ def _balancer(settings: Settings, context: Context) -> Address | None:
 
 
 def _worker(settings: Settings, context: Context) -> Node:
-    server = _balancer(settings, context)
-    if not settings.external and settings.local_port:
-        server = Address("localhost", settings.local_port)
-    return Node(WORKER, rewritten={"kubelet": server} if server else {}, proxy_port=settings.local_port)
+    return Node(WORKER, balancer=_balancer(settings, context), proxy_port=settings.local_port)
 
 
 def _control_plane_node(host: Host, sans: list[str], context: Context) -> Node:
-    port, rewritten = host.settings.api_port, {}
-    if release(context) <= (2, 30):
-        own = Address("127.0.0.1" if host.default_bind else host.bind, port)
-        server = _balancer(host.settings, context) or own
-        rewritten = dict.fromkeys(("kubelet", "admin", "controller_manager", "scheduler"), server)
+    port = host.settings.api_port
     access = str(as_ip(host.access) or host.access.lower())
     return Node(
         CONTROL_PLANE,
         Address(host.address, port) if host.address else None,
         tuple(sans),
-        rewritten,
+        balancer=_balancer(host.settings, context),
+        own_server=Address("127.0.0.1" if host.default_bind else host.bind, port),
         access=Address(access, port) if access != host.address else None,
         address_variable="ip6" if ":" in host.address else "ip",
         bind=host.bind,
@@ -147,14 +141,14 @@ def _ranges(variables: Variables, context: Context) -> tuple[Range, ...]:
     return tuple(found)
 
 
-def _kube_proxy(inventory: Inventory, hosts: dict[str, Host], context: Context) -> Address | None:
-    """The task runs once, so the play's first host decides for all."""
+def _every_node(inventory: Inventory, hosts: dict[str, Host], context: Context) -> Node:
+    """The task that points kube-proxy runs once, so the play's first host decides for all."""
     order = inventory.groups.get(CLUSTER_GROUP) or inventory.groups["all"]
     first = hosts[next((name for name in order if name in hosts), next(iter(hosts)))]
     if first.settings.external:
-        return _balancer(first.settings, context)
+        return Node(WORKER, balancer=_balancer(first.settings, context))
     dials_loopback = not first.bind or first.default_bind
-    return Address("127.0.0.1", first.settings.api_port) if first.settings.local_port and dials_loopback else None
+    return Node(WORKER, proxy_port=first.settings.api_port if first.settings.local_port and dials_loopback else None)
 
 
 def read_layout(inventory: Inventory, context: Context) -> Layout:
@@ -176,7 +170,7 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
 
     plugin = fields.text(first, "kube_network_plugin", "calico")
     deployed = _deploys_kube_proxy(first, plugin, context)
-    kube_proxy = _kube_proxy(inventory, {host.name: host for host in control_plane + workers}, context)
+    every_node = _every_node(inventory, {host.name: host for host in control_plane + workers}, context)
     check_hosts(control_plane, workers, first, nodes[control_plane[0].name].sans, inventory, context)
-    works = check_loopback(control_plane, workers, kube_proxy if deployed else None, plugin, context)
-    return Layout(nodes, deployed, works, kube_proxy, _kubelet_is_local(first, context), _ranges(first, context))
+    works = check_loopback(control_plane, workers, every_node.proxy_port if deployed else None, plugin, context)
+    return Layout(nodes, deployed, works, every_node, _kubelet_is_local(first, context), _ranges(first, context))

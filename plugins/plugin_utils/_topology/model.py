@@ -106,6 +106,10 @@ class Cluster:
     endpoint: Endpoint | None = None
     api_port: int = DEFAULT_PORT
     local_proxy_port: int | None = None
+    # The variables turn the node-local proxy off, and give no load balancer in its place.
+    no_local_proxy: bool = False
+    # What older releases of the installer make of the same variables, if that differs and the release is unknown.
+    older_endpoint: Endpoint | None = None
     sans: tuple[str, ...] = ()
     # Those of `sans` that the installer adds of its own accord, and that nobody need dial.
     incidental_sans: tuple[str, ...] = ()
@@ -128,8 +132,10 @@ class Node:
     api: Address | None = None
     # Its certificate's names, besides those of the Cluster.
     sans: tuple[str, ...] = ()
-    # The clients that the installer points somewhere other than kubeadm does.
-    rewritten: Mapping[str, Address] = field(default_factory=dict)
+    # The load balancer that this host's own variables give, for an installer that reads them host by host.
+    balancer: Address | None = None
+    # Where the API server answers on the node itself.
+    own_server: Address | None = None
     # Where other nodes reach the API server, if that is not `api`.
     access: Address | None = None
     address_variable: str | None = None
@@ -146,7 +152,8 @@ class Layout:
     nodes: Mapping[str, Node]
     kube_proxy_deployed: bool = True
     kube_proxy_works: bool = True
-    kube_proxy_rewritten: Address | None = None
+    # The load balancer or loopback port that the installer takes for every node's, when it points kube-proxy.
+    every_node: Node = Node(WORKER)
     # Whether a control-plane kubelet dials its own API server. None if that cannot be told.
     kubelet_local: bool | None = None
     ranges: tuple[Range, ...] = ()

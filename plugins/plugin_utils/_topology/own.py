@@ -79,7 +79,7 @@ def _check_owner(cluster: Cluster, wanted: list[str], context: Context) -> None:
 def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
     """The installer's cluster, with what our variables add or replace."""
     if ours := _read_endpoint(variables):
-        cluster = _override(cluster, ours, context)
+        cluster = replace(_override(cluster, ours, context), older_endpoint=None)
     if as_bool(lookup(variables, _KUBE_VIP) or False, _KUBE_VIP):
         cluster = replace(cluster, provider="kube-vip")
     endpoint = cluster.endpoint
