@@ -20,6 +20,8 @@ from ..plugin_utils._rounds import CONTROLLER
 from ..plugin_utils._settings import NodeSettings, read_node_settings
 from ..plugin_utils._variables import Evaluated
 
+# Every wait on a node has its own limit, so this one need only be out of their way.
+_LONGEST_CALL = 6 * 3600
 _POSTPONED = {"error": "No answer yet. It is waited for beside the others."}
 
 
@@ -55,6 +57,11 @@ class ActionModule(Carrier):
                 return answer(Controller(store.context().settings, own.state_dir, variables), request, writes)
             contact = store.contact(place)
             visit = partial(self._visit, own, store.timeout(), request, writes, task_vars)
+            if self._connection.transport.endswith("aws_ssm"):
+                # That plugin ends a command after 60 s, and so would cut a step off from its proof.
+                self._connection.set_option(
+                    "ssm_timeout", max(self._connection.get_option("ssm_timeout"), _LONGEST_CALL)
+                )
             if self._connection.transport == "ssh":
                 self._bound_ssh(own.ssh_timeout)
                 others_wait = not contact.was_tried and store.unordered(key) > task_vars["ansible_forks"]

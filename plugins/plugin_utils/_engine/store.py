@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
+import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +16,12 @@ from .contact import Contact
 
 if TYPE_CHECKING:
     from .._context import Context
+
+
+def _digest(rounds: list[Round]) -> str:
+    return hashlib.sha256(
+        json.dumps([(one.writes, one.requests) for one in rounds], sort_keys=True).encode()
+    ).hexdigest()
 
 
 class Store:
@@ -24,7 +33,10 @@ class Store:
         return json.loads(path.read_bytes()) if path.exists() else None
 
     def _save(self, name: str, value: Any) -> None:
-        (self.directory / name).write_text(json.dumps(value))
+        # By a rename, so that a worker that dies leaves no reply rather than half of one.
+        partial = self.directory / f"{name}.{os.getpid()}"
+        partial.write_text(json.dumps(value))
+        partial.replace(self.directory / name)
 
     @staticmethod
     def _name(kind: str, key: str, place: str) -> str:
@@ -46,15 +58,26 @@ class Store:
     def ask(self, turn: int, rounds: list[Round]) -> list[dict[str, str]]:
         """Leave each request where its host will look, and return the rounds as the role loops over them."""
         listed = [{"key": f"{turn}-{index}", "title": one.title} for index, one in enumerate(rounds)]
+        writing: list[tuple[str, list[str]]] = []
         for entry, one in zip(listed, rounds, strict=True):
+            after = (writing[-1][0], len(writing[-1][1])) if one.writes and writing else None
             for place, request in one.requests.items():
-                self._save(self._name("request", entry["key"], place), {"writes": one.writes, "request": request})
+                asked = {"writes": one.writes, "request": request, "after": after}
+                self._save(self._name("request", entry["key"], place), asked)
+            if one.writes and one.requests:
+                writing.append((entry["key"], list(one.requests)))
         reads_alone = len(rounds) == 1 and not rounds[0].writes
-        self._save(f"{turn}.asked", {"unordered": len(rounds[0].requests) if reads_alone else 0})
+        self._save(f"{turn}.writing", writing)
+        self._save(
+            f"{turn}.asked", {"unordered": len(rounds[0].requests) if reads_alone else 0, "digest": _digest(rounds)}
+        )
         return listed
 
     def was_asked(self, turn: int) -> bool:
         return bool(self._load(f"{turn}.asked"))
+
+    def asked_alike(self, turn: int, rounds: list[Round]) -> bool:
+        return bool(self._load(f"{turn}.asked")["digest"] == _digest(rounds))
 
     def unordered(self, key: str) -> int:
         """How many places this round asks, if their replies may come late: it only reads, and no round follows it."""
@@ -77,26 +100,44 @@ class Store:
     def request(self, key: str, place: str) -> tuple[dict[str, Any], bool] | None:
         """What this place is to do in this round, and whether that writes."""
         found = self._load(self._name("request", key, place))
-        failed = self.directory / f"{key.partition('-')[0]}.failed"
-        if found is None or (found["writes"] and any(path.name != key for path in failed.glob("*"))):
-            return None
-        if (self.directory / self._name("reply", key, place)).exists():
+        if found is None or not self._is_due(found) or (self.directory / self._name("reply", key, place)).exists():
             return None
         return found["request"], found["writes"]
 
+    def _is_due(self, asked: dict[str, Any]) -> bool:
+        """A write waits for a good reply from every place of the one before. Silence is no such reply."""
+        if not asked["after"]:
+            return True
+        key, places = asked["after"]
+        succeeded = self.directory / f"{key}.succeeded"
+        return succeeded.exists() and len(os.listdir(succeeded)) == places
+
     def answer(self, key: str, place: str, reply: dict[str, Any], writes: bool) -> None:
-        self._save(self._name("reply", key, place), reply)
-        if writes and "error" in reply:
-            failed = self.directory / f"{key.partition('-')[0]}.failed"
-            failed.mkdir(exist_ok=True)
-            (failed / key).touch()
+        name = self._name("reply", key, place)
+        self._save(name, reply)
+        if writes and "error" not in reply:
+            (succeeded := self.directory / f"{key}.succeeded").mkdir(exist_ok=True)
+            (succeeded / name).touch()
+
+    def _reply(self, key: str, place: str) -> dict[str, Any]:
+        if reply := self._load(self._name("reply", key, place)):
+            return dict(reply)
+        if self._is_due(self._load(self._name("request", key, place))):
+            return {"error": "its task gave no reply; see Ansible's output for this host"}
+        return {"error": "an earlier step failed", "not_run": True}
 
     def replies(self, turn: int, rounds: list[Round], now: float) -> list[Replies]:
-        missing = {"error": "the task did not run on this host", "not_run": True, "at": now}
         return [
-            {place: self._load(self._name("reply", f"{turn}-{index}", place)) or missing for place in one.requests}
+            {place: {"at": now, **self._reply(f"{turn}-{index}", place)} for place in one.requests}
             for index, one in enumerate(rounds)
         ]
+
+    def writes(self) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+        """Every call that was to write, in order: its place, its request and its reply."""
+        for turn in itertools.takewhile(self.was_asked, itertools.count()):
+            for key, places in self._load(f"{turn}.writing"):
+                for place in places:
+                    yield place, self._load(self._name("request", key, place))["request"], self._reply(key, place)
 
     def defer(self, result: dict[str, Any]) -> None:
         """Keep a result for the next call to give."""
