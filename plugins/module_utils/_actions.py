@@ -15,17 +15,23 @@ from typing import Any, Callable
 from urllib.parse import urlencode
 
 from ._api import ApiError, node_api
+from ._client_route import client_reaches, proxies_of, proxy_address
 from ._errors import StepError
 from ._extension_checks import await_apis, endpoints_exclude, pod_is_admitted
 from ._files import CERTIFICATE, read_text
+from ._kubelet_start import obstacles
 from ._layout import Layout
 from ._local_proxy import local_proxy_can_reload, local_proxy_reloaded, reload_local_proxy
 from ._probe import host_and_port, peers_for, probe
 from ._processes import Process, dialled, find_processes, proxy_metrics, socket_table, sockets_of
+from ._scan import values
 from ._signatures import unsigned_tokens
+from ._static_pods import ACTIONS as STATIC_POD_ACTIONS
 from ._workloads import own_pod_replaced, restart_own_pod, restart_workload, rolled_out, tunnel_verifies
 
 Action = Callable[[Layout, "dict[str, Any]"], None]
+# A kubelet refreshes a pod's ConfigMap volumes every 60 to 90 s.
+_VOLUME_SYNC = 150
 
 
 def running(layout: Layout, name: str) -> list[Process]:
@@ -45,14 +51,9 @@ def reaches(layout: Layout, spec: dict[str, Any]) -> None:
 
 
 def kubelet_can_restart(layout: Layout, _: dict[str, Any]) -> None:
-    """A kubelet reads its configuration and its binary again when it starts."""
     for process in running(layout, "kubelet"):
-        config = process.flags.get("config")
-        if config and not (os.path.isfile(config) and os.path.getsize(config)):
-            raise StepError(f"the kubelet would not come back: {config} is missing or empty")
-        program = os.readlink(f"/proc/{process.pid}/exe").replace(" (deleted)", "")
-        if not os.access(program, os.X_OK):
-            raise StepError(f"the kubelet would not come back: {program} is gone")
+        for why in obstacles(process):
+            raise StepError(f"the kubelet would not come back from a restart: {why}")
 
 
 def is_running(layout: Layout, spec: dict[str, Any]) -> None:
@@ -77,6 +78,26 @@ def restart_static_pod(layout: Layout, spec: dict[str, Any]) -> None:
             os.kill(process.pid, signal.SIGTERM)
 
 
+def restart_pod(layout: Layout, spec: dict[str, Any]) -> None:
+    """Replace this node's pod of a DaemonSet. If no new one could be made, kube-proxy restarts inside the old one."""
+    if not spec.get("in_place"):
+        restart_own_pod(layout, spec)
+        return
+    deadline = time.monotonic() + _VOLUME_SYNC
+    while not all(_has_mounted(process, spec["loads"]) for process in running(layout, "kube-proxy")):
+        if time.monotonic() > deadline:
+            raise StepError(f"the kubelet has not given kube-proxy's pod the new ConfigMap in {_VOLUME_SYNC} s")
+        time.sleep(1)
+    restart_static_pod(layout, {"process": "kube-proxy"})
+
+
+def _has_mounted(process: Process, server: str) -> bool:
+    with contextlib.suppress(OSError):
+        mounted = read_text(f"/proc/{process.pid}/root/var/lib/kube-proxy/kubeconfig.conf")
+        return [*map(host_and_port, values(mounted, "server"))] == [host_and_port(server)]
+    return False
+
+
 def _restarted(layout: Layout, spec: dict[str, Any]) -> Process:
     # Start times are counted in clock ticks, hence the margin.
     fresh = [process for process in running(layout, spec["process"]) if process.started > spec["since"] - 0.05]
@@ -86,12 +107,13 @@ def _restarted(layout: Layout, spec: dict[str, Any]) -> Process:
 
 
 def connected(layout: Layout, spec: dict[str, Any]) -> None:
-    """A new process holds a connection to the server."""
+    """A new process holds a connection to the server, or to the proxy that its own settings send it through."""
     process = _restarted(layout, spec)
-    host, port = host_and_port(spec["server"])
     peers = dialled(list(sockets_of(process.pid, socket_table())))
-    if not any((address, port) in peers for address in peers_for(host, layout.seconds)):
-        raise StepError(f"the new {spec['process']} has no connection to {spec['server']}")
+    for host, port in (host_and_port(spec["server"]), *map(proxy_address, proxies_of(process).values())):
+        if any((address, port) in peers for address in peers_for(host, layout.seconds)):
+            return
+    raise StepError(f"the new {spec['process']} has no connection to {spec['server']}")
 
 
 def has_loaded(layout: Layout, spec: dict[str, Any]) -> None:
@@ -155,32 +177,32 @@ def hold(_: Layout, spec: dict[str, Any]) -> None:
     time.sleep(spec["seconds"])
 
 
+# Journals store these names and their arguments, so none may change or go.
 ACTIONS: dict[str, Action] = {
-    action.__name__: action
-    for action in (
-        reaches,
-        kubelet_can_restart,
-        is_running,
-        restart_service,
-        restart_static_pod,
-        restart_own_pod,
-        connected,
-        has_loaded,
-        proxy_synced,
-        await_proxy,
-        serves,
-        api_server_runs,
-        await_apis,
-        endpoints_exclude,
-        pod_is_admitted,
-        cluster_info_signed,
-        restart_workload,
-        rolled_out,
-        own_pod_replaced,
-        tunnel_verifies,
-        local_proxy_can_reload,
-        reload_local_proxy,
-        local_proxy_reloaded,
-        hold,
-    )
+    "reaches": reaches,
+    "client_reaches": client_reaches,
+    "kubelet_can_restart": kubelet_can_restart,
+    "is_running": is_running,
+    "restart_service": restart_service,
+    "restart_static_pod": restart_static_pod,
+    "restart_own_pod": restart_pod,
+    "connected": connected,
+    "has_loaded": has_loaded,
+    "proxy_synced": proxy_synced,
+    "await_proxy": await_proxy,
+    "serves": serves,
+    "api_server_runs": api_server_runs,
+    "await_apis": await_apis,
+    "endpoints_exclude": endpoints_exclude,
+    "pod_is_admitted": pod_is_admitted,
+    "cluster_info_signed": cluster_info_signed,
+    "restart_workload": restart_workload,
+    "rolled_out": rolled_out,
+    "own_pod_replaced": own_pod_replaced,
+    "tunnel_verifies": tunnel_verifies,
+    "local_proxy_can_reload": local_proxy_can_reload,
+    "reload_local_proxy": reload_local_proxy,
+    "local_proxy_reloaded": local_proxy_reloaded,
+    "hold": hold,
+    **STATIC_POD_ACTIONS,
 }

@@ -24,20 +24,27 @@ def endpoints_exclude(layout: Layout, spec: dict[str, Any]) -> None:
         raise StepError("the Service still leads to the other pods; is a controller manager leading?")
 
 
-def pod_is_admitted(layout: Layout, spec: dict[str, Any]) -> None:
-    """No webhook would fail on a new pod of the workload at `path`. A dry run stores nothing."""
-    api = layout.open_api()
-    found = api.request("GET", spec["path"])
-    template, metadata = found["spec"]["template"], found["metadata"]
-    pod = {**template, "metadata": {**template["metadata"], "generateName": metadata["name"][:50] + "-"}}
+def pod_refusal(layout: Layout, path: str) -> ApiError | None:
+    """What the API says against a new pod of the workload at `path`. A dry run stores nothing."""
     try:
+        api = layout.open_api()
+        found = api.request("GET", path)
+        template, metadata = found["spec"]["template"], found["metadata"]
+        pod = {**template, "metadata": {**template["metadata"], "generateName": metadata["name"][:50] + "-"}}
         api.request("POST", f"/api/v1/namespaces/{metadata['namespace']}/pods?dryRun=All", pod)
     except ApiError as error:
-        # Any other refusal may be for who asks, or for what a controller would add to the pod.
-        if "failed calling webhook" in str(error) or not error.status:
-            name = str(error).partition("failed calling webhook ")[2].partition(":")[0]
-            why = f"webhook {name} cannot be called" if name else str(error)
-            raise StepError(f"a new pod of {metadata['name']} could not be created: {why}") from None
+        return error
+    return None
+
+
+def pod_is_admitted(layout: Layout, spec: dict[str, Any]) -> None:
+    """No webhook would fail on a new pod of the workload at `path`."""
+    error = pod_refusal(layout, spec["path"])
+    # Any other refusal may be for who asks, or for what a controller would add to the pod.
+    if error and ("failed calling webhook" in str(error) or not error.status):
+        name = str(error).partition("failed calling webhook ")[2].partition(":")[0]
+        why = f"webhook {name} cannot be called" if name else str(error)
+        raise StepError(f"a new pod of {spec['path'].rpartition('/')[2]} could not be created: {why}")
 
 
 def await_apis(layout: Layout, spec: dict[str, Any]) -> None:

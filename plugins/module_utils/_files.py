@@ -44,7 +44,14 @@ def _canonical(value: Any) -> bytes:
 
 def write_text(path: str, text: str, new_mode: int = 0o600) -> None:
     """Replace a file by one rename. Its symlink, mode, owner, ACL and SELinux label stay."""
-    path = os.path.realpath(path)
+    try:
+        _replace(os.path.realpath(path), text, new_mode)
+    except OSError as error:
+        error.filename = path  # A failed write names no file, and a failed open names the temporary one.
+        raise
+
+
+def _replace(path: str, text: str, new_mode: int) -> None:
     directory, name = os.path.split(path)
     # The kubelet ignores names that start with a dot, so this is safe even among the manifests.
     partial = os.path.join(directory, f".{name}.apiwire")

@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import os
@@ -22,17 +23,38 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 RUN_ID = re.compile(r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{6}")
+# A run's record only ever moves forward through these. A node that was away keeps an earlier one.
+STATES = ("started", "finished", "rolling back", "rolled back")
+_RECORD: dict[str, Any] = {
+    "job": str,
+    "began": (int, float),
+    "places": list,
+    "left": list,
+    "planned": int,
+    "work": dict,
+}
+_ENTRY = {
+    **dict.fromkeys(("title", "subject", "state"), str),
+    **dict.fromkeys(("content", "before", "after"), list),
+    **dict.fromkeys(("target", "undo"), dict),
+    "sequence": int,
+}
+_UNDO = {"phase", "before", "after", "checks", "reload", "prove", "restarts"}
+
+
+class Damaged(InputError):
+    pass
 
 
 def load_record(path: str) -> dict[str, Any] | None:
     try:
         with open(path, encoding="ascii") as stream:
             record = json.load(stream)
-        version = record["format"]
+        version = record["format"] + 0
     except FileNotFoundError:
         return None
     except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path} is damaged") from None
+        raise Damaged(f"{path} is damaged") from None
     if version != FORMAT:
         raise InputError(f"{path} has format {version}; use the release of apiwire.k8s that wrote it, or a later one")
     return dict(record)
@@ -63,6 +85,47 @@ class Journal:
         names = os.listdir(self.directory) if os.path.isdir(self.directory) else []
         return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name))
 
+    def record(self) -> dict[str, Any]:
+        record = self.load("run") or {}
+        is_sound = all(isinstance(record[key], kind) for key, kind in _RECORD.items() if key in record)
+        if not is_sound or record.get("state", STATES[0]) not in STATES:
+            raise Damaged(f"{self.path('run')} is damaged")
+        return record
+
+    def update_record(self, fields: dict[str, Any], work: dict[str, int]) -> None:
+        """`work` gives the sequence of each write that is planned here."""
+        try:
+            record = self.record()
+        except Damaged:
+            os.replace(self.path("run"), self.path("run") + ".damaged")
+            record = {}
+        self.save("run", {**record, **fields, "work": {**record.get("work", {}), **work}})
+
+    def entry(self, sequence: int) -> dict[str, Any]:
+        """Its old content is checked against the digests, since a rollback writes that."""
+        entry = self.load(sequence) or {}
+        is_sound = all(isinstance(entry.get(key), kind) for key, kind in _ENTRY.items())
+        if not (is_sound and entry["undo"].keys() >= _UNDO and digests(entry["content"]) == entry["before"]):
+            raise Damaged(f"{self.path(sequence)} is damaged")
+        return entry
+
+    def is_pending(self, sequence: int) -> bool:
+        """The write was never made, or was taken back."""
+        entry = self.load(sequence)
+        return entry is None or entry.get("state") == "undone" or entry.get("written") is False
+
+
+def _summary(journal: Journal) -> dict[str, Any]:
+    try:
+        record = journal.record()
+        work = record.pop("work", {})
+    except (OSError, ApiwireError) as error:
+        return {"error": describe(error)}
+    with contextlib.suppress(OSError, ApiwireError):
+        if record.get("state") == "started":
+            record["pending"] = [key for key, sequence in work.items() if journal.is_pending(sequence)]
+    return record if record else {"error": f"{journal.path('run')} is missing"}
+
 
 def run_summaries(state_dir: str) -> list[dict[str, Any]]:
     summaries = []
@@ -70,23 +133,23 @@ def run_summaries(state_dir: str) -> list[dict[str, Any]]:
         run_id = os.path.basename(directory)
         if RUN_ID.fullmatch(run_id):
             journal = Journal(state_dir, run_id)
-            try:
-                record = journal.load("run") or {}
-            except (OSError, ApiwireError) as error:
-                record = {"error": describe(error)}
-            summaries.append({**record, "id": run_id, "last": max(journal.sequences(), default=0)})
+            summaries.append({**_summary(journal), "id": run_id, "last": max(journal.sequences(), default=0)})
     return summaries
 
 
 def describe_run(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     """A run's entries without their content, each with the digests of what its target holds now."""
-    journal, entries = Journal(layout.state_dir, spec["run"]), []
+    journal, entries, damaged = Journal(layout.state_dir, spec["run"]), [], []
     for sequence in journal.sequences():
-        entry = journal.load(sequence) or {}
+        try:
+            entry = journal.entry(sequence)
+        except Damaged:
+            damaged.append(journal.path(sequence))
+            continue
         del entry["content"]
         try:
             entry["now"] = digests(open_target(layout, entry["target"]).read())
         except (OSError, ApiwireError) as error:
             entry["error"] = describe(error)
         entries.append(entry)
-    return {"entries": entries}
+    return {"entries": entries, "damaged": damaged}

@@ -1,7 +1,8 @@
 """Keep two runs from interleaving on a node.
 
 The lock is a lease: it lapses unless its run keeps renewing it, so a dead run blocks nobody for long. Every call
-checks it again, so a run that has lost its lock stops.
+checks it again, so a run that has lost its lock stops. A run can renew it only where it is at work, so on a
+control-plane node it asks for longer (`away`). Only a run that finds it idle on every node takes that over early.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from ._journal import load_record, save_record
 
 LIFETIME = 90
 RENEWAL = 15
+_FIELDS = ("id", "job", "holder", "token", "process")
 
 
 def _path(state_dir: str) -> str:
@@ -25,18 +27,19 @@ def _path(state_dir: str) -> str:
 
 
 def current_lock(state_dir: str) -> dict[str, Any] | None:
-    with contextlib.suppress(OSError, ApiwireError):
+    with contextlib.suppress(OSError, ApiwireError, TypeError):
         lock = load_record(_path(state_dir))
         age = abs(time.time() - os.stat(_path(state_dir)).st_mtime)
-        if lock and age < LIFETIME:
-            return {**lock, "lapses_in": round(LIFETIME - age)}
+        if lock and lock.keys() >= set(_FIELDS) and (left := LIFETIME + lock.get("away", 0) - age) > 0:
+            return {**lock, "lapses_in": round(left), "idle": age >= LIFETIME}
     return None
 
 
 def held_message(lock: dict[str, Any]) -> str:
+    sooner = f", or for a run on every node once it has been idle for {LIFETIME} s" if lock.get("away") else ""
     return (
         f"{lock['holder']} holds the lock for {lock['job']} run {lock['id']}. If that run is dead, the lock lapses in "
-        f"{lock['lapses_in']} s; to clear it now, add -e apiwire_break_lock={lock['id']}"
+        f"{lock['lapses_in']} s{sooner}; to clear it now, add -e apiwire_break_lock={lock['id']}"
     )
 
 
@@ -48,8 +51,9 @@ def locked(state_dir: str, run: dict[str, Any], release: bool) -> Iterator[None]
     stop = threading.Event()
     try:
         _wait_for_turn(descriptor, state_dir, run)
-        if (current_lock(state_dir) or {}).get("token") != run["token"]:
-            save_record(_path(state_dir), {key: run[key] for key in ("id", "job", "holder", "token", "process")})
+        lock = current_lock(state_dir) or {}
+        if lock.get("token") != run["token"] or lock.get("away", 0) < run.get("away", 0):
+            save_record(_path(state_dir), {key: run[key] for key in (*_FIELDS, "away") if key in run})
         threading.Thread(target=_renew, args=(_path(state_dir), stop), daemon=True).start()
         try:
             yield

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Union
 
 from ._api import ApiError
 from ._errors import StepError
@@ -78,7 +78,10 @@ def _operation(field: list[Any], old: Any, new: Any) -> dict[str, Any]:
     return {"op": "add" if old is None else "replace", "path": pointer, "value": new}
 
 
-def open_target(layout: Layout, spec: dict[str, Any]) -> FileTarget | ObjectTarget:
+Target = Union[FileTarget, ObjectTarget]
+
+
+def open_target(layout: Layout, spec: dict[str, Any]) -> Target:
     return FileTarget(spec["file"]) if "file" in spec else ObjectTarget(layout, spec["object"], spec["fields"])
 
 

@@ -77,8 +77,8 @@ apiwire_run_id:
 apiwire_force:
   type: bool
   default: false
-  description: Roll back even where that would break a client that works.
-  roles: [rollback]
+  description: Go on even where that would break a client that works, or make a single point of failure.
+  roles: *writers
 
 apiwire_access_minutes:
   type: int

@@ -6,9 +6,15 @@ import importlib
 import itertools
 from types import ModuleType
 
-from ...module_utils._errors import ApiwireError
+from ...module_utils._errors import ApiwireError, StepError
 from .._report.outcome import Outcome
+from .._steps.account import changes_in, has_changed, unexpected
 from .store import Store
+
+_DIVERGED = (
+    "The run stopped, since its steps came out differently when they were worked out again. "
+    "If the collection was not replaced meanwhile, report this."
+)
 
 
 def find_job(name: str) -> ModuleType:
@@ -17,18 +23,37 @@ def find_job(name: str) -> ModuleType:
 
 def advance(store: Store) -> list[dict[str, str]] | Outcome:
     """The next rounds, or the outcome once there are none."""
+    try:
+        return _replay(store)
+    except Exception as error:
+        calls = list(store.writes())
+        changes = changes_in(calls)
+        # With nothing to undo, Ansible's own traceback says most about a fault of ours.
+        if not changes and not isinstance(error, ApiwireError):
+            raise
+        return Outcome(
+            changes=changes,
+            changed=any(has_changed(reply) for _, _, reply in calls),
+            error=str(error) if isinstance(error, ApiwireError) else unexpected(error),
+            run_id=calls[0][1]["run"]["id"] if changes else None,
+        )
+
+
+def _replay(store: Store) -> list[dict[str, str]] | Outcome:
     context = store.context()
     conversation, replies = find_job(context.job).run(context), None
     for turn in itertools.count():
         try:
             rounds = conversation.send(replies)
         except StopIteration as end:
+            if store.was_asked(turn):
+                raise StepError(_DIVERGED) from None
             outcome: Outcome = end.value
             return outcome
-        except ApiwireError as error:
-            return Outcome(error=str(error))
         if not store.was_asked(turn):
             return store.ask(turn, rounds)
+        if not store.asked_alike(turn, rounds):
+            raise StepError(_DIVERGED)
         if again := store.take_postponed(turn):
             return again
         replies = store.replies(turn, rounds, context.started)

@@ -13,10 +13,12 @@ from .._rounds import Conversation, together
 from .._rules._judge import Judgement, judge
 from .._rules._model import Finding
 from .._rules.strangers import SEVERAL_CLUSTERS
+from .._steps.account import unexpected
 from .._steps.gates import second_gate
+from .._steps.model import Step
 from .._steps.record import Record, begin_or_resume, with_waves
 from .._steps.restore import proxy_back
-from .._steps.schedule import Wave, schedule
+from .._steps.schedule import schedule
 from .._steps.session import Session
 
 # Mending one layer can bring the next into view, as when the API answers again.
@@ -29,27 +31,72 @@ def to_mend(cluster: Cluster, judgement: Judgement) -> list[Finding]:
     return [finding for finding in wanted if finding.remedies and not finding.accepted and not finding.blocked]
 
 
-def _plan(cluster: Cluster, findings: list[Finding], last_sequence: int) -> Conversation[list[Wave]]:
+def _steps(cluster: Cluster, findings: list[Finding]) -> Conversation[list[Step]]:
     remedies = list(dict.fromkeys(remedy for finding in findings for remedy in finding.remedies))
     prepared = yield from together([remedy.prepare(cluster) for remedy in remedies])
     steps = [step for listed in prepared for step in listed]
     gates = second_gate(cluster, (gate for remedy in remedies for gate in remedy.gates(cluster)))
-    return schedule(cluster, [*steps, *gates], last_sequence) if steps else []
+    return [*steps, *gates] if steps else []
 
 
 def _identity(finding: Finding) -> set[tuple[str, str, str | None]]:
     return {(finding.rule, finding.subject, host) for host in finding.hosts or [None]}  # type: ignore[list-item]
 
 
-def _restore(cluster: Cluster, session: Session, record: Record) -> Conversation[str]:
-    """What to add to the account of a failure."""
-    if not (steps := proxy_back(cluster, session.attempted)):
-        return ""
-    try:
-        yield from session.perform(cluster, schedule(cluster, steps, session.last_sequence), record)
-    except ApiwireError as failure:
-        return f" Going back to the old value did not help. {failure}"
-    return " kube-proxy is back on its old value."
+class _Repair:
+    """The state of one run, kept outside the conversation so that it can be reported however that ends."""
+
+    def __init__(self, cluster: Cluster, judgement: Judgement) -> None:
+        self.cluster, self.judgement, self.context = cluster, judgement, cluster.context
+        self.session = Session(self.context, self.context.run_id)
+        self.record: Record = {}
+        self.errors: list[str] = []
+
+    def passes(self) -> Conversation[None]:
+        tried: set[tuple[str, str, str | None]] = set()
+        for number in range(_PASSES):
+            # What one pass did not mend, another would only restart again.
+            findings = [one for one in to_mend(self.cluster, self.judgement) if not _identity(one) <= tried]
+            tried.update(*map(_identity, findings))
+            steps = yield from _steps(self.cluster, findings)
+            if number == 0:
+                self.session, self.record = begin_or_resume(self.cluster, steps)
+            if not steps:
+                break
+            done = len(self.session.attempted)
+            yield from self._perform(steps)
+            if len(self.session.attempted) > done and not self.context.check_mode:
+                self.cluster = yield from collect(self.context, "Examine the nodes again")
+                self.judgement = judge(self.cluster)
+            if self.errors or self.context.check_mode:
+                return
+        if self.session.run_id != self.context.run_id:
+            yield from self.session.adopt(self.cluster)
+
+    def _perform(self, steps: list[Step]) -> Conversation[None]:
+        waves = schedule(self.cluster, steps, self.session.last_sequence)
+        self.record = with_waves(self.record, waves)
+        try:
+            yield from self.session.perform(self.cluster, waves, self.record)
+        except ApiwireError as failure:
+            self.errors.append(str(failure))
+            yield from self._restore()
+
+    def _restore(self) -> Conversation[None]:
+        if steps := proxy_back(self.cluster, self.session.attempted):
+            try:
+                waves = schedule(self.cluster, steps, self.session.last_sequence)
+                yield from self.session.perform(self.cluster, waves, self.record)
+                self.errors.append("kube-proxy is back on its old value.")
+            except ApiwireError as failure:
+                self.errors.append(f"Going back to the old value did not help. {failure}")
+
+    def outcome(self) -> Outcome:
+        session, check_mode, error = self.session, self.context.check_mode, " ".join(self.errors) or None
+        planned = to_mend(self.cluster, self.judgement) if check_mode and not error else []
+        run_id = session.run_id if session.attempted and not check_mode else None
+        changes, changed = session.changes, session.changed
+        return Outcome(self.cluster, self.judgement, changes, changed, error, run_id, planned, notes=session.warnings)
 
 
 def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) -> Conversation[Outcome]:
@@ -59,32 +106,10 @@ def mend(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) 
     mixed = any(finding.rule == SEVERAL_CLUSTERS for finding in judgement.findings)
     if why := "the hosts belong to more than one cluster." if mixed else refusal(cluster, judgement):
         return Outcome(cluster, judgement, error=f"Nothing was changed: {why}")
-    session, record = begin_or_resume(cluster)
-    tried: set[tuple[str, str, str | None]] = set()
-    error = None
-    for _ in range(_PASSES):
-        # What one pass did not mend, another would only restart again.
-        findings = [finding for finding in to_mend(cluster, judgement) if not _identity(finding) <= tried]
-        tried.update(*map(_identity, findings))
-        done = len(session.attempted)
-        try:
-            waves = yield from _plan(cluster, findings, session.last_sequence)
-            if not waves:
-                break
-            record = with_waves(record, waves)
-            yield from session.perform(cluster, waves, record)
-        except ApiwireError as failure:
-            error = str(failure) + (yield from _restore(cluster, session, record))
-        if context.check_mode:
-            break
-        if len(session.attempted) > done:
-            cluster = yield from collect(context, "Examine the nodes again")
-            judgement = judge(cluster)
-        if error:
-            break
-    if session.run_id != context.run_id and not error:
-        yield from session.adopt(cluster)
-    yield from session.close({} if error else {"state": "finished"})
-    planned = to_mend(cluster, judgement) if context.check_mode and not error else []
-    run_id = session.run_id if session.attempted and not context.check_mode else None
-    return Outcome(cluster, judgement, session.changes, session.changed, error, run_id, planned)
+    repair = _Repair(cluster, judgement)
+    try:
+        yield from repair.passes()
+    except Exception as error:  # The lock must be given back, and the changes told.
+        repair.errors.append(str(error) if isinstance(error, ApiwireError) else unexpected(error))
+    yield from repair.session.close({} if repair.errors else {"state": "finished"})
+    return repair.outcome()

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...module_utils._errors import ApiwireError, InputError, StepError
 from .._cluster.cluster import Cluster
-from .._cluster.coverage import accepts, missing_word
+from .._cluster.coverage import absent_nodes, accepts, missing_word
 from .._cluster.runs import journals, runs
 from .._cluster.wants import probe
 from .._context import Context
@@ -15,39 +15,50 @@ from .._report.outcome import Outcome
 from .._rounds import Conversation, read
 from .._rules._judge import judge
 from .._steps.model import Phase
-from .._steps.record import reopen
+from .._steps.record import reopen, servers_at
 from .._steps.schedule import schedule_as_given
 from .._steps.undo import Entry, harm, sort_out, steps_back
 from .._topology.model import some
+
+_DAMAGED = "This entry of the journal is damaged. Restore it from a backup and run again, or undo its change by hand."
 
 
 def _choose(cluster: Cluster) -> dict[str, Any] | None:
     known, wanted = runs(cluster), cluster.settings.run_id
     if not journals(cluster):
         raise InputError("no node was examined, so no journal was read")
+    listed = ", ".join(f"{run['id']} ({run.get('job', 'no record')}, {run['state']})" for run in known[-5:]) or "none"
     if not wanted:
+        for run in (run for run in known if run["undated"]):
+            raise StepError(
+                f"{(run['damage'] or [run['id'] + ' has no record'])[0]}, so it is not known which run was the last. "
+                f"Its changes can still be undone with -e apiwire_run_id={run['id']}. The latest runs are: {listed}"
+            )
         return known[-1] if known else None
     for run in known:
         if run["id"] == wanted:
             return run
-    listed = ", ".join(f"{run['id']} ({run.get('job')}, {run['state']})" for run in known[-5:]) or "none"
     raise InputError(f"apiwire_run_id is {wanted}, which no journal has. The latest runs are: {listed}")
 
 
-def _entries(cluster: Cluster, run: dict[str, Any]) -> Conversation[list[Entry]]:
-    if away := [place for place in run["places"] if place not in journals(cluster) and not accepts(cluster, place)]:
+def _entries(cluster: Cluster, run: dict[str, Any]) -> Conversation[tuple[list[Entry], list[dict[str, str]]]]:
+    """Those that can be read, and the report's line for each that cannot."""
+    # Without its record, any node may hold some of them.
+    places = [*run["places"], *(absent.name for absent in absent_nodes(cluster) if run["undated"])]
+    if away := [place for place in places if place not in journals(cluster) and not accepts(cluster, place)]:
         raise StepError(
             f"run {run['id']} keeps part of its journal on {some(away)}, which was not examined. "
             f"Include it, or leave its changes in place with -e apiwire_accept_unchecked={','.join(away[:10])}"
         )
     spec = {"journal": {"op": "journal", "run": run["id"]}}
-    replies = yield from read(
-        "Read the journals", {place: spec for place in run["places"] if place in journals(cluster)}
-    )
-    for place, reply in replies.items():
-        if "error" in reply["journal"]:
-            raise StepError(f"the journal on {place} cannot be read: {reply['journal']['error']}")
-    return [Entry(place, data) for place, reply in replies.items() for data in reply["journal"]["entries"]]
+    replies = yield from read("Read the journals", {place: spec for place in places if place in journals(cluster)})
+    entries, damaged = [], []
+    for place, found in ((place, reply["journal"]) for place, reply in replies.items()):
+        if "error" in found:
+            raise StepError(f"the journal on {place} cannot be read: {found['error']}")
+        entries += [Entry(place, data) for data in found["entries"]]
+        damaged += [{"subject": path, "host": place, "reason": _DAMAGED} for path in found["damaged"]]
+    return entries, damaged
 
 
 def _refuse_harm(cluster: Cluster, undoable: list[Entry]) -> set[Entry]:
@@ -71,23 +82,23 @@ def run(context: Context) -> Conversation[Outcome]:
         if chosen is None or chosen["state"] == "rolled back":
             done = f"Run {chosen['id']} is rolled back already." if chosen else "No run has changed anything."
             return Outcome(cluster, judge(cluster), informative=True, notes=[done])
-        session = reopen(context, chosen)
+        session = reopen(context, chosen, servers_at(cluster, chosen))
         if not context.check_mode:
             yield from session.check_locks(cluster)
-        entries = yield from _entries(cluster, chosen)
-        returns = [(host, one.old_server) for one in entries if one.old_server for host in one.hosts(cluster)]
-        wanted = [want for host, address in returns if address for want in probe(cluster, host, address)]
+        entries, damaged = yield from _entries(cluster, chosen)
+        returns = [(host, old) for one in entries for old in one.old_servers or () for host in one.hosts(cluster)]
+        wanted = [want for host, address in returns for want in probe(cluster, host, address)]
         cluster = yield from look_further(cluster, wanted, "Probe the addresses that clients would return to")
         undoable, kept = sort_out(cluster, entries)
         steps = steps_back(cluster, entries, undoable, _refuse_harm(cluster, undoable))
     except ApiwireError as refusal:
         return Outcome(cluster, judge(cluster), error=f"Nothing was changed: {refusal}")
 
-    left = [{"subject": one.data["subject"], "host": one.place, "reason": why} for one, why in kept.items()]
+    left = damaged + [{"subject": one.data["subject"], "host": one.place, "reason": why} for one, why in kept.items()]
     error = f"{len(left)} of the run's changes were left in place." if left else None
     try:
         waves = schedule_as_given(cluster, steps, session.last_sequence)
-        yield from session.perform(cluster, waves, {"state": "rolling back"})
+        yield from session.perform(cluster, waves, {"state": "rolling back", "began": chosen["began"]})
     except ApiwireError as failure:
         error = str(failure)
     if session.changes and not context.check_mode:
@@ -95,6 +106,7 @@ def run(context: Context) -> Conversation[Outcome]:
     whole = not error and journals(cluster).keys() >= set(chosen["places"])
     yield from session.close({"state": "rolled back"} if whole else {})
     notes = [f"Left in place: {one['subject']} on {one['host']}. {one['reason']}" for one in left]
+    notes += [*(f"Passed over: {damage}." for damage in chosen["damage"]), *session.warnings]
     return Outcome(
         cluster,
         judge(cluster),

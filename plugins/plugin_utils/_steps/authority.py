@@ -50,7 +50,9 @@ class SetAuthority(Remedy):
 
     def gates(self, cluster: Cluster) -> list[Gate]:
         copy = self.copy
-        return [Gate(copy.hosts[0], copy.address, copy.server_name)] if self._stays(cluster) and copy.address else []
+        if self._stays(cluster) and copy.address:
+            return [Gate(copy.hosts[0], copy.address, copy.server_name, copy.client)]
+        return []
 
     def steps(self, cluster: Cluster) -> list[Step]:
         copy, reload, phase = self.copy, Reload(), Phase.WIDEN

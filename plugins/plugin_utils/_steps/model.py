@@ -34,6 +34,21 @@ class Phase(IntEnum):
     NARROW = 9
 
 
+# Journals store these, so none may change or go.
+STORED_PHASES = {
+    Phase.RENEW: "RENEW",
+    Phase.ROUTE: "ROUTE",
+    Phase.WIDEN: "WIDEN",
+    Phase.GATE: "GATE",
+    Phase.NODES: "NODES",
+    Phase.SHARED: "SHARED",
+    Phase.PODS: "PODS",
+    Phase.RECORD: "RECORD",
+    Phase.EXTENSIONS: "EXTENSIONS",
+    Phase.NARROW: "NARROW",
+}
+
+
 @dataclass(frozen=True)
 class Reload:
     """How a running process comes to use a value."""
@@ -69,6 +84,10 @@ class Step:
     together: bool = False
     # In a rollback, the sequence of the journal entry whose old content comes back.
     undoes: int | None = None
+    # For a step that redirects a client or a proxy, the servers that `subject` will name.
+    servers: Sequence[Address] | None = None
+    # The operator has accepted that its process may not work afterwards.
+    forced: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,8 @@ class Gate:
     host: str
     address: Address
     server_name: str | None = None
+    # The process that will connect, whose own route counts too.
+    client: str | None = None
 
 
 class Remedy:

@@ -33,7 +33,7 @@ class Move(Remedy):
         return gap or (name_gate(cluster, endpoint) if endpoint else None)
 
     def gates(self, cluster: Cluster) -> list[Gate]:
-        return [Gate(host, self.to, self.copy.server_name) for host in self.copy.hosts]
+        return [Gate(host, self.to, self.copy.server_name, self.copy.client) for host in self.copy.hosts]
 
     def steps(self, cluster: Cluster) -> list[Step]:
         copy, old = self.copy, self.copy.address
@@ -49,6 +49,7 @@ class Move(Remedy):
             rewrite=copy.rewrite(self.to),
             restore=worked,
             remember={"client": copy.client, "server": old and old.url},
+            servers=[self.to],
         )
         if copy.use is Use.NODE:
             node = cluster.nodes[copy.hosts[0]]

@@ -19,7 +19,7 @@ def reload_on_node(node: Node, client: str, address: Address) -> Reload:
     proof = {"op": "connected", "process": client, "server": address.url}
     if client == "kubelet":
         restart = {"op": "restart_service", "unit": "kubelet"}
-        return Reload([{"op": "kubelet_can_restart"}], [restart], [proof], client)
+        return Reload([], [restart], [proof], client)
     # Nothing but the kubelet would start a static pod again.
     check = {"op": "is_running", "process": "kubelet"}
     return Reload([check], [{"op": "restart_static_pod", "process": client}], [proof], client)
@@ -41,6 +41,7 @@ def restart_proxy(node: Node, address: Address, through: Address | None = None, 
         "namespace": "kube-system",
         "daemonset": "kube-proxy",
         "node": node.node_name,
+        "loads": address.url,
     }
     proofs = [{"op": "proxy_synced", "server": address.url}] if prove else []
     reload = Reload([{"op": "is_running", "process": "kubelet"}], [restart], proofs, "kube-proxy")
@@ -55,7 +56,8 @@ class Restart(Remedy):
     host: str
 
     def gates(self, cluster: Cluster) -> list[Gate]:
-        return [Gate(self.host, self.copy.address, self.copy.server_name)] if self.copy.address else []
+        copy = self.copy
+        return [Gate(self.host, copy.address, copy.server_name, copy.client)] if copy.address else []
 
     def steps(self, cluster: Cluster) -> list[Step]:
         copy, node = self.copy, cluster.nodes[self.host]

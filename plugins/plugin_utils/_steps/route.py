@@ -59,6 +59,7 @@ class SetUpstreams(Remedy):
             subject=proxy.path,
             before=listed(proxy.upstreams),
             after=listed(self.upstreams),
+            servers=self.upstreams,
             held=in_file(node, proxy.path),
             rewrite=editing(lambda text: set_upstreams(text, proxy.path, proxy.address.port, self.upstreams)),
             reload=_reload(proxy) if running else Reload(),

@@ -11,7 +11,7 @@ from ...module_utils._edits import apply_edits
 from ...module_utils._errors import StepError
 from .._cluster.cluster import Cluster
 from .._rounds import API
-from .model import Phase, Reload, Step
+from .model import STORED_PHASES, Phase, Reload, Step
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,18 @@ def _waves(cluster: Cluster, steps: list[Step]) -> Iterator[tuple[list[Step], bo
 
 
 def _distinct(steps: Iterable[Step]) -> list[Step]:
-    """Two remedies may ask for the same restart."""
-    return list({(step.phase, step.place, step.title, step.subject): step for step in steps}.values())
+    """Two remedies may ask for the same restart or the same edit. Steps that only read alike are both kept."""
+    alike: dict[object, list[Step]] = {}
+    for step in steps:
+        known = alike.setdefault((step.phase, step.place, step.title, step.subject), [])
+        if all(_effect(step) != _effect(other) for other in known):
+            known.append(step)
+    return [step for known in alike.values() for step in known]
+
+
+def _effect(step: Step) -> object:
+    edits = step.rewrite(step.held.content) if step.held and step.rewrite else None
+    return step.before, step.after, step.held and step.held.target, edits, step.reload
 
 
 def _actions(reload: Reload) -> dict[str, Any]:
@@ -83,7 +93,8 @@ class _Requests:
 
     def make(self, step: Step) -> dict[str, Any]:
         self.sequence += 1
-        shown = {"phase": step.phase.name, "before": step.before, "after": step.after, "together": step.together}
+        phase = STORED_PHASES[step.phase]
+        shown = {"phase": phase, "before": step.before, "after": step.after, "together": step.together}
         remembered = {**shown, **(step.remember or {})}
         return {
             "sequence": self.sequence,
@@ -92,7 +103,9 @@ class _Requests:
             "checks": list(step.reload.checks),
             "change": self._change(step),
             **_actions(step.reload),
+            "restarts": step.reload.restarts,
             "restore": step.restore,
+            "forced": step.forced,
             **({"undoes": step.undoes} if step.undoes else {}),
             "undo": {
                 **remembered,

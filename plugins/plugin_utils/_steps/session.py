@@ -1,4 +1,8 @@
-"""A run that writes: its lock, its record in the journals, and the account of what it did."""
+"""A run that writes: its lock, its record in the journals, and the account of what it did.
+
+Every write of every job and module passes through `Session.perform`, so the rules that hold for all are kept here.
+Those about a single restart are kept on the node, in module_utils/_restarts.py.
+"""
 
 from __future__ import annotations
 
@@ -6,66 +10,120 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...module_utils._errors import StepError
+from ...module_utils._files import digest
 from ...module_utils._lock import held_message
 from .._cluster.cluster import Cluster
+from .._cluster.coverage import absent_nodes
 from .._cluster.runs import journals
 from .._context import Context
 from .._rounds import CONTROLLER, Conversation, Replies, Round, read
 from .._topology.model import some
-from .model import Phase
+from .account import as_change, has_changed, status_of
+from .availability import api_server_nodes, losses
+from .model import Phase, Step
+from .pods import daemonsets, keeping_pods, why_no_new_pod
 from .schedule import Scheduled, Wave
 
 
+def work_key(step: Step) -> str:
+    """What tells one write from another, from one run to the next."""
+    return digest([step.place, step.phase, step.subject])[:16]
+
+
 class Session:
-    def __init__(self, context: Context, run_id: str, last_sequence: int = 0) -> None:
+    def __init__(
+        self, context: Context, run_id: str, last_sequence: int = 0, servers_then: Iterable[str] | None = None
+    ) -> None:
+        """For a rollback, `servers_then` names the nodes that had an API server when its run began."""
         self.context, self.run_id, self.last_sequence = context, run_id, last_sequence
         self.attempted: list[tuple[Scheduled, str]] = []
         self.changed = False
+        self.warnings: list[str] = []
+        self._servers_then = servers_then
         self._locked: list[str] = []
         self._breaks: list[str] = []
 
     @property
     def changes(self) -> list[dict[str, Any]]:
-        """As the report lists them."""
-        return [_change(one, status) for one, status in self.attempted]
+        return [as_change(one.place, one.request, status) for one, status in self.attempted]
 
-    def _request(self, **more: Any) -> dict[str, Any]:
+    def _request(self, away: int = 0, **more: Any) -> dict[str, Any]:
         context = self.context
         run = {"id": self.run_id, "job": context.job, "holder": context.holder, "process": context.process}
-        patience = context.settings.step_timeout
-        return {"run": {**run, "token": context.run_id, "breaks": self._breaks, "step_timeout": patience}, **more}
+        run.update(token=context.run_id, breaks=self._breaks)
+        return {"run": {**run, "step_timeout": context.settings.step_timeout, "away": away}, **more}
 
     def check_locks(self, cluster: Cluster) -> Conversation[None]:
         """Refuse to start beside a live run. A lock whose run died on this controller is taken over at once."""
-        locks = {lock["token"]: lock for found in journals(cluster).values() if (lock := found["lock"])}
-        locks = {token: lock for token, lock in locks.items() if token not in (self.context.run_id, *self._breaks)}
+        held = [lock for found in journals(cluster).values() if (lock := found["lock"])]
+        locks = {lock["token"]: lock for lock in held if lock["token"] not in (self.context.run_id, *self._breaks)}
+        # A live run renews its lock wherever it is at work.
+        active = {lock["token"] for lock in held if not lock["idle"]}
+        sees_all = bool(self.context.listed) and not absent_nodes(cluster)
         questions = {token: {"op": "has_ended", "process": lock["process"]} for token, lock in locks.items()}
         answers = yield from read("See whether the lock's run is alive", {CONTROLLER: questions} if locks else {})
         for token, lock in locks.items():
-            if not (answers[CONTROLLER][token].get("ended") or lock["id"] == self.context.settings.break_lock):
+            is_dead = answers[CONTROLLER][token].get("ended") or (sees_all and token not in active)
+            if not (is_dead or lock["id"] == self.context.settings.break_lock):
                 raise StepError(f"Nothing was changed: {held_message(lock)}")
             self._breaks.append(token)
 
+    def _keep_available(self, cluster: Cluster, waves: list[Wave]) -> None:
+        """A rollback may bring back a weak point that the cluster had, but only if that is still the same cluster."""
+        lost = losses(cluster, (one.step for wave in waves for one in wave))
+        if not lost:
+            return
+        why = "; ".join(loss.what for loss in lost[:5]) + (f"; and {len(lost) - 5} more" if len(lost) > 5 else "")
+        joined = sorted(api_server_nodes(cluster).difference(self._servers_then or ()))
+        if (joined or lost[0].is_outage) and not self.context.settings.force:
+            if joined and self._servers_then is not None:
+                why += f". Since that run, the control plane has gained {some(joined)}"
+            raise StepError(
+                f"{'No more' if self.attempted else 'Nothing'} was changed, as the cluster would be less available: "
+                f"{why}. To go on all the same, add -e apiwire_force=true"
+            )
+        self.warnings.append(f"This leaves the cluster less available: {why}.")
+
     def perform(self, cluster: Cluster, waves: list[Wave], record: dict[str, Any]) -> Conversation[None]:
         """Run the waves in order, and raise StepError at the first that fails. Check mode only lists them."""
+        self._keep_available(cluster, waves)
         self.last_sequence = max([self.last_sequence, *(one.request["sequence"] for wave in waves for one in wave)])
         if self.context.check_mode:
             self.attempted += [(one, "planned") for wave in waves for one in wave if one.step.phase is not Phase.GATE]
             return
         yield from self.check_locks(cluster)
-        # Any two runs share a control-plane node, so the lock there keeps them apart.
-        places = [*(node.name for node in cluster.control_plane), *(one.place for wave in waves for one in wave)]
-        places = list(dict.fromkeys([*self._locked, *places]))
-        self._locked, record = places, {**record, "planned": self.last_sequence}
-        rounds = [Round("Take the lock", dict.fromkeys(places, self._request(record=record)), writes=True)]
-        rounds += [self._round(wave) for wave in waves]
-        replies = yield rounds
-        failures = list(_failures("Taking the lock", replies[0]))
-        for wave, replied in zip(waves, replies[1:], strict=True):
-            self._account(wave, replied)
-            failures += _failures(_title(wave), replied)
-        if failures:
-            raise StepError(" ".join(failures))
+        lock = self._lock_round(cluster, waves, {**record, "planned": self.last_sequence})
+        ahead, paths = [lock], daemonsets(waves)
+        if why := why_no_new_pod(cluster):
+            waves = keeping_pods(waves, dict.fromkeys(paths, why))
+        elif paths:
+            via = cluster.snapshot.api["via"]
+            lock.requests[via] = {**lock.requests.get(via, self._request()), "admit": paths}
+            self._locked, ahead = list(lock.requests), []
+            (replied,) = yield [lock]
+            _raise(_failures(lock.title, replied))
+            waves = keeping_pods(waves, replied[via]["refused"])
+        replies = yield [*ahead, *map(self._round, waves)]
+        for wave, replied in zip(waves, replies[len(ahead) :], strict=True):
+            self.changed = self.changed or any(map(has_changed, replied.values()))
+            self.attempted += [(one, status) for one in wave if (status := status_of(one.request, replied[one.place]))]
+        titles = [*(one.title for one in ahead), *map(_title, waves)]
+        _raise(why for title, replied in zip(titles, replies, strict=True) for why in _failures(title, replied))
+
+    def _lock_round(self, cluster: Cluster, waves: list[Wave], record: dict[str, Any]) -> Round:
+        # Any two runs share a control-plane node, so the lock there keeps them apart while this one is elsewhere.
+        shared, settings = [node.name for node in cluster.control_plane], self.context.settings
+        work: dict[str, dict[str, int]] = {place: {} for place in (*self._locked, *shared)}
+        for one in (one for wave in waves for one in wave):
+            work.setdefault(one.place, {}).update(
+                {work_key(one.step): one.request["sequence"]} if one.step.held else {}
+            )
+        self._locked = list(work)
+        away = len(waves) * (settings.step_timeout + settings.canary_pause) if len(work) > 1 else 0
+        requests = {
+            place: self._request(away if place in shared else 0, record=record, work=own) for place, own in work.items()
+        }
+        return Round("Take the lock", requests, writes=True)
 
     def _round(self, wave: Wave) -> Round:
         steps: dict[str, list[dict[str, Any]]] = {}
@@ -74,23 +132,11 @@ class Session:
         title = f"{_title(wave)}, on {some(list(steps))}"
         return Round(title, {place: self._request(steps=listed) for place, listed in steps.items()}, writes=True)
 
-    def _account(self, wave: Wave, replies: Replies) -> None:
-        for one in wave:
-            reply = replies[one.place]
-            result = next(
-                (step for step in reply.get("steps", []) if step["sequence"] == one.request["sequence"]), None
-            )
-            # A call whose reply was lost may have done its work.
-            lost = "steps" not in reply and not reply.get("not_run")
-            if one.step.phase is not Phase.GATE and (result or lost):
-                self.changed = self.changed or bool(result and result["changed"])
-                self.attempted.append((one, "unknown" if result is None else "failed" if "error" in result else "done"))
-
     def adopt(self, cluster: Cluster) -> Conversation[None]:
         """Take over a run that was cut short after its last step, so that it can be closed."""
         if not self._locked and not self.context.check_mode:
             yield from self.check_locks(cluster)
-            self._locked = [place for place, found in journals(cluster).items() if _knows(found, self.run_id)]
+            self._locked = [place for place, found in journals(cluster).items() if knows(found, self.run_id)]
 
     def close(self, record: dict[str, Any]) -> Conversation[None]:
         """Give the lock back. One that cannot be given back lapses."""
@@ -100,7 +146,7 @@ class Session:
             self._locked = []
 
 
-def _knows(journal: dict[str, Any], run_id: str) -> bool:
+def knows(journal: dict[str, Any], run_id: str) -> bool:
     return any(run["id"] == run_id for run in journal["runs"])
 
 
@@ -109,7 +155,7 @@ def _title(wave: Wave) -> str:
     return "; ".join(titles[:3]) + (f"; and {len(titles) - 3} more" if len(titles) > 3 else "")
 
 
-def _failures(title: str, replies: Replies) -> Iterable[str]:
+def _failures(title: str, replies: Replies) -> list[str]:
     places: dict[str, list[str]] = {}
     for place, reply in replies.items():
         if "error" in reply and not reply.get("not_run"):
@@ -117,14 +163,6 @@ def _failures(title: str, replies: Replies) -> Iterable[str]:
     return [f'Stopped at "{title}" on {some(hosts)}: {why}.' for why, hosts in list(places.items())[:5]]
 
 
-def _change(one: Scheduled, status: str) -> dict[str, Any]:
-    step = one.step
-    return {
-        "title": step.title,
-        "subject": step.subject,
-        "host": one.place,
-        "before": step.before,
-        "after": step.after,
-        "restarts": step.reload.restarts,
-        "status": status,
-    }
+def _raise(failures: Iterable[str]) -> None:
+    if message := " ".join(failures):
+        raise StepError(message)

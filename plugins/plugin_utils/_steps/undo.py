@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from .._cluster.processes import loaded_by_proxy
 from .._cluster.wire import State
 from .._topology.model import some
 from .gates import second_gate
-from .model import Gate, Phase, Reload, Step
+from .model import STORED_PHASES, Gate, Phase, Reload, Step
 from .reload import restart_proxy
 from .schedule import resolve
 
@@ -30,11 +31,20 @@ class Entry:
 
     @property
     def phase(self) -> Phase:
-        return Phase[self.undo["phase"]]
+        return next(phase for phase, stored in STORED_PHASES.items() if stored == self.undo["phase"])
 
     @property
     def old_server(self) -> Address | None:
         return parse_server(self.undo["server"]) if self.undo.get("server") else None
+
+    @property
+    def old_servers(self) -> list[Address] | None:
+        """What its target would name again: a client's server, if it had one, or a local proxy's upstreams."""
+        if "client" in self.undo:
+            return [self.old_server] if self.old_server else []
+        if self.phase is Phase.ROUTE and os.path.basename(self.data["subject"]) != "hosts":
+            return [parse_server(upstream) for upstream in self.undo["before"].split(", ") if upstream]
+        return None
 
     @property
     def key(self) -> str:
@@ -60,6 +70,8 @@ def sort_out(cluster: Cluster, entries: list[Entry]) -> tuple[list[Entry], dict[
             continue
         if "error" in data:
             kept[entry] = f"It cannot be read: {data['error']}"
+        elif data.get("written") is False and not cluster.settings.force:
+            kept[entry] = "The run was cut short before it noted this write, so someone else may have made it."
         elif now in (data["before"], data["after"]):
             undoable.append(entry)
             holds[entry.key] = data["before"]
@@ -114,6 +126,8 @@ def _step(entry: Entry, harmful: bool) -> Step:
         reload=reload,
         together=undo.get("together", False),
         undoes=entry.data["sequence"],
+        servers=entry.old_servers,
+        forced=harmful,
     )
 
 
@@ -126,9 +140,8 @@ def _restart_proxies(cluster: Cluster, entry: Entry, harmful: bool) -> Iterator[
 
 def steps_back(cluster: Cluster, entries: list[Entry], undoable: list[Entry], harmful: set[Entry]) -> list[Step]:
     moves = [entry for entry in undoable if entry not in harmful]
-    gates = second_gate(
-        cluster, (Gate(host, one.old_server) for one in moves if one.old_server for host in one.hosts(cluster))
-    )
+    returns = ((host, one.old_server, one.undo.get("client")) for one in moves for host in one.hosts(cluster))
+    gates = second_gate(cluster, (Gate(host, server, client=client) for host, server, client in returns if server))
     proxy = [
         entry for entry in entries if entry.undo.get("client") == "kube-proxy" and "object" in entry.data["target"]
     ]

@@ -85,6 +85,10 @@ argument_specs:
       apiwire_break_lock:
         description: The id of a dead run whose lock is to be cleared now.
         type: str
+      apiwire_force:
+        description: Go on even where that would break a client that works, or make a single point of failure.
+        type: bool
+        default: false
       apiwire_api_port:
         description: The API server's port, where no installer's variable gives it. Defaults to 6443.
         type: int

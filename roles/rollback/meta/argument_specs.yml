@@ -81,7 +81,7 @@ argument_specs:
         description: The run to undo. Defaults to the last one that changed something.
         type: str
       apiwire_force:
-        description: Roll back even where that would break a client that works.
+        description: Go on even where that would break a client that works, or make a single point of failure.
         type: bool
         default: false
       apiwire_api_port:
