@@ -39,13 +39,16 @@ def _is_wanted(item: dict[str, Any], query: dict[str, Any]) -> bool:
     return value is not None
 
 
-def _is_extra(found: dict[str, Any]) -> bool:
-    """Whether it was read only because apiwire_extra_locations names it, or the workload that made this pod."""
+def _is_extra(found: dict[str, Any], query: dict[str, Any]) -> bool:
+    """Whether apiwire_extra_locations names it, or the workload that made this pod.
+
+    That is the only reason to read an object that is not known. The query's `extra` lists any known ones that it names.
+    """
     metadata = found.get("metadata") or {}
     name = metadata.get("name", "")
     for owner in metadata.get("ownerReferences", []) if "containers" in (found.get("spec") or {}) else ():
         name = owner["name"].rpartition("-")[0] if owner["kind"] == "ReplicaSet" else owner["name"]
-    return name not in KNOWN_OBJECTS
+    return name not in KNOWN_OBJECTS or name in query.get("extra", [])
 
 
 def _reduce(found: dict[str, Any], query: dict[str, Any]) -> dict[str, Any]:
@@ -53,7 +56,7 @@ def _reduce(found: dict[str, Any], query: dict[str, Any]) -> dict[str, Any]:
     kept: dict[str, Any] = project(found, paths)
     # Unless the query lists fields that it knows to be public, they pass through the mask.
     if not (query.get("public") and "keep" in query):
-        kept = mask_object(kept, paths, "keep" in query and _is_extra(found))
+        kept = mask_object(kept, paths, "keep" in query and _is_extra(found, query))
     if "shape" in query:
         SHAPES[query["shape"]](kept)
     if query.get("digests"):

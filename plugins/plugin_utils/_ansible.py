@@ -37,7 +37,7 @@ def why_no_reply(result: dict[str, Any]) -> str:
             f"Python was not found ({said}). Set ansible_python_interpreter; "
             f"on Flatcar, kubespray installs it as {_FLATCAR_PYTHON}"
         )
-    if said.startswith("SyntaxError") or "requires a minimum of Python" in message:
+    if said.startswith("SyntaxError") or re.search(r"requires (?:a minimum of )?Python", message):
         needed = "3.9" if tuple(map(int, __version__.split(".")[:2])) >= (2, 20) else "3.8"
         return (
             f"Python is too old: with ansible-core {__version__}, a node needs {needed} or later. "
