@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 import os
 import signal
 from typing import Any
 
 from ._errors import StepError
 from ._layout import Layout
-from ._processes import LISTENING, Process, find_processes, read_proc, socket_table, sockets_of
+from ._processes import LISTENING, Process, Socket, find_processes, read_proc, socket_table, sockets_of
 
 # Both start new workers and let the old ones finish their connections.
 _RELOAD = {"nginx": signal.SIGHUP, "haproxy": signal.SIGUSR2}
+
+
+def _takes_loopback(socket: Socket, port: int) -> bool:
+    host = ipaddress.ip_address(socket.local[0])
+    return socket.state == LISTENING and socket.local[1] == port and (host.is_loopback or host.is_unspecified)
 
 
 def _family(layout: Layout, port: int) -> tuple[Process, list[Process]]:
@@ -20,7 +26,7 @@ def _family(layout: Layout, port: int) -> tuple[Process, list[Process]]:
     proxies = {process.pid: process for process in find_processes(layout.root) if process.name in _RELOAD}
     table = socket_table()
     for process in proxies.values():
-        if any(at.state == LISTENING and at.local[1] == port for at in sockets_of(process.pid, table)):
+        if any(_takes_loopback(at, port) for at in sockets_of(process.pid, table)):
             master = proxies.get(process.parent, process)
             return master, [worker for worker in proxies.values() if worker.parent == master.pid]
     raise StepError(f"no nginx or haproxy listens on port {port}")

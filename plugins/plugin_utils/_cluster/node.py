@@ -18,6 +18,7 @@ from .._formats.manifest import Manifest, read_manifest
 from .._formats.proxy_config import Listener, read_proxy_config
 
 T = TypeVar("T")
+PROXY_PROGRAMS = ("nginx", "haproxy")
 _READERS: dict[str, Callable[[str, str], Any]] = {
     "kubeconfig": read_kubeconfig,
     "kubeadm": read_kubeadm,
@@ -159,10 +160,51 @@ class Node:
                 continue  # The file that names it is reported as unreadable.
         return indexed
 
+    def mounts(self, path: str) -> bool:
+        """Whether a static pod mounts this file, or the directory that it is in."""
+        specs = (manifest.document["spec"] for manifest in self.manifests.values())
+        sources = (volume.get("hostPath") for spec in specs for volume in spec.get("volumes") or [] if volume)
+        mounted = {os.path.normpath(str(source.get("path"))) for source in sources if isinstance(source, dict)}
+        return path in mounted or os.path.dirname(path) in mounted
+
+    def proxy_processes(self, port: int) -> list[dict[str, Any]]:
+        """The nginx or haproxy processes that listen on this port of loopback."""
+        return [
+            process
+            for process in self.survey["processes"]
+            if process["name"] in PROXY_PROGRAMS
+            and any(_takes_loopback(Address(*address), port) for address in process["listens"])
+        ]
+
+    def _listener(self, path: str, port: int) -> Listener | None:
+        listeners = self.proxy_files.get(path, [])
+        return next((one for one in listeners if any(_takes_loopback(at, port) for at in one.listen)), None)
+
+    def proxy_path(self, port: int) -> str | None:
+        """The file, readable or not, of the proxy on this port. kubespray leaves the old one when it switches."""
+        paths = [
+            path
+            for path, file in self.files.items()
+            if file["kind"] == "proxy" and (path in self.unreadable or self._listener(path, port))
+        ]
+        if listening := {process["name"] for process in self.proxy_processes(port)}:
+            return next((path for path in paths if proxy_program(path) in listening), None)
+
+        def likelihood(path: str) -> tuple[bool, bool, float]:
+            return self.mounts(path), path in self.proxy_files, self.files[path].get("changed", 0)
+
+        return max(paths, key=likelihood, default=None)
+
     def local_proxy(self, port: int) -> tuple[str, Listener] | None:
-        """The file and listener of the proxy that is configured on this port."""
-        for path, listeners in self.proxy_files.items():
-            for listener in listeners:
-                if any(address.port == port for address in listener.listen):
-                    return path, listener
-        return None
+        """The file and listener of the proxy that listens on this port of loopback, or else is set up to."""
+        path = self.proxy_path(port)
+        return (path, listener) if path and (listener := self._listener(path, port)) else None
+
+
+def proxy_program(path: str) -> str:
+    """nginx for nginx.conf, and haproxy for haproxy.cfg."""
+    return os.path.basename(path).partition(".")[0]
+
+
+def _takes_loopback(listen: Address, port: int) -> bool:
+    return listen.port == port and (listen.is_loopback or listen.host in ("0.0.0.0", "::"))

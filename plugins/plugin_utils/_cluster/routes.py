@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from .._formats.hosts_file import read_hosts
 from .cluster import Cluster, derived
 from .copies import copies
 from .intent import LOCALHOST, intent
-from .node import Node
+from .node import PROXY_PROGRAMS, Node
 from .servers import backend_node, sees_every_server
 from .targets import misplaced
 
@@ -37,21 +38,42 @@ class LocalProxy:
 
     def processes(self, node: Node) -> list[dict[str, Any]]:
         """Those that listen on its port."""
-        found = (process for process in node.survey["processes"] if process["name"] in ("nginx", "haproxy"))
-        return [process for process in found if any(port == self.address.port for _, port in process["listens"])]
+        return node.proxy_processes(self.address.port)
+
+
+def _has_other_listener(cluster: Cluster, node: Node, address: Address) -> bool:
+    """Whether the port belongs to a program that is neither nginx nor haproxy, so that their files are leftovers."""
+    if node.proxy_processes(address.port):
+        return False
+    # kubespray leaves the file behind when a worker becomes a control-plane node.
+    if node.own_server == Address("127.0.0.1", address.port):
+        return True
+    # Only root sees the sockets of another user's process.
+    hidden = any(process["name"] in PROXY_PROGRAMS and not process["listens"] for process in node.survey["processes"])
+    path = node.proxy_path(address.port)
+    return cluster.reach(node.name, address).partly_ours and not hidden and not (path and node.mounts(path))
+
+
+def expect_a_proxy(cluster: Cluster, node: Node, addresses: Iterable[Address]) -> list[Address]:
+    """Those of these addresses at which a client expects an nginx or haproxy on its node, one for each port."""
+    by_port = {address.port: address for address in addresses if address.host in LOCALHOST}
+    return [address for address in by_port.values() if not _has_other_listener(cluster, node, address)]
+
+
+@derived
+def proxy_addresses(cluster: Cluster) -> dict[str, list[Address]]:
+    return {host: expect_a_proxy(cluster, cluster.nodes[host], found) for host, found in dialled(cluster).items()}
 
 
 @derived
 def local_proxies(cluster: Cluster) -> list[LocalProxy]:
     """Only those that a client of the cluster dials. The same file may serve other ends."""
-    found = []
-    for host, addresses in dialled(cluster).items():
-        node = cluster.nodes[host]
-        for port, address in {one.port: one for one in addresses if one.host in LOCALHOST}.items():
-            # kubespray leaves the file behind when a worker becomes a control-plane node.
-            if (local := node.local_proxy(port)) and node.own_server != Address("127.0.0.1", port):
-                found.append(LocalProxy(host, local[0], address, tuple(local[1].upstreams)))
-    return found
+    return [
+        LocalProxy(host, local[0], address, tuple(local[1].upstreams))
+        for host, addresses in proxy_addresses(cluster).items()
+        for address in addresses
+        if (local := cluster.nodes[host].local_proxy(address.port))
+    ]
 
 
 @derived

@@ -8,10 +8,12 @@ from typing import Any
 from .._cluster.cluster import Cluster
 from .._cluster.copies import unreadable_copies
 from .._cluster.coverage import absent_nodes, accepts
-from .._cluster.intent import LOCALHOST
 from .._cluster.node import Node
+from .._cluster.unused import serves_other_ends, why_unused
 from .._rounds import CONTROLLER
-from ._model import ERROR, UNKNOWN, Finding, Layer, OutOfScope, rule
+from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, OutOfScope, rule
+
+_TIDY = "Move the file out of its directory, or correct it if you still use it."
 
 
 @rule(Layer.INPUT, "nothing-examined")
@@ -82,16 +84,12 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
                 yield Finding("api-forbidden", UNKNOWN, subject, result["error"], "Grant the permission that it names.")
             else:
                 yield Finding("object-unreadable", UNKNOWN, subject, result["error"], "Run again once the API answers.")
+    kubeadm_files = {path for node in cluster.nodes.values() for path in node.kubeadm_files}
     for copy in unreadable_copies(cluster):
-        yield Finding("object-unreadable", ERROR, copy.subject, copy.why, "Correct it by hand, and run again.")
-
-
-def _matters(node: Node, path: str) -> bool:
-    """root's kubeconfig and a proxy's configuration may serve other ends, which are none of our business."""
-    if path == node.survey["kubeconfigs"].get("root"):
-        return False
-    on_loopback = any(client.address.host in LOCALHOST for client in node.clients.values())
-    return node.files.get(path, {}).get("kind") != "proxy" or (on_loopback and not node.is_control_plane)
+        if copy.subject in kubeadm_files:
+            yield Finding("object-unreadable", WARNING, copy.subject, copy.why, _TIDY)
+        else:
+            yield Finding("object-unreadable", ERROR, copy.subject, copy.why, "Correct it by hand, and run again.")
 
 
 def _at_restart(node: Node, path: str) -> str:
@@ -106,10 +104,13 @@ def _at_restart(node: Node, path: str) -> str:
 def files_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     for node in cluster.nodes.values():
         for path, why in node.unreadable.items():
-            if _matters(node, path):
-                fix = "Restore the file from a backup or another node."
-                if "Permission denied" in why:
-                    fix = "Log in as root, or set `become: true`."
-                yield Finding("file-unreadable", UNKNOWN, path, why + _at_restart(node, path), fix, [node.name])
-            else:
+            if serves_other_ends(cluster, node, path):
                 yield OutOfScope(path, why, [node.name])
+            elif "Permission denied" in why:
+                fix = "Log in as root, or set `become: true`."
+                yield Finding("file-unreadable", UNKNOWN, path, why, fix, [node.name])
+            elif unused := why_unused(node, path):
+                yield Finding("file-unreadable", WARNING, path, f"{why}. {unused}.", _TIDY, [node.name])
+            else:
+                fix = "Restore the file from a backup or another node."
+                yield Finding("file-unreadable", UNKNOWN, path, why + _at_restart(node, path), fix, [node.name])

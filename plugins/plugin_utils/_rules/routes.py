@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._cluster.cluster import Cluster
-from .._cluster.routes import stale_pins, unloaded_proxies, wrong_upstreams
+from .._cluster.routes import proxy_addresses, stale_pins, unloaded_proxies, wrong_upstreams
 from .._steps.route import ReloadProxy, SetPin, SetUpstreams, listed
-from ._model import ERROR, WARNING, Finding, Layer, rule
+from ._model import ERROR, WARNING, Finding, Layer, OutOfScope, rule
 
 
 @rule(Layer.COPY, "local-proxy-upstreams", "not-loaded")
@@ -41,6 +41,17 @@ def local_proxies_lead_to_the_api_servers(cluster: Cluster) -> Iterator[Finding]
             expected=listed(proxy.upstreams),
             remedies=[ReloadProxy(proxy)],
         )
+
+
+@rule(Layer.COVERAGE)
+def local_proxies_were_read(cluster: Cluster) -> Iterator[OutOfScope]:
+    for host, addresses in proxy_addresses(cluster).items():
+        node = cluster.nodes[host]
+        for address in addresses:
+            if (listening := node.proxy_processes(address.port)) and not node.proxy_path(address.port):
+                name = listening[0]["name"]
+                reason = f"{name} listens there, but no file in /etc/{name} sets that up."
+                yield OutOfScope(f"the upstreams of the proxy on {address}", reason, [host])
 
 
 @rule(Layer.COPY, "hosts-entry")
