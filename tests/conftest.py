@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from lab.collection import link_checkout
 
+pytest.register_assert_rewrite("kubespray_checks")
+
 
 def pytest_configure(config):
     directory = tempfile.TemporaryDirectory(prefix="apiwire-collections-")
@@ -26,7 +28,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The full lab's tests share one cluster, so one xdist worker runs them. Being the longest job, they go first.
 
-    Other tests are grouped by file, so that no two workers build the same module's fixtures.
+    Those on another shape of lab follow together, since each change of shape costs a boot. Other tests are grouped
+    by file, so that no two workers build the same module's fixtures.
     """
     for item in items:
         if "full_lab" in item.fixturenames:
@@ -34,7 +37,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.full)
         elif not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    items.sort(key=lambda item: "full_lab" not in item.fixturenames)
+    items.sort(key=lambda item: ("full_lab" not in item.fixturenames, _shape(item)))
+
+
+def _shape(item):
+    marker = item.get_closest_marker("lab_shape")
+    return marker.args[0] if marker else ""
 
 
 def _fail_if_skipped(report):

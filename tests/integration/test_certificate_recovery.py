@@ -25,7 +25,6 @@ def private_part(path):
     return path.read_text().partition("-----END CERTIFICATE-----")[2]
 
 
-@pytest.mark.long
 def test_expired_clients_come_back_while_the_rest_of_the_cluster_is_left_running(full):
     """On w1 the kubelet has exited. On cp2 so has the only program that could start the scheduler again."""
     config = full.path("w1", "/etc/kubernetes/kubelet.conf").read_bytes()
@@ -52,7 +51,6 @@ def test_expired_clients_come_back_while_the_rest_of_the_cluster_is_left_running
     assert untouched(full) == others
 
 
-@pytest.mark.long
 def test_a_cluster_whose_certificates_all_expired_comes_back_from_a_cold_boot(full):
     expired = [(node, path) for node in full.nodes for path in pki.leaves(full, node)]
     for node, path in expired:

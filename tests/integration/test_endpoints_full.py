@@ -60,7 +60,6 @@ def test_an_endpoint_without_its_port(full, install):
     assert contents(full) == healthy
 
 
-@pytest.mark.long
 def test_a_kube_proxy_that_cannot_come_back_stops_at_the_canary(full):
     wrong = faults.kube_proxy_on_first_node(full)
     full.replace_in_configmap("kube-system", "kube-proxy", "config.conf", "kind: KubeProxyConfiguration", "kind: Typo")

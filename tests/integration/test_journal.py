@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 
-import pytest
 from direct import job
 from lab import faults
 from lab.base import KUBE_PROXY, KUBEADM_CONFIG
@@ -50,7 +49,6 @@ def after_lock(rounds):
     return when
 
 
-@pytest.mark.long
 def test_a_move_killed_at_any_step_can_be_resumed_or_rolled_back(light):
     before, new = contents(light), f"{light.other_lb_host}:{light.open_port()}"
     variables = {"apiwire_endpoint": new}
@@ -72,7 +70,6 @@ def test_a_move_killed_at_any_step_can_be_resumed_or_rolled_back(light):
     assert boundary > 8
 
 
-@pytest.mark.long
 def test_a_rollback_killed_at_any_step_can_be_finished(light):
     before, variables = contents(light), {"apiwire_endpoint": f"{light.other_lb_host}:{light.open_port()}"}
     assert job(light, "migrate", variables).rc == 0

@@ -31,6 +31,7 @@ class Lab(ABC):
     lb_port: int
     bind_port: int
 
+    patience: Mapping[str, Any] = PATIENT
     wait_for = staticmethod(wait_for)
 
     @property
@@ -139,7 +140,7 @@ class Lab(ABC):
     ) -> Run:
         """Start one of the collection's playbooks, or a playbook file, in the background."""
         directory = Path(tempfile.mkdtemp(prefix="run-", dir=self.directory))
-        variables = {"apiwire_report_dir": str(directory / "report"), **PATIENT, **(variables or {})}
+        variables = {"apiwire_report_dir": str(directory / "report"), **self.patience, **(variables or {})}
         # None leaves it to the playbook, whose own variables -e would override.
         report_dir = variables["apiwire_report_dir"] or variables.pop("apiwire_report_dir") or "apiwire-report"
         write(directory / "variables.json", json.dumps(variables, default=str))

@@ -1,7 +1,10 @@
 """Builds a full lab, and is what tests hold."""
 
+import contextlib
 import json
+import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -14,17 +17,19 @@ import yaml
 from ..base import Lab
 from ..programs import find_programs
 from ..system import LabError, in_parallel, run, wait_for, write
-from . import units, workloads
+from . import images, units, workloads
 from .balancer import Balancer
 from .debian import debian_root
 from .disks import copy_disks, copy_store, create_disks, install_kubernetes
 from .fingerprint import fingerprint
 from .health import wait_until_healthy
-from .images import load_images
 from .kubeadm import Kubeadm
 from .layout import BIND_PORT, LB_HOST, LB_PORT, OTHER_LB_HOST, SUDO_USER, Layout
 from .machines import Machines
 from .requirements import why_unavailable
+
+BUILT = "built"  # the snapshot that every lab has
+_ASIDE = "/etc/lab/kube-apiserver.yaml"
 
 
 class FullLab(Lab):
@@ -33,6 +38,7 @@ class FullLab(Lab):
     Besides the nodes, `run`, `path` and `address` know the hosts "lb" and "controller".
     """
 
+    installer = "kubeadm"
     lb_host, other_lb_host, lb_port, bind_port = LB_HOST, OTHER_LB_HOST, LB_PORT, BIND_PORT
     sudo_user = SUDO_USER
     deploy = workloads.deploy
@@ -49,11 +55,10 @@ class FullLab(Lab):
     ) -> None:
         if reason := why_unavailable():
             raise LabError(reason)
-        programs = find_programs(version)
         directory = (directory or Path(tempfile.mkdtemp(prefix="apiwire-full-"))).resolve()
         if directory.exists() and any(directory.iterdir()):
             raise LabError(f"{directory} is not empty")
-        self._adopt(Layout.new(directory, programs, debian_root(), cp, workers, spare), stay_on)
+        self._adopt(self._plan(directory, version, cp, workers, spare), stay_on)
         directory.mkdir(0o700, parents=True, exist_ok=True)
         try:
             self._build()
@@ -90,8 +95,9 @@ class FullLab(Lab):
         return {**inherited, "PATH": f"{self.programs}:{inherited['PATH']}"}
 
     def kubectl_command(self) -> list[str]:
-        """As on any lab, but it turns to the next control-plane node while cp1 is powered off."""
-        first = next(filter(self.is_on, self.control_plane), "cp1")
+        """As on any lab, but it turns to the next control-plane node while cp1 or its API server is off."""
+        serving = (node for node in self.control_plane if self.is_on(node) and not self.path(node, _ASIDE).exists())
+        first = next(serving, "cp1")
         return [*super().kubectl_command(), f"--server=https://{self.api_server(first)}"]
 
     def inventory(self, user: str = "root") -> dict[str, Any]:
@@ -130,6 +136,19 @@ class FullLab(Lab):
     def restart_kubelet(self, node: str) -> None:
         self.run(node, "systemctl", "restart", "kubelet")
 
+    def stop_api_server(self, node: str) -> None:
+        """For good, and with no time to finish its requests. The rest of the node runs on."""
+
+        def gone() -> bool:
+            for pid in (pids := self.pids(node, "kube-apiserver")):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            return not pids
+
+        self.path(node, _ASIDE).parent.mkdir(exist_ok=True)
+        self.run(node, "mv", "/etc/kubernetes/manifests/kube-apiserver.yaml", _ASIDE)
+        wait_for(f"the API server on {node} to end", gone)
+
     def start_service(self, host: str, name: str, command: str) -> None:
         """Keep a foreground command running as a systemd service, across boots too."""
         units.add_service(self.path(host), name, command)
@@ -150,9 +169,9 @@ class FullLab(Lab):
         if failed := workloads.nodes_without_new_service(self, nodes, 120, through_pod=True):
             raise LabError(f"a new Service does not answer from {', '.join(failed)}")
 
-    def nodes_without_new_service(self, seconds: float = 8) -> list[str]:
+    def nodes_without_new_service(self, seconds: float = 8, nodes: Sequence[str] | None = None) -> list[str]:
         """The symptom of a dead kube-proxy: the nodes that have not learnt of a new Service after `seconds`."""
-        nodes = list(filter(self.is_on, self.nodes))
+        nodes = list(filter(self.is_on, nodes or self.nodes))
         return workloads.nodes_without_new_service(self, nodes, seconds, through_pod=False)
 
     def join(self, node: str | None = None, endpoint: str | None = None, seconds: int = 300) -> str:
@@ -184,10 +203,10 @@ class FullLab(Lab):
         booted = time.time()
         self.machines.boot_all()
         if wait:
-            wait_until_healthy(self, self.nodes, booted)
+            wait_until_healthy(self, self.nodes, self.layout.api_service, booted)
 
     def wait_until_healthy(self) -> None:
-        wait_until_healthy(self, list(filter(self.is_on, self.nodes)))
+        wait_until_healthy(self, list(filter(self.is_on, self.nodes)), self.layout.api_service)
 
     def changes(self) -> list[str]:
         """What differs from the lab as `reset` left it: files, objects, processes and network settings."""
@@ -198,16 +217,15 @@ class FullLab(Lab):
             return [f"cannot tell: {error}"]
         return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
 
-    def reset(self) -> None:
+    def reset(self, state: str = BUILT) -> None:
         """Make the lab healthy and as it was built, from its snapshot if anything has changed."""
         self.workers, self.spares = list(self.layout.workers), list(self.layout.spares)
         self.machines.plug_in()
         self._configure_ansible()
-        if self.changes():
+        if not (self.machines.live / f"{state}.restored").exists() or self.changes():
             self.machines.halt_all()
-            copy_disks(self.directory / "snapshot", self.directory / "nodes")
-            self.cold_boot()
-            self._remember()
+            copy_disks(self._snapshot(state), self.directory / "nodes")
+            self._boot_snapshot(state)
 
     def down(self) -> None:
         self.machines.halt_all()
@@ -221,36 +239,69 @@ class FullLab(Lab):
         self.machines = Machines(layout, stay_on)
         self._balancer, self._kubeadm = Balancer(layout, self.machines), Kubeadm(layout, self.machines)
 
+    @classmethod
+    def _plan(cls, directory: Path, version: str | None, *shape: int) -> Layout:
+        return Layout.new(directory, cls.installer, find_programs(version), debian_root(), *shape)
+
     def _build(self) -> None:
         self.layout.save()
         self._configure_ansible()
         create_disks(self.layout)
+        self._prepare()
+        self.machines.boot_all()
+        self._install()
+        self._save(BUILT)
+        (self.directory / "complete").touch()
+
+    def _prepare(self) -> None:
+        """Put on the disks what the installer needs. The hosts are off, before and after."""
         for node in self.layout.nodes:
             install_kubernetes(self.layout, node)
-        # Importing once and linking the result saves time and disk.
+        self._load_images(self._images())
+
+    def _images(self) -> list[Path]:
+        return images.of_kubernetes(self.layout)
+
+    def _install(self) -> None:
+        self.open_port(self.lb_port)
+        self._kubeadm.init()
+        self._join_all(self.endpoint)
+
+    def _join_all(self, endpoint: str) -> None:
+        # etcd takes one new member at a time; workers can join alongside.
+        queues = [self.control_plane[1:], *([worker] for worker in self.workers)]
+        in_parallel(lambda queue: [self._kubeadm.join(node, endpoint) for node in queue], queues)
+
+    def _load_images(self, archives: Sequence[Path], service: str = "containerd", ctr: str = "ctr") -> None:
+        """Importing once and linking the result saves time and disk."""
         for host in ("controller", "cp1"):
             self.machines.boot(host)
-        load_images(self.layout, self.machines, "cp1")
-        self.run("cp1", "systemctl", "stop", "containerd")
+        images.load(archives, self.machines, "cp1", ctr)
+        self.run("cp1", "systemctl", "stop", service)
         self.machines.halt_all()
         for node in self.layout.nodes[1:]:
             copy_store(self.layout.disk("cp1") / "store", self.layout.disk(node) / "store")
-        self.machines.boot_all()
-        self.open_port(self.lb_port)
-        self._kubeadm.init()
-        shutil.copy(self.path("cp1", "/etc/kubernetes/super-admin.conf"), self.directory / "lab.conf")
-        # etcd takes one new member at a time; workers can join alongside.
-        queues = [self.control_plane[1:], *([worker] for worker in self.workers)]
-        in_parallel(lambda queue: [self._kubeadm.join(node, self.endpoint) for node in queue], queues)
+
+    def _snapshot(self, state: str) -> Path:
+        return self.directory / "snapshots" / state
+
+    def _save(self, state: str) -> None:
+        """A snapshot gets its name only when it is whole."""
+        self._take_credentials()
         self.wait_until_healthy()
         self.machines.halt_all()
-        copy_disks(self.directory / "nodes", self.directory / "snapshot")
-        self.cold_boot()
-        self._remember()
-        (self.directory / "complete").touch()
+        copy_disks(self.directory / "nodes", self._snapshot("partial"))
+        self._snapshot("partial").rename(self._snapshot(state))
+        self._boot_snapshot(state)
 
-    def _remember(self) -> None:
+    def _boot_snapshot(self, state: str) -> None:
+        self._take_credentials()
+        self.cold_boot()
         write(self.machines.live / "fingerprint.json", json.dumps(fingerprint(self, self.layout, self.machines)))
+        (self.machines.live / f"{state}.restored").touch()
+
+    def _take_credentials(self) -> None:
+        shutil.copy(self.path("cp1", "/etc/kubernetes/super-admin.conf"), self.directory / "lab.conf")
 
     def _configure_ansible(self) -> None:
         self._set_up_ansible("timeout = 30", "[ssh_connection]", f"control_path_dir = {self.machines.live / 'ssh'}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..cache import cached
-from ..system import run
+from ..system import run, write
 from .layout import SYSTEM_PATH
 
 _SUITE = "bookworm"
@@ -25,6 +25,24 @@ def debian_root(packages: Sequence[str] = RUNTIME) -> Path:
     options = ["--variant=apt", f"--include={included}", *(f"--dpkgopt={option}" for option in _DPKG)]
     key = hashlib.sha256(" ".join(options).encode()).hexdigest()[:12]
     return cached(f"{_SUITE}-{key}", lambda prefix: _bootstrap(prefix, *options, _SUITE)) / "root"
+
+
+def unpacked(suite: str, packages: Sequence[str]) -> Path:
+    """A directory with the files of another release's packages, from the same mirror and without their dependencies."""
+
+    def unpack(prefix: Path) -> None:
+        mirror = next(word for word in (debian_root() / "etc/apt/sources.list").read_text().split() if "://" in word)
+        keys = debian_root() / "usr/share/keyrings/debian-archive-keyring.gpg"
+        write(prefix / "sources.list", f"deb [signed-by={keys}] {mirror} {suite} main\n")
+        (prefix / "lists/partial").mkdir(parents=True)
+        apart = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "State::Lists": "lists", "Cache": ""}
+        apt = ["apt-get", "-qq", "-oAPT::Sandbox::User=root", *(f"-oDir::{k}={prefix / v}" for k, v in apart.items())]
+        run(*apt, "update")
+        run("env", "-C", prefix, *apt, "download", *packages)
+        for package in prefix.glob("*.deb"):
+            run("dpkg-deb", "--extract", package, prefix / "root")
+
+    return cached("-".join([suite, *packages]), unpack) / "root"
 
 
 def _bootstrap(prefix: Path, *arguments: str) -> None:

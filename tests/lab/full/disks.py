@@ -7,7 +7,7 @@ from pathlib import Path
 from ..programs import NODE_TOOLS
 from ..system import in_parallel, run, write
 from . import units
-from .layout import CNI_PLUGINS, LB_HOST, OTHER_LB_HOST, SHARED, SUDO_USER, Layout
+from .layout import CNI_PLUGINS, LB_HOST, OTHER_LB_HOST, PROGRAMS, SHARED, SUDO_USER, Layout
 
 _CONTAINERD = """\
 version = 2
@@ -44,7 +44,7 @@ def install_kubernetes(layout: Layout, node: str) -> None:
     """What Kubernetes' own packages put on a node, and containerd's settings."""
     root = layout.path(node)
     for tool in NODE_TOOLS:
-        (layout.disk(node) / "usr/local/bin" / tool).symlink_to(f"/opt/kubernetes/bin/{tool}")
+        (layout.disk(node) / "usr/local/bin" / tool).symlink_to(f"{PROGRAMS}/{tool}")
     (root / "etc/kubernetes/manifests").mkdir(parents=True)
     write(root / "etc/default/kubelet", "KUBELET_EXTRA_ARGS=--housekeeping-interval=1m\n")
     write(root / "etc/containerd/config.toml", _CONTAINERD.format(pause=layout.pause_image, plugins=CNI_PLUGINS))
@@ -62,8 +62,8 @@ def copy_disks(source: Path, target: Path) -> None:
         if (source / host / "store").exists():
             copy_store(source / host / "store", target / host / "store")
 
-    for journal in source.glob("*/root/var/log/journal/*"):
-        run("rm", "-rf", journal)  # large, and a test that reads it must not meet an earlier boot's lines
+    # Both can be large. A boot would empty /tmp, and a test that reads the journal must not meet an earlier boot's.
+    run("rm", "-rf", *source.glob("*/root/tmp/*"), *source.glob("*/root/var/log/journal/*"))
     run("rm", "-rf", target)
     in_parallel(copy, [disk.name for disk in source.iterdir()])
 
@@ -96,7 +96,7 @@ def _write_system(layout: Layout, host: str) -> None:
     run("tar", "--numeric-owner", "-xf", archive, "-C", root)
     archive.unlink()
     run("cp", "-a", layout.system / "usr/local", disk / "usr")
-    for name in ("opt/kubernetes/bin", "var/lib/containerd"):
+    for name in (PROGRAMS.lstrip("/"), "var/lib/containerd"):
         (root / name).mkdir(parents=True, exist_ok=True)
     # Nothing of the machine's stays: mmdebstrap copies its resolver and name, and apt has no mirror to reach.
     for name in ("resolv.conf", "hostname", "apt/sources.list"):

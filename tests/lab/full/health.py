@@ -7,13 +7,12 @@ from typing import Any
 
 from ..base import Lab
 from ..system import wait_for
-from .layout import API_SERVICE
 
 _PATIENCE = 300
 _LEASES = ("kube-controller-manager", "kube-scheduler")
 
 
-def wait_until_healthy(lab: Lab, nodes: Sequence[str], booted: float | None = None) -> None:
+def wait_until_healthy(lab: Lab, nodes: Sequence[str], api_service: str, booted: float | None = None) -> None:
     """`booted` is when all of `nodes` were powered on, if they just were."""
     servers = [node for node in nodes if node in lab.control_plane]
     for node in servers:
@@ -24,7 +23,7 @@ def wait_until_healthy(lab: Lab, nodes: Sequence[str], booted: float | None = No
         for port in (10257, 10259):
             _wait_for_page(lab, node, f"https://127.0.0.1:{port}/healthz")
     for node in nodes:
-        _wait_for_page(lab, node, f"https://{API_SERVICE}/readyz")  # needs the kubelet, and kube-proxy's rules
+        _wait_for_page(lab, node, f"https://{api_service}/readyz")  # needs the kubelet, and kube-proxy's rules
     wait_for("Ready nodes, kube-proxy pods and leaders", lambda: _is_reported(lab, nodes, booted or 0), _PATIENCE, 1)
 
 

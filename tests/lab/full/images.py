@@ -18,15 +18,39 @@ from .layout import GO_SETTINGS, GUEST, NODE_ENV, SYSTEM_PATH, Layout
 from .machines import Machines
 
 BASE_IMAGE = "lab.test/base:1"
+NGINX_IMAGE, HAPROXY_IMAGE = "lab.test/nginx:1", "lab.test/haproxy:1"
 _ENVIRONMENT = [f"PATH={SYSTEM_PATH}:/busybox", *GO_SETTINGS]
 
 
-def load_images(layout: Layout, machines: Machines, node: str) -> None:
-    archives = [_pause(layout), _base(), *(_component(layout, name) for name in (*COMPONENTS, "etcd"))]
-    wait_for(f"containerd on {node}", lambda: machines.run(node, "ctr", "version"))
+def of_kubernetes(layout: Layout) -> list[Path]:
+    return [_pause(layout), _base(), *(_component(layout, name) for name in (*COMPONENTS, "etcd"))]
+
+
+def of_program(image: str, program: Path | str, *arguments: str) -> Path:
+    """An image that runs one of the machine's programs."""
+    inside = f"/usr/local/bin/{Path(program).name}"
+    return _image(image, _with_libraries({inside: str(program)}), {}, [inside, *arguments])
+
+
+def nginx() -> Path:
+    """The official image has the stream module built in. Debian's nginx has to be told to load it."""
+    stream = "/usr/lib/nginx/modules/ngx_stream_module.so"
+    # The base system's lists of users and groups, and one file in each directory that nginx expects.
+    files = {f"/etc/{name}": f"/usr/share/base-passwd/{name}.master" for name in ("passwd", "group")}
+    files |= {f"{directory}/.keep": os.devnull for directory in ("/run", "/var/lib/nginx", "/var/log/nginx")}
+    files |= _with_libraries({"/usr/sbin/nginx": _which("nginx"), stream: stream})
+    return _image(NGINX_IMAGE, files, {}, ["nginx", "-g", f"daemon off; load_module {stream};"])
+
+
+def haproxy() -> Path:
+    return of_program(HAPROXY_IMAGE, _which("haproxy"), "-W", "-db", "-f", "/usr/local/etc/haproxy/haproxy.cfg")
+
+
+def load(archives: Sequence[Path], machines: Machines, node: str, ctr: str) -> None:
+    wait_for(f"containerd on {node}", lambda: machines.run(node, ctr, "version"))
     for archive in archives:
         with open(archive, "rb") as stream:
-            argv = [*machines.prefix(node), "ctr", "-n", "k8s.io", "images", "import", "-"]
+            argv = [*machines.prefix(node), ctr, "-n", "k8s.io", "images", "import", "-"]
             done = subprocess.run(argv, stdin=stream, capture_output=True, text=True, env=NODE_ENV)
         if done.returncode:
             raise LabError(f"cannot import {archive}: {done.stderr}")
@@ -63,10 +87,14 @@ def _component(layout: Layout, name: str) -> Path:
         plugins = map(str, Path("/usr/lib").glob("*/xtables/*.so"))
         files.update({path: path for path in (iptables, _which("conntrack"), *plugins)})
         links = {f"/usr/sbin/ip{v}tables{verb}": iptables for v in ("", "6") for verb in ("", "-save", "-restore")}
+    tag = layout.etcd_tag if name == "etcd" else layout.version
+    return _image(f"registry.k8s.io/{name}:{tag}", _with_libraries(files), links)
+
+
+def _with_libraries(files: Mapping[str, str]) -> dict[str, str]:
     # /bin/sh brings in the loader, which some of conda-forge's programs need although ldd calls them static.
     listing = subprocess.run(["ldd", "/bin/sh", *files.values()], capture_output=True, text=True).stdout
-    files.update({path: path for path in re.findall(r"(/\S+) \(0x", listing)})
-    return _image(f"registry.k8s.io/{name}:{layout.etcd_tag if name == 'etcd' else layout.version}", files, links)
+    return {**files, **{path: path for path in re.findall(r"(/\S+) \(0x", listing)}}
 
 
 def _which(program: str) -> str:
@@ -103,7 +131,10 @@ def _layer(files: Mapping[str, str], links: Mapping[str, str]) -> bytes:
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w", dereference=True) as tar:
         for inside, source in sorted(files.items()):
-            tar.add(source, inside.lstrip("/"))
+            if source == os.devnull:
+                tar.addfile(tarfile.TarInfo(inside.lstrip("/")))
+            else:
+                tar.add(source, inside.lstrip("/"))
         for inside, target in links.items():
             link = tarfile.TarInfo(inside.lstrip("/"))
             link.type, link.linkname = tarfile.SYMTYPE, target

@@ -11,26 +11,31 @@ from .layout import BIND_PORT, GUEST, LB_HOST, LB_PORT, POD_CIDR, SERVICE_CIDR, 
 from .machines import Machines
 
 _API = "kubeadm.k8s.io/v1beta3"  # the one version that 1.29 to 1.34 all read
-_CONFIG, _PATCHES = "/etc/lab/kubeadm.yaml", "/etc/lab/patches"
+CONFIG, _PATCHES = "/etc/lab/kubeadm.yaml", "/etc/lab/patches"
 # About twice the defaults, so that a busy machine does not cost a leader its lease.
 _ELECTION = {"leader-elect-lease-duration": "30s", "leader-elect-renew-deadline": "25s"}
-_ETCD = {"heartbeat-interval": "250", "election-timeout": "2500", "unsafe-no-fsync": "true"}
+ETCD_SETTINGS = {"heartbeat-interval": "250", "election-timeout": "2500", "unsafe-no-fsync": "true"}
 
 
 class Kubeadm:
     def __init__(self, layout: Layout, machines: Machines) -> None:
         self._layout, self._machines = layout, machines
 
-    def init(self) -> None:
-        first = {
-            **self._node_settings("cp1", "InitConfiguration"),
-            **self._control_plane_settings("cp1"),
+    def init(self, **cluster: Any) -> None:
+        self._configure("cp1", *self.init_documents("cp1", **cluster))
+        self._machines.run("cp1", "kubeadm", "init", "--upload-certs", f"--config={CONFIG}")
+        self._copy_admin_kubeconfig("cp1")
+
+    def init_documents(self, node: str, **cluster: Any) -> list[dict[str, Any]]:
+        """`cluster` replaces fields of the ClusterConfiguration."""
+        own = {
+            **self._node_settings(node, "InitConfiguration"),
+            **self._control_plane_settings(node),
             "skipPhases": [*self._skipped(), "addon/coredns"],
             "bootstrapTokens": [{"token": self._layout.token, "ttl": "0s"}],
         }
-        self._configure("cp1", first, *self._cluster_settings())
-        self._machines.run("cp1", "kubeadm", "init", "--upload-certs", f"--config={_CONFIG}")
-        self._copy_admin_kubeconfig("cp1")
+        usual, *components = self._cluster_settings()
+        return [own, {**usual, **cluster}, *components]
 
     def join(self, node: str, endpoint: str, seconds: int = 300) -> str:
         token = {"apiServerEndpoint": endpoint, "token": self._layout.token, "unsafeSkipCAVerification": True}
@@ -39,7 +44,7 @@ class Kubeadm:
         if node in self._layout.control_plane:
             settings["controlPlane"] = self._control_plane_settings(node)
         self._configure(node, settings)
-        output = self._machines.run(node, "timeout", seconds, "kubeadm", "join", f"--config={_CONFIG}")
+        output = self._machines.run(node, "timeout", seconds, "kubeadm", "join", f"--config={CONFIG}")
         if node in self._layout.control_plane:
             self._copy_admin_kubeconfig(node)
         return output
@@ -54,7 +59,7 @@ class Kubeadm:
         return self._machines.run(node, *kubeadm, "upgrade", *verb, "--etcd-upgrade=false", ignored)
 
     def _configure(self, node: str, *documents: dict[str, Any]) -> None:
-        write(self._layout.path(node, _CONFIG), yaml.safe_dump_all(documents), 0o600)
+        write(self._layout.path(node, CONFIG), yaml.safe_dump_all(documents), 0o600)
         # Not before, or the kubelet of a spare would crash every ten seconds.
         units.enable(self._layout.path(node), "kubelet")
         # etcd 3.4 has neither /livez nor /readyz. Its /health fails without a quorum, which a restart would not mend.
@@ -81,7 +86,7 @@ class Kubeadm:
             "nodeRegistration": {
                 "criSocket": "unix:///run/containerd/containerd.sock",
                 "imagePullPolicy": "Never",
-                "ignorePreflightErrors": ["FileExisting-crictl"],
+                "ignorePreflightErrors": ["FileExisting-crictl", "ExternalEtcdVersion"],
                 "kubeletExtraArgs": {"node-ip": self._layout.address(node)},
             },
         }
@@ -98,7 +103,7 @@ class Kubeadm:
             "kind": "ClusterConfiguration",
             "kubernetesVersion": self._layout.version,
             "controlPlaneEndpoint": f"{LB_HOST}:{LB_PORT}",
-            "etcd": {"local": {"imageTag": self._layout.etcd_tag, "extraArgs": _ETCD}},
+            "etcd": {"local": {"imageTag": self._layout.etcd_tag, "extraArgs": ETCD_SETTINGS}},
             "controllerManager": {"extraArgs": dict(_ELECTION)},
             "scheduler": {"extraArgs": dict(_ELECTION)},
             "networking": {"podSubnet": POD_CIDR, "serviceSubnet": SERVICE_CIDR},

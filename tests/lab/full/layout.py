@@ -1,5 +1,6 @@
 """The hosts of one lab, their addresses, and where their files are."""
 
+import ipaddress
 import json
 import os
 from dataclasses import asdict, dataclass
@@ -9,7 +10,7 @@ from ..programs import etcd_image_tag, kubernetes_version
 from ..system import LabError, run, write
 
 # Raise it with any change to the nodes' disks, so that kept labs are built again.
-REVISION = 3
+REVISION = 4
 
 GUEST = Path(__file__).with_name("guest")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -17,6 +18,7 @@ NODE_ENV = {"PATH": SYSTEM_PATH, "HOME": "/root", "LANG": "C.UTF-8"}
 # Some thirty Go programs share a few cores. With these, they spend less on idle spinning and on collecting garbage.
 GO_SETTINGS = ("GOMAXPROCS=1", "GOGC=300")
 CNI_PLUGINS = "/usr/lib/cni"
+PROGRAMS = "/opt/kubernetes/bin"  # where a host sees Layout.programs
 # The large parts of the system. A host has an overlay on each, and a copy of the rest.
 SHARED = ("usr", "var/lib/dpkg")
 
@@ -39,10 +41,23 @@ class Layout:
     etcd_tag: str
     token: str
     certificate_key: str
+    installer: str = "kubeadm"
+    pod_network: str = POD_CIDR
+    api_service: str = API_SERVICE
     revision: int = REVISION
 
     @classmethod
-    def new(cls, directory: Path, programs: Path, system: Path, cp: int, workers: int, spare: int) -> "Layout":
+    def new(
+        cls,
+        directory: Path,
+        installer: str,
+        programs: Path,
+        system: Path,
+        cp: int,
+        workers: int,
+        spare: int,
+        **networks: str,
+    ) -> "Layout":
         if not (1 <= cp <= 9 and workers >= 0 and spare >= 0 and workers + spare <= 9):
             raise LabError("a lab has 1 to 9 control-plane nodes, and at most 9 workers and spares together")
         version = kubernetes_version(programs)
@@ -59,6 +74,8 @@ class Layout:
             etcd_tag=etcd_image_tag(programs),
             token=f"{os.urandom(3).hex()}.{os.urandom(8).hex()}",
             certificate_key=os.urandom(32).hex(),
+            installer=installer,
+            **networks,
         )
 
     @classmethod
@@ -96,7 +113,7 @@ class Layout:
         return f"10.77.0.{self.number(host)}"
 
     def pod_subnet(self, node: str) -> str:
-        return f"10.244.{self.number(node)}.0/24"
+        return str(list(ipaddress.ip_network(self.pod_network).subnets(new_prefix=24))[self.number(node)])
 
     def disk(self, host: str) -> Path:
         """Holds `root`, the changes to what is shared, and containerd's store."""

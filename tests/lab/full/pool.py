@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..programs import find_programs, kubernetes_version
-from .cluster import FullLab
+from .cluster import BUILT, FullLab
 from .layout import REVISION
 
 
@@ -28,23 +28,32 @@ class Pool:
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def lend(self, cp: int = 3, workers: int = 2, spare: int = 1, version: str | None = None) -> FullLab:
+    def lend(
+        self,
+        cp: int = 3,
+        workers: int = 2,
+        spare: int = 1,
+        version: str | None = None,
+        kind: type[FullLab] = FullLab,
+        state: str = BUILT,
+    ) -> FullLab:
         """A healthy lab, for the rest of the caller's turn."""
-        directory = self._directory / f"{kubernetes_version(find_programs(version))}-{cp}-{workers}-{spare}"
+        release = kubernetes_version(find_programs(version))
+        directory = self._directory / f"{kind.installer}-{release}-{cp}-{workers}-{spare}"
         lab = None
         for kept in self._labs():
             if kept.directory != directory:
                 kept.machines.halt_all()
             elif (directory / "complete").exists() and kept.layout.revision >= REVISION:
-                lab = kept
+                lab = kind.attach(directory)
             else:
                 kept.down()
         if lab:
             lab.machines.plug_in()
         else:
-            lab = FullLab(cp, workers, spare, version=version, directory=directory)
+            lab = kind(cp, workers, spare, version=version, directory=directory)
         self._hold(lab)
-        lab.reset()
+        lab.reset(state)
         return lab
 
     def release(self) -> None:
