@@ -11,6 +11,8 @@ import yaml
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import as_ip, parse_server
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.cluster import CONFIGMAPS, Cluster
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._context import Context
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_settings
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._snapshot import Snapshot
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._topology.declared import read_declared
 from cryptography import x509
@@ -135,9 +137,10 @@ class Built:
             "files": {path: {**found, "real": path} for path, found in files.items()},
             "probes": [self._probe(host, server) for server in probed],
             "runs": [],
+            "time": time.time(),
         }
 
-    def cluster(self, servers, variables, limit=None, job="repair"):
+    def cluster(self, servers, variables, limit=None, job="repair", **context):
         """As a run would read it, with these servers in its clients' files."""
         hosts = {host: entry["role"] for host, entry in self.plan["hosts"].items() if not limit or host in limit}
         snapshot = Snapshot(time.time(), {host: {"survey": self._survey(host, servers)} for host in hosts})
@@ -150,7 +153,8 @@ class Built:
             for name, (_, key) in CONFIGMAPS.items():
                 snapshot.objects[name] = {"object": {"data": {key: texts[name]}, "digests": {key: ""}}}
             snapshot.objects["nodes"] = {"items": [self._node_object(host) for host in self.plan["hosts"]]}
-        return Cluster(Context(job, snapshot.time, declared=read_declared(variables), hosts=hosts), snapshot)
+        read = {"settings": read_settings(variables), "declared": read_declared(variables), "hosts": hosts}
+        return Cluster(Context(job, snapshot.time, **read, **context), snapshot)
 
     def _node_object(self, host):
         labels = {"node-role.kubernetes.io/control-plane": ""} if host in self.control_plane else {}
@@ -158,3 +162,20 @@ class Built:
             "metadata": {"name": host, "labels": labels},
             "status": {"addresses": [{"address": self.addresses[host]}]},
         }
+
+
+def build(installer, variables, release=("2.31", "1.34"), control_plane=3, workers=2, port=6443):
+    """The cluster, and the variables that all its hosts share."""
+    groups = {
+        "kube_control_plane": [f"cp{number + 1}" for number in range(control_plane)],
+        "kube_node": [f"w{number + 1}" for number in range(workers)],
+    }
+    hosts = [*groups["kube_control_plane"], *groups["kube_node"]]
+    addresses = {host: f"192.0.2.{number}" for number, host in enumerate(hosts, 11)}
+    shared = {**variables, "kube_apiserver_port" if installer == "kubespray" else "apiwire_api_port": port}
+    hostvars = {host: {**shared, "ip": addresses[host], "ansible_hostname": host} for host in hosts}
+    plan = endpoint_plan(
+        hostvars, groups, installer=installer, installer_version=release[0], kubernetes_version=release[1]
+    )
+    assert [problem for problem in plan["problems"] if problem["severity"] == "error"] == []
+    return Built(plan, addresses, port, release[1], groups["kube_node"] if plan["local_proxy_port"] else []), shared

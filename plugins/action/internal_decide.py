@@ -17,6 +17,7 @@ from ..plugin_utils._discover import modules_of
 from ..plugin_utils._engine.driver import advance
 from ..plugin_utils._engine.start import Play, start
 from ..plugin_utils._engine.store import Store
+from ..plugin_utils._plan.hostvars import inventory_variables
 from ..plugin_utils._report.files import UNFINISHED, write_reports
 from ..plugin_utils._report.outcome import Outcome, as_report
 from ..plugin_utils._report.terminal import diffs, render
@@ -75,9 +76,7 @@ class ActionModule(ActionBase):
 
     def _variables(self, task_vars: Any) -> Any:
         """The task's, as the play's first control-plane node sees them. This host may be a worker or a bastion."""
-        alive = set(task_vars["ansible_play_hosts"])
-        nodes = cluster_hosts(task_vars["groups"]) or {}
-        first = next((host for host in nodes if host in alive), task_vars["inventory_hostname"])
+        first = _first_node(task_vars)
         if first == task_vars["inventory_hostname"]:
             return Evaluated(task_vars, self._templar.template)
         # hostvars would lack the variables of the play and its roles.
@@ -86,7 +85,8 @@ class ActionModule(ActionBase):
         return Evaluated(theirs, self._templar.copy_with_new_env(available_variables=theirs).template)
 
     def _play(self, task_vars: Any) -> Play:
-        play = self._task.get_play()
+        play, manager = self._task.get_play(), self._task.get_variable_manager()
+        inventory = inventory_variables(manager, _first_node(task_vars))
         return Play(
             groups=task_vars["groups"],
             hosts=task_vars["ansible_play_hosts_all"],
@@ -96,6 +96,9 @@ class ActionModule(ActionBase):
             check_mode=bool(self._task.check_mode),
             lockstep=str(play.strategy).rpartition(".")[2] in ("linear", "debug", "mitogen_linear"),
             pid=os.getppid(),
+            limit=task_vars.get("ansible_limit") or "",
+            extra_vars=manager.extra_vars,
+            inventory=Evaluated(inventory, self._templar.copy_with_new_env(available_variables=inventory).template),
         )
 
     def _end(self, context: Context, outcome: Outcome) -> dict[str, Any]:
@@ -108,6 +111,11 @@ class ActionModule(ActionBase):
         changed = outcome.changed or (context.check_mode and bool(report["changes"]))
         result = {"changed": changed, "rounds": [], "report": report}
         return {**result, "diff": diffs(report)} if self._task.diff else result
+
+
+def _first_node(task_vars: Any) -> str:
+    alive, nodes = set(task_vars["ansible_play_hosts"]), cluster_hosts(task_vars["groups"]) or {}
+    return str(next((host for host in nodes if host in alive), task_vars["inventory_hostname"]))
 
 
 def _shortest(source: str) -> str:

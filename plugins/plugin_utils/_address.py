@@ -99,9 +99,16 @@ def parse_address(text: str, default_port: int) -> Address:
     return Address(host, port or (443 if "://" in text else default_port))
 
 
+def without_empty_port(text: str) -> str:
+    """Go takes a colon with nothing after it for no port at all. The colons that end an IPv6 address stay."""
+    found = re.fullmatch(r"((?:\w+://)?(?:\[.*\]|[^:]+)):/?", text)
+    return found[1] if found else text
+
+
+@lru_cache(maxsize=65536)
 def parse_server(text: str) -> Address:
     """Read a kubeconfig's `server`."""
-    return parse_address(text, 443)
+    return parse_address(without_empty_port(text), 443)
 
 
 def covers(names: Iterable[str], host: str) -> bool:

@@ -2,11 +2,30 @@
 
 from __future__ import annotations
 
+import json
+import re
+import shlex
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ._settings import Settings
+from ._settings import PREFIX, Settings
 from ._topology.declared import Declared
+
+# These say what the cluster should become, which a rollback takes from the journal.
+_GOALS = ("endpoint", "extra_sans", "retire_sans", "also_repair")
+
+
+def bears_on(job: str, variable: str) -> bool:
+    name = variable.removeprefix(PREFIX)
+    if name.startswith(("access_", "preflight_")):
+        return name.startswith(f"{job}_")
+    return job != "rollback" or name not in _GOALS
+
+
+def _extra_var(name: str, value: Any) -> str:
+    """Ansible splits name=value at spaces and makes text of it, so all else goes as JSON."""
+    is_word = isinstance(value, str) and re.fullmatch(r"[\w@%+:,./*~\[\]-]+", value, re.ASCII)
+    return f"-e {shlex.quote(f'{name}={value}' if is_word else json.dumps({name: value}))}"
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,13 @@ class Context:
     process: dict[str, Any] = field(default_factory=dict)
     # What follows `ansible-playbook` in the commands that we suggest.
     arguments: str = ""
+    # What those commands repeat: --limit, and the variables that the inventory does not bring.
+    limit: str = ""
+    given: dict[str, Any] = field(default_factory=dict)
+    # The variables that they lack, because the value may be secret.
+    withheld: list[str] = field(default_factory=list)
+    # apiwire_endpoint as the inventory has it, which -e may hide.
+    inventory_endpoint: str = ""
     # What a job needs beyond the settings, from its `prepare`.
     prepared: dict[str, Any] = field(default_factory=dict)
 
@@ -40,5 +66,9 @@ class Context:
         return cls(**{**data, "settings": Settings(**data["settings"]), "declared": Declared(**data["declared"])})
 
     def command(self, job: str, **variables: str) -> str:
-        extra = [f"-e apiwire_{name}={value}" for name, value in variables.items() if value]
-        return " ".join(filter(None, ["ansible-playbook", self.arguments, f"apiwire.k8s.{job}", *extra]))
+        """A line to paste into a shell. It has this run's scope and variables, and then these."""
+        chosen = {PREFIX + name: value for name, value in variables.items() if value}
+        kept = {name: value for name, value in self.given.items() if name not in chosen and bears_on(job, name)}
+        extra = [_extra_var(name, value) for name, value in {**kept, **chosen}.items()]
+        limit = self.limit and f"--limit {shlex.quote(self.limit)}"
+        return " ".join(filter(None, ["ansible-playbook", self.arguments, f"apiwire.k8s.{job}", limit, *extra]))

@@ -123,3 +123,19 @@ def test_a_controller_without_jmespath_is_told_what_to_install(light, tmp_path):
     run = light.playbook("repair", env={"PYTHONPATH": str(tmp_path)})
     assert (run.rc, run.changed) == (2, 0), run.output
     assert "-m pip install jmespath" in run.report["error"]
+
+
+def test_an_endpoint_with_an_empty_port_is_read_as_kubeadm_reads_it(light, tmp_path):
+    config = (light.directory / "kubeadm/cp1.yaml").read_text().replace(light.endpoint, f"'{light.lb_host}:'")
+    (tmp_path / "config.yaml").write_text(config)
+    phase = ["kubeadm", "init", "phase", "kubeconfig", "admin", f"--kubeconfig-dir={tmp_path}"]
+    light.run("cp1", *phase, f"--config={tmp_path}/config.yaml")
+    taken = f"{light.lb_host}:{light.bind_port}"
+    assert f"server: https://{taken}\n" in (tmp_path / "admin.conf").read_text()
+
+    light.replace_in_configmap(*KUBEADM_CONFIG, light.endpoint, f"'{light.lb_host}:'")
+    declared = {"apiwire_endpoint": light.endpoint}
+    (finding,) = job(light, "verify", declared).findings()
+    assert finding["cause"].startswith(f"It has no port, so kubeadm takes {light.bind_port}.")
+    assert job(light, "repair", declared).rc == 0
+    assert light.endpoint in shared(light, KUBEADM_CONFIG)

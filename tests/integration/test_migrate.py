@@ -24,15 +24,14 @@ def test_a_move_to_a_new_name_and_port_and_its_rollback(light):
     assert [{**change, "status": "planned"} for change in run.report["changes"]] == planned.report["changes"]
     assert [(entry["address"], entry["can_close"]) for entry in run.report["old_endpoints"]] == [(light.endpoint, True)]
     assert "outside the cluster cannot be seen" in run.output
-    lines = yaml.safe_load("\n".join(run.report["inventory_lines"]))
-    assert light.lb_host in lines["supplementary_addresses_in_ssl_keys"]
+    assert run.report["inventory_lines"] == []
 
     light.close_port(old)
     for node in light.nodes:
         assert "APIVersions" in dial(light, node)
     assert all(new in shared(light, place) for place in (KUBE_PROXY, CLUSTER_INFO, KUBEADM_CONFIG))
     assert [light.pod(node).pid for node in light.control_plane] == servers
-    again = job(light, "repair", {**lines, "kube_apiserver_port": light.bind_port})
+    again = job(light, "repair", {"apiwire_endpoint": new})
     assert (again.rc, again.report["changes"]) == (0, []), again.output
 
     moved = contents(light)

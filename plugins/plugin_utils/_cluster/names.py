@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...module_utils._errors import InputError
-from .._address import Address, canonical_host, split_address
+from .._address import Address, as_ip, canonical_host, split_address
 from .._formats.kubeadm import KubeadmConfig
 from .._values import VariableError
 from .cluster import Cluster, derived
@@ -90,6 +90,25 @@ def retired_names(cluster: Cluster) -> list[str]:
         raise VariableError("apiwire_retire_sans", f"is wrong: {error}") from None
 
 
+def balancer_address(cluster: Cluster, balancer: Address) -> str | None:
+    """The one address that its name has. A cloud's load balancer has several, and they change."""
+    resolved = {ip for host in cluster.nodes for ip in cluster.reach(host, balancer).addresses if ip not in LOCALHOST}
+    # A control-plane node may send the name to itself.
+    shared = {ip for ip in resolved if Address(ip, balancer.port) not in cluster.api_servers} or resolved
+    first_family = {ip for ip in shared if ":" not in ip} or shared
+    return balancer.host if as_ip(balancer.host) else first_family.pop() if len(first_family) == 1 else None
+
+
+def _wanted_by_kubespray(cluster: Cluster) -> list[str]:
+    """Once its inventory follows a move, it replaces the key of a certificate that lacks the balancer's address."""
+    balancer, theirs = intent(cluster).balancer, cluster.context.declared.by_installer
+    if cluster.context.job != "migrate" or cluster.installer != "kubespray" or not balancer:
+        return []
+    if str(balancer) in theirs.get("endpoints", []):
+        return list(theirs["sans"])
+    return list(filter(None, [balancer_address(cluster, balancer)]))
+
+
 @derived
 def needs(cluster: Cluster) -> dict[str, Need]:
     found: dict[str, Need] = {}
@@ -100,6 +119,9 @@ def needs(cluster: Cluster) -> dict[str, Need]:
     every = [node.name for node in cluster.control_plane]
     for name in declared_names(cluster):
         found.setdefault(name, Need(name, MISSING, "The variables ask for")).hosts.update(every)
+    for name in _wanted_by_kubespray(cluster):
+        if name not in retired_names(cluster):
+            found.setdefault(name, Need(name, MISSING, "kubespray's next run will ask for")).hosts.update(every)
     for name in canonical_names(cluster.kubeadm.cert_sans if cluster.kubeadm else []):
         if name not in retired_names(cluster):
             found.setdefault(name, Need(name, NOT_ISSUED, "certSANs in kubeadm-config lists")).hosts.update(every)

@@ -34,13 +34,18 @@ def leftovers(cluster: Cluster) -> dict[str, list[str]]:
     return {name: hosts for name, hosts in found.items() if hosts or name in listed}
 
 
-def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
+def built_in_names(cluster: Cluster, node: Node) -> list[str]:
+    """Those of the `kubernetes` Service."""
     domain = (cluster.kubeadm and cluster.kubeadm.dns_domain) or "cluster.local"
     names = [*_SERVICE, f"{_SERVICE[-1]}.{domain}"]
     for network in node.api_server_flags.get("service-cluster-ip-range", "").split(",")[:1]:
         with contextlib.suppress(ValueError, IndexError):
             names.append(str(ipaddress.ip_network(network.strip(), strict=False)[1]))
-    yield from ((name, "pods dial it, as the `kubernetes` Service") for name in names)
+    return names
+
+
+def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
+    yield from ((name, "pods dial it, as the `kubernetes` Service") for name in built_in_names(cluster, node))
     for url, host in issuers(node).items():
         yield host, f"--service-account-issuer is {url}, where outsiders fetch the keys that verify tokens"
     if node.advertised:

@@ -8,6 +8,7 @@ from typing import Any
 from ...module_utils._errors import InputError
 from .._context import Context
 from .._rounds import CONTROLLER
+from .._settings import PREFIX
 from .._snapshot import Snapshot
 from .cluster import Cluster
 
@@ -50,6 +51,16 @@ def _check_alike(leader: Slice, others: list[Slice]) -> None:
             raise InputError(f"{leader.path} was taken for the endpoint {ours}, and {other.path} for {theirs}")
 
 
+def _given(then: Context) -> dict[str, Any]:
+    """A snapshot does not say where a variable came from, so a suggested command repeats all that decide a repair."""
+    names = ("endpoint", "kubeconfig", "context", "ignore", "accept_unchecked", "retire_sans", "extra_locations")
+    declared, values = then.declared, {name: getattr(then.settings, name) for name in names}
+    known = [*declared.incidental_sans, *declared.by_installer.get("sans", [])]
+    values["extra_sans"] = [name for name in declared.sans if name not in known]
+    values["external_endpoints"] = declared.external_endpoints
+    return {PREFIX + name: value for name, value in values.items() if value}
+
+
 def _context(now: Context, leader: Slice, slices: list[Slice], order: dict[str, int]) -> Context:
     then = leader.context
     if _declared(now) and _declared(now) != _declared(then):
@@ -65,12 +76,15 @@ def _context(now: Context, leader: Slice, slices: list[Slice], order: dict[str, 
         ignore=[*then.settings.ignore, *now.settings.ignore],
         accept_unchecked=[*then.settings.accept_unchecked, *now.settings.accept_unchecked],
     )
+    excluded = [host for host in order if host not in lost and host not in roles]
     return replace(
         then,
         settings=settings,
+        limit=",".join(host for host in order if host in roles or host in lost) if excluded else "",
+        given=_given(replace(then, settings=settings)),
         hosts={host: roles[host] for host in order if host in roles},
         lost=[host for host in order if host in lost and host not in roles],
-        excluded=[host for host in order if host not in lost and host not in roles],
+        excluded=excluded,
         listed=list(order),
     )
 

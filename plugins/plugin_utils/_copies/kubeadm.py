@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
-from .._address import parse_address
+from .._address import parse_address, without_empty_port
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy, Unreadable, Use
 from .._cluster.held import Held, editing, in_file
@@ -23,7 +23,7 @@ def _copy(
     setter: Callable[[str, str, str], list[Edit]],
 ) -> Copy | Unreadable:
     try:
-        address = parse_address(written, default_port) if written else None
+        address = parse_address(without_empty_port(written), default_port) if written else None
     except InputError as error:
         return Unreadable(held.subject, f"{held.subject}: {error}")
     return Copy(

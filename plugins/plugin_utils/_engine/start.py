@@ -9,7 +9,7 @@ import shlex
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...module_utils._errors import InputError
@@ -19,9 +19,11 @@ from .._rules._model import check_rule_names
 from .._settings import PREFIX, read_settings
 from .._topology.declared import read_declared
 from .._topology.groups import cluster_hosts
-from .._values import lookup
+from .._topology.own import ENDPOINT
+from .._values import VariableError, as_text, lookup
 from .controller import identify_process
 from .driver import find_job
+from .given import read_given
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Play:
     check_mode: bool
     lockstep: bool
     pid: int
+    limit: str = ""
+    # As they were written, and the variables that the inventory alone gives the host whose variables are read.
+    extra_vars: Mapping[str, Any] = field(default_factory=dict)
+    inventory: Mapping[str, Any] = field(default_factory=dict)
 
 
 def _nodes(play: Play, chosen: bool) -> dict[str, str | None]:
@@ -44,6 +50,13 @@ def _nodes(play: Play, chosen: bool) -> dict[str, str | None]:
     if grouped and chosen:
         return {**grouped, **{host: None for host in play.hosts if host in listed and host not in grouped}}
     return dict(grouped or listed)
+
+
+def _inventory_endpoint(play: Play) -> str:
+    try:
+        return as_text(lookup(play.inventory, ENDPOINT), ENDPOINT)
+    except VariableError:
+        return ""  # Either -e replaces it, or it has been refused already.
 
 
 def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
@@ -60,6 +73,7 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         raise InputError(f"apiwire_snapshots is for verify alone, since {job} works on the cluster as it is now.")
     roles = _nodes(play, chosen=bool(lookup(variables, "apiwire_hosts")))
     in_play, alive, now = set(play.hosts), set(play.alive), time.time()
+    given, withheld = read_given(variables, play.extra_vars, play.inventory)
     context = Context(
         job=job,
         started=now,
@@ -74,6 +88,10 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         holder=f"{_user()}@{socket.gethostname()}",
         process=identify_process(play.pid),
         arguments=" ".join(f"-i {shlex.quote(source)}" for source in play.inventories if roles),
+        limit=play.limit,
+        given=given,
+        withheld=withheld,
+        inventory_endpoint=_inventory_endpoint(play),
     )
     prepare = getattr(find_job(job), "prepare", None)
     return replace(context, prepared=prepare(context, variables)) if prepare else context

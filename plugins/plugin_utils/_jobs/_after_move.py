@@ -1,11 +1,10 @@
-"""What the operator needs once clients have moved: whether the old endpoint can go, and how to make the move last."""
+"""What the operator needs once clients have moved: whether the old endpoint can go."""
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
-from .._address import Address, as_ip, parse_server
+from .._address import Address, parse_server
 from .._cluster.cluster import Cluster
 from .._cluster.copies import copies
 from .._cluster.coverage import absent_nodes
@@ -16,7 +15,7 @@ from .._rules._judge import Judgement
 from .._topology.model import some
 
 
-def _left(cluster: Cluster) -> list[Address]:
+def left_endpoints(cluster: Cluster) -> list[Address]:
     """From the journal, so that running the same move again asks the same question."""
     moves = [run for run in runs(cluster) if run.get("job") == "migrate" and run["state"] in ("started", "finished")]
     left = map(parse_server, moves[-1].get("left", [])) if moves else ()
@@ -60,11 +59,11 @@ def _assess(cluster: Cluster, judgement: Judgement, old: Address, replies: Repli
 def old_endpoints(cluster: Cluster, judgement: Judgement) -> Conversation[tuple[list[dict[str, Any]], list[str]]]:
     """The report's entry for each address that was left, and the same as lines to read."""
     readings: dict[str, dict[str, dict[str, Any]]] = {}
-    for old in _left(cluster):
+    for old in left_endpoints(cluster):
         for host in _users(cluster, old):
             readings.setdefault(host, {})[str(old)] = {"op": "connections", "server": old.url}
     replies = yield from read("Look for connections to the old endpoint", readings)
-    entries, lines = [_assess(cluster, judgement, old, replies) for old in _left(cluster)], []
+    entries, lines = [_assess(cluster, judgement, old, replies) for old in left_endpoints(cluster)], []
     for entry in entries:
         if entry["can_close"]:
             lines.append(f"{entry['address']} can be closed as far as the nodes can tell: none is connected to it.")
@@ -77,39 +76,3 @@ def old_endpoints(cluster: Cluster, judgement: Judgement) -> Conversation[tuple[
     if entries:
         lines += ["Clients outside the cluster cannot be seen from here. Check the load balancer's own log first.", ""]
     return entries, lines
-
-
-def inventory_lines(cluster: Cluster) -> list[str]:
-    meant = intent(cluster)
-    if meant.declared:
-        host, port = meant.declared.host, meant.declared.port
-        resolved = (ip for name in cluster.nodes for ip in cluster.reach(name, meant.declared).addresses)
-        address = host if as_ip(host) else next(resolved, host)
-        lines = [
-            f"apiserver_loadbalancer_domain_name: {json.dumps(host)}",
-            f"loadbalancer_apiserver: {{address: {json.dumps(address)}, port: {port}}}",
-            "loadbalancer_apiserver_localhost: false",
-        ]
-    else:
-        lines = [
-            "# Remove loadbalancer_apiserver.",
-            "loadbalancer_apiserver_localhost: true",
-            f"loadbalancer_apiserver_port: {meant.local.port if meant.local else cluster.bind_port}",
-        ]
-    # kubespray reissues the certificate with only the names that it knows.
-    recorded = cluster.kubeadm.cert_sans if cluster.kubeadm else []
-    old = [address.host for address in (*_left(cluster), meant.recorded) if address and address != meant.declared]
-    kept = [
-        name
-        for name in dict.fromkeys([*old, *cluster.context.declared.sans, *recorded])
-        if not _is_usual(cluster, name)
-    ]
-    return lines + [f"supplementary_addresses_in_ssl_keys: {json.dumps(kept)}"] * bool(kept)
-
-
-def _is_usual(cluster: Cluster, name: str) -> bool:
-    """kubespray adds it anyway, or the operator has retired it."""
-    meant = intent(cluster)
-    nodes = {address.host for address in cluster.api_servers}
-    usual = name.partition(".")[0] == "kubernetes" or name in ("localhost", "127.0.0.1", "::1", *nodes)
-    return usual or name in cluster.settings.retire_sans or bool(meant.declared and name == meant.declared.host)

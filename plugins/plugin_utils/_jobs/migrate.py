@@ -15,7 +15,8 @@ from .._rules._judge import Judgement
 from .._steps.gates import first_gate
 from .._steps.move import Move
 from .._steps.names import name_gate
-from ._after_move import inventory_lines, old_endpoints
+from ._after_move import old_endpoints
+from ._inventory_lines import with_inventory_lines
 from ._mend import mend
 
 # Behind each of these may be a client that would be left on the old endpoint.
@@ -50,8 +51,5 @@ def run(context: Context) -> Conversation[Outcome]:
     if endpoint and (waiting := name_gate(outcome.cluster, endpoint)):
         return replace(outcome, error=f"No client has moved: {waiting}.")
     old, notes = ([], []) if context.check_mode else (yield from old_endpoints(outcome.cluster, outcome.judgement))
-    lines = inventory_lines(outcome.cluster)
-    notes += ["If kubespray manages this cluster, put these lines in group_vars/all, or its next run undoes the move:"]
-    notes += [*(f"  {line}" for line in lines), ""]
-    details = {"old_endpoints": old, "inventory_lines": lines}
-    return replace(outcome, notes=[*outcome.notes, *notes], details={**outcome.details, **details})
+    details = {**outcome.details, "old_endpoints": old}
+    return with_inventory_lines(replace(outcome, notes=[*outcome.notes, *notes], details=details))

@@ -19,6 +19,7 @@ from .._steps.record import reopen, servers_at
 from .._steps.schedule import schedule_as_given
 from .._steps.undo import Entry, harm, sort_out, steps_back
 from .._topology.model import some
+from ._inventory_lines import with_inventory_lines
 
 _DAMAGED = "This entry of the journal is damaged. Restore it from a backup and run again, or undo its change by hand."
 
@@ -107,7 +108,7 @@ def run(context: Context) -> Conversation[Outcome]:
     yield from session.close({"state": "rolled back"} if whole else {})
     notes = [f"Left in place: {one['subject']} on {one['host']}. {one['reason']}" for one in left]
     notes += [*(f"Passed over: {damage}." for damage in chosen["damage"]), *session.warnings]
-    return Outcome(
+    outcome = Outcome(
         cluster,
         judge(cluster),
         session.changes,
@@ -118,3 +119,4 @@ def run(context: Context) -> Conversation[Outcome]:
         notes=notes,
         details={"left_in_place": left},
     )
+    return with_inventory_lines(outcome)

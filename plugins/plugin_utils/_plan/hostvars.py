@@ -76,6 +76,13 @@ class _View(Mapping[str, Any]):
         return len(self._hostvars)
 
 
+def inventory_variables(manager: Any, host: str) -> Any:
+    """A host's variables as a run without -e would find them, not yet evaluated."""
+    plain = _shallow(manager)
+    plain._extra_vars = {}
+    return plain.get_vars(host=manager._inventory.get_host(host), include_hostvars=False)
+
+
 def kubespray_view(hostvars: Any) -> Any:
     """Anything but Ansible's own `hostvars` is returned as it is, and the plan warns of a missing group."""
     if not isinstance(hostvars, HostVars) or "_variable_manager" not in vars(hostvars):

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent
-from .._context import Context
+from .._context import Context, bears_on
 from .._rules._judge import Judgement
 from .._rules._model import ERROR, UNKNOWN, WARNING, Finding
 from .text import counted
@@ -82,13 +82,22 @@ def _next(context: Context, outcome: Outcome) -> str | None:
     return context.command(job, **given, also_repair=opted) + (" --check --diff" if context.job == "verify" else "")
 
 
+def _withheld(context: Context, report: dict[str, Any]) -> list[str]:
+    """What the suggested commands lack."""
+    texts = [report["next"], report["rollback"], *(finding["fix"] for finding in report["findings"])]
+    names = [name for name in context.withheld if bears_on(context.job, name)]
+    if not names or not any("ansible-playbook " in text for text in filter(None, texts)):
+        return []
+    return [f"The commands here leave out what may be secret. Give them {', '.join(names)} again.", ""]
+
+
 def as_report(context: Context, outcome: Outcome) -> dict[str, Any]:
     cluster, judgement = outcome.cluster, outcome.judgement
     meant = intent(cluster) if cluster else None
     api = cluster.snapshot.api if cluster else {}
     planned = set(map(id, outcome.planned))
     rollback = outcome.run_id and context.job != "rollback"
-    return {
+    report = {
         "format": FORMAT,
         "job": context.job,
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cluster.now if cluster else context.started)),
@@ -118,3 +127,4 @@ def as_report(context: Context, outcome: Outcome) -> dict[str, Any]:
         else None,
         **outcome.details,
     }
+    return {**report, "notes": [*outcome.notes, *_withheld(context, report)]}

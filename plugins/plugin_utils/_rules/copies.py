@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from .._address import Address, split_address
+from .._address import Address, split_address, without_empty_port
 from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy
 from .._cluster.intent import intent
@@ -34,7 +34,7 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
     if failing:
         endpoint = intent(cluster).endpoint
         cause = f"{Counter(reach.worst.why for reach in failing.values()).most_common(1)[0][0]} on these nodes."
-        if "://" not in copy.written and split_address(copy.written)[1] is None:
+        if "://" not in copy.written and split_address(without_empty_port(copy.written))[1] is None:
             cause = f"It has no port, so kubeadm takes {address.port}. {cause}"
         elif endpoint and address != endpoint and address == Address(endpoint.host, cluster.bind_port):
             cause += f" {address.port} is the API servers' bind port; the endpoint's port is {endpoint.port}."

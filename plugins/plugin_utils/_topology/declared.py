@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .model import Owner
-from .sources import read_cluster, read_context
+from .._values import VariableError
+from .model import Context, Owner, Problems
+from .sources import read_cluster, read_context, source_of
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,25 @@ class Declared:
     # As in model.Cluster.
     no_local_proxy: bool = False
     older_endpoint: str | None = None
+    # What the installer itself makes of the variables, without ours. Empty if none of its variables is set.
+    by_installer: dict[str, Any] = field(default_factory=dict)
 
 
 def owner_as_json(owner: Owner | None) -> dict[str, Any] | None:
     return {**vars(owner), "dials": str(owner.dials), "own_names": list(owner.own_names)} if owner else None
+
+
+def _by_installer(variables: Mapping[str, Any], context: Context) -> dict[str, Any]:
+    try:
+        cluster = source_of(context).read_cluster(variables, replace(context, use_defaults=True, problems=Problems()))
+    except VariableError:
+        return {}  # It is among the problems already.
+    return {
+        "endpoints": [str(endpoint) for endpoint in (cluster.endpoint, cluster.older_endpoint) if endpoint],
+        "local_proxy_port": cluster.local_proxy_port,
+        "sans": list(cluster.sans),
+        "incidental_sans": list(cluster.incidental_sans),
+    }
 
 
 def read_declared(
@@ -62,4 +78,5 @@ def read_declared(
         installer_version="{}.{}".format(*context.installer_version) if context.installer_version else None,
         no_local_proxy=cluster.no_local_proxy,
         older_endpoint=str(cluster.older_endpoint) if cluster.older_endpoint else None,
+        by_installer=_by_installer(variables, context) if context.installer else {},
     )

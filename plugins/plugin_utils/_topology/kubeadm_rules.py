@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ...module_utils._errors import InputError
-from .._address import as_ip, canonical_host, split_address
+from .._address import as_ip, canonical_host, split_address, without_empty_port
 from .model import Endpoint, Problems, Version
 
 LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
@@ -45,15 +45,15 @@ def accepted_sans(names: Iterable[str], variable: str, problems: Problems) -> li
 
 
 def _accepts_endpoint(written: str) -> bool:
-    found = re.fullmatch(r"\[(.*)\]:([0-9]{1,10})", written) or re.fullmatch(r"([^:]*):([0-9]{1,10})", written)
-    return _is_host(found[1]) and 0 < int(found[2]) < 65536 if found else _is_host(written)
+    found = re.fullmatch(r"\[(.*)\]:([0-9]{0,10})", written) or re.fullmatch(r"([^:]*):([0-9]{0,10})", written)
+    return _is_host(found[1]) and (not found[2] or 0 < int(found[2]) < 65536) if found else _is_host(written)
 
 
 def read_endpoint(written: str, variable: str, problems: Problems) -> Endpoint | None:
     """A controlPlaneEndpoint. One that kubeadm refuses is a problem, and is still read if its meaning is plain."""
     endpoint = None
     with suppress(InputError):
-        host, port = split_address(written)
+        host, port = split_address(without_empty_port(written))
         endpoint = Endpoint(host, port or (443 if "://" in written else None), variable)
     if not _accepts_endpoint(written):
         shown = "this value" if "@" in written else repr(written)

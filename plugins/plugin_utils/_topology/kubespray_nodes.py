@@ -70,6 +70,12 @@ def _common_names(variables: Variables, context: Context) -> list[str]:
     ]
 
 
+def _own_names(host: Host, variables: Variables, context: Context) -> list[str]:
+    node_name = fields.text(variables, "kube_override_hostname", host.name)
+    names = rules.accepted_sans([node_name], "kube_override_hostname", context.problems)
+    return [*names, *asked_names(variables, host.settings, context)]
+
+
 def _deploys_kube_proxy(variables: Variables, plugin: str, context: Context) -> bool:
     if "kubeadm_init_phases_skip" in variables:
         return "addon/kube-proxy" not in as_list(
@@ -159,12 +165,10 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
     _report_unknown(control_plane, variables, context)
 
     shared = _common_names(first, context) + [name for host in control_plane for name in host.names]
-    nodes = {}
-    for host in control_plane:
-        node_name = fields.text(variables[host.name], "kube_override_hostname", host.name)
-        own = rules.accepted_sans([node_name], "kube_override_hostname", context.problems)
-        asked = asked_names(variables[host.name], host.settings, context)
-        nodes[host.name] = _control_plane_node(host, [*shared, *own, *asked], context)
+    own = {host.name: _own_names(host, variables[host.name], context) for host in control_plane}
+    # A node that joins takes certSANs from the cluster, where the first node has put its own list.
+    shared += own[control_plane[0].name]
+    nodes = {host.name: _control_plane_node(host, [*shared, *own[host.name]], context) for host in control_plane}
     kinds = {settings: _worker(settings, context) for settings in dict.fromkeys(host.settings for host in workers)}
     nodes |= {host.name: kinds[host.settings] for host in workers}
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.intent import intent
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.targets import misplaced
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
-from planned_cluster import BALANCER, DEAD, Built
+from planned_cluster import BALANCER, DEAD, build
 
 EXTERNAL = {"loadbalancer_apiserver": {"address": BALANCER, "port": 8443}}
 NAMED = {**EXTERNAL, "apiserver_loadbalancer_domain_name": "lb.example.test"}
@@ -18,22 +17,6 @@ TOPOLOGIES = {
     "kubespray": [{}, {}, {"loadbalancer_apiserver_localhost": True}, NO_PROXY, EXTERNAL, NAMED],
     "kubeadm": [{"apiwire_endpoint": name} for name in ("lb.example.test:443", f"{BALANCER}:6443")],
 }
-
-
-def build(installer, variables, release=("2.31", "1.34"), control_plane=3, workers=2, port=6443):
-    groups = {
-        "kube_control_plane": [f"cp{number + 1}" for number in range(control_plane)],
-        "kube_node": [f"w{number + 1}" for number in range(workers)],
-    }
-    hosts = [*groups["kube_control_plane"], *groups["kube_node"]]
-    addresses = {host: f"192.0.2.{number}" for number, host in enumerate(hosts, 11)}
-    shared = {**variables, "kube_apiserver_port" if installer == "kubespray" else "apiwire_api_port": port}
-    hostvars = {host: {**shared, "ip": addresses[host], "ansible_hostname": host} for host in hosts}
-    plan = endpoint_plan(
-        hostvars, groups, installer=installer, installer_version=release[0], kubernetes_version=release[1]
-    )
-    assert [problem for problem in plan["problems"] if problem["severity"] == "error"] == []
-    return Built(plan, addresses, port, release[1], groups["kube_node"] if plan["local_proxy_port"] else []), shared
 
 
 def moves(cluster):

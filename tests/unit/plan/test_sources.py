@@ -237,3 +237,26 @@ def test_the_manual_lists_exactly_the_rules_that_exist():
     table = (CHECKOUT / "docs/topologies.md").read_text().partition("## Problems")[2]
     rules = set(re.findall(r'(?:error|warning)\)?\(\s*"([a-z0-9-]+)"', source))
     assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == rules
+
+
+@pytest.mark.parametrize("written", ["api.example.test:", "192.0.2.100:", "[2001:db8::1]:"])
+def test_an_empty_port_is_a_missing_port(written):
+    config = {"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "controlPlaneEndpoint": written}
+    host = {"apiwire_kubeadm_config": config, "apiwire_role": "control_plane", "ip": "192.0.2.11"}
+    host |= {"apiwire_node_address": "192.0.2.11", "apiwire_node_name": "cp1"}
+    plan = endpoint_plan({"cp1": host}, {"all": ["cp1"]}, kubernetes_version="1.34")
+    assert (plan["control_plane_endpoint"], problems(plan)) == (f"{written}6443", {"endpoint-without-port": "warning"})
+
+
+def test_nodes_that_join_get_the_first_nodes_own_names():
+    hostvars = {
+        host: {"ip": f"192.0.2.1{host[-1]}", "ansible_hostname": host, "kube_override_hostname": f"{host}.node.test"}
+        for host in ("cp1", "cp2", "cp3")
+    }
+    hostvars["cp1"]["supplementary_addresses_in_ssl_keys"] = ["first.example.test"]
+    plan = endpoint_plan(hostvars, {"kube_control_plane": list(hostvars)}, installer="kubespray")
+    own = {
+        host: {name for name in entry["cert_sans"] if name.endswith(".test")} for host, entry in plan["hosts"].items()
+    }
+    first = {"cp1.node.test", "first.example.test"}
+    assert own == {"cp1": first, "cp2": {*first, "cp2.node.test"}, "cp3": {*first, "cp3.node.test"}}
