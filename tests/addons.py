@@ -101,9 +101,9 @@ def kube_vip(host, port, **env):
     return container("kube-vip", "manager", address=host, port=port, cp_enable="true", vip_leaderelection="true", **env)
 
 
-def kube_vip_pod(main, alias=True):
+def kube_vip_pod(main, alias="127.0.0.1"):
     spec = {"hostNetwork": True, "containers": [main]}
-    spec.update({"hostAliases": [{"ip": "127.0.0.1", "hostnames": ["kubernetes"]}]} if alias else {})
+    spec.update({"hostAliases": [{"ip": alias, "hostnames": ["kubernetes"]}]} if alias else {})
     return json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "kube-vip"}, "spec": spec})
 
 

@@ -128,6 +128,7 @@ _CONTAINER = {
     "command": COMMAND_LINE,
     "args": COMMAND_LINE,
     "env": Settings(VARIABLES),
+    "envFrom": {"configMapRef": {"name": keep_name}},
     "volumeMounts": {"name": keep_name, "mountPath": keep_path, "subPath": keep_path},
 }
 _POD_SPEC = {

@@ -26,6 +26,8 @@ from ._parallel import describe, run_all, within
 LARGEST_BODY = 64 << 10
 MOST_ADDRESSES = 16
 SYSTEM = "system"
+# The share of the time-out after which an answer counts as slow.
+_LATE = 0.25
 _REASONS = {errno.ECONNREFUSED: "refused", errno.EHOSTUNREACH: "no-route", errno.ENETUNREACH: "no-route"}
 
 
@@ -68,7 +70,17 @@ def probe(spec: dict[str, Any], seconds: float) -> dict[str, Any]:
 
     attempts = [{"address": address, "stage": "connect"} for address in addresses * spec.get("samples", 1)]
     name = spec.get("server_name") or host
-    tasks = [partial(_attempt, attempt, port, name, context, spec.get("path", "/api"), seconds) for attempt in attempts]
+    path = spec.get("path", "/api")
+
+    def timed(progress: dict[str, Any]) -> float | None:
+        began = time.monotonic()
+        try:
+            return _attempt(progress, port, name, context, path, seconds)
+        finally:
+            if time.monotonic() - began > seconds * _LATE:
+                progress["late"] = True
+
+    tasks = [partial(timed, attempt) for attempt in attempts]
     counted: dict[str, dict[str, Any]] = {}
     for attempt, outcome in zip(attempts, run_all(tasks, seconds)):
         seen: dict[str, Any] = dict(attempt)

@@ -2,10 +2,12 @@
 
 import json
 import time
+from dataclasses import replace
 
 import addons
 import pytest
 from addons import container, installed, read_back, workload
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._snapshot import dump_snapshot, load_snapshot
 from direct import job, judge_snapshots
 from lab import faults
 from lab.system import write
@@ -204,6 +206,47 @@ def test_kube_vip_must_announce_the_endpoint_and_not_need_it(light):
     assert (wrong["hosts"], wrong["found"], run.changed) == (["cp2"], light.other_lb_host, 0)
     assert run.findings("addon-depends-on-itself", "warning")[0]["hosts"] == ["cp1"]
     assert run.findings("addon-depends-on-itself", "error")[0]["subject"] == "DaemonSet/kube-system/kube-vip-ds"
+
+
+def test_kube_vip_is_judged_by_each_address_of_a_pair_and_by_the_name_that_it_dials(light):
+    def findings(addresses, **pod):
+        for node in light.control_plane:
+            main = addons.kube_vip(addresses, light.bind_port)
+            write(light.path(node, VIP_FILE), addons.kube_vip_pod(main, **pod))
+        return [(one["rule"], one["severity"]) for one in job(light, "verify").findings()]
+
+    assert findings(f"2001:db8::1,{light.lb_host}") == findings(f"{light.lb_host},2001:db8::1") == []
+    write(light.path("cp2", VIP_FILE), addons.kube_vip_pod(addons.kube_vip("127.0.0.9,2001:db8::1", light.bind_port)))
+    assert [one["hosts"] for one in job(light, "verify").findings("kube-vip-address", "error")] == [["cp2"]]
+    assert findings(light.lb_host, alias=light.lb_host) == [("addon-depends-on-itself", "error")]
+    assert findings(light.lb_host, alias=False) == [("addon-depends-on-itself", "warning")]
+    for node in light.control_plane:
+        write(light.path(node, "/etc/hosts"), "127.0.0.1 localhost kubernetes\n")
+    assert findings(light.lb_host, alias=False) == []
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_calico_kube_controllers_is_restarted_only_if_it_reads_the_configmap(light, reads):
+    main = container("calico-kube-controllers")
+    main["envFrom"] = [{"configMapRef": {"name": "kubernetes-services-endpoint" if reads else "another"}}]
+    objects = [*addons.calico(dead(light)), workload("Deployment", "calico-kube-controllers", main)]
+    with installed(light, objects):
+        assert job(light, "repair").rc == 0
+        assert ("calico-kube-controllers" in without_restarts(read_back(light, objects))[1]) == reads
+
+
+def test_on_kops_only_what_kops_owns_is_left_to_it(light):
+    theirs = addons.flannel(dead(light), metadata={"labels": {"app.kubernetes.io/managed-by": "kops"}})
+    faults.kube_proxy_on_first_node(light)
+    with installed(light, [*theirs, *addons.calico(dead(light))]):
+        snapshot = job(light, "verify").report_dir / "snapshot.json"
+    context, readings = load_snapshot(str(snapshot))
+    snapshot.write_text(dump_snapshot(replace(context, declared=replace(context.declared, installer="kops")), readings))
+    run = judge_snapshots(light.directory, [snapshot])
+    calico, flannel = run.findings("addon-server")
+    assert (calico["repairable"], "kops" in calico["fix"]) == (True, False)
+    assert "kops update cluster" in flannel["fix"] and "rolling-update" not in flannel["fix"]
+    assert "rolling-update" in run.findings("kube-proxy-server")[0]["fix"]
 
 
 def test_a_konnectivity_agent_moves_only_to_where_its_server_answers(light):

@@ -93,6 +93,7 @@ def _copy(cluster: Cluster, location: Location, holder: Object, alike: list[Valu
         spell=str if location.host else lambda address: address.url,
         server_name=value.server_name,
         listed=value.listed,
+        host_network=all(user.pod.get("hostNetwork") for user in users),
         location=location,
         holder=holder,
         users=users,

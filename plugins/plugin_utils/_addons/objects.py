@@ -18,6 +18,9 @@ _METADATA = ["metadata.name", "metadata.namespace", *OWNER_FIELDS]
 _WRITES = [f"metadata.{name}" for name in ("creationTimestamp", "managedFields.time", "managedFields.fieldsV1.f:data")]
 POD_FIELDS = [
     "hostNetwork",
+    "dnsPolicy",
+    "hostAliases",
+    "containers.envFrom.configMapRef.name",
     "volumes.configMap.name",
     *(f"{group}.{name}" for group in ("containers", "initContainers") for name in ("name", "command", "args", "env")),
 ]
@@ -58,6 +61,10 @@ class Object:
 
     def mounts(self, configmap: str) -> bool:
         return any(volume.get("configMap", {}).get("name") == configmap for volume in self.pod.get("volumes", []))
+
+    def takes_environment_from(self, configmap: str) -> bool:
+        sources = (source for container in self.pod.get("containers", []) for source in container.get("envFrom", []))
+        return any(source.get("configMapRef", {}).get("name") == configmap for source in sources)
 
 
 def _path(kind: str, namespace: str, name: str) -> str:
@@ -109,7 +116,12 @@ def knows_daemonsets(cluster: Cluster) -> bool:
 
 def readers(cluster: Cluster, location: Location, namespace: str | None = None) -> list[Object]:
     found = (one for reader in location.restart for one in workloads(cluster, *reader.split("/")))
-    return [one for one in found if namespace in (None, one.namespace)]
+    return [
+        one
+        for one in found
+        if namespace in (None, one.namespace)
+        and (f"{one.kind}/{one.name}" not in location.may_not_read or one.takes_environment_from(location.name))
+    ]
 
 
 def _namespaces(cluster: Cluster, location: Location) -> list[str]:

@@ -27,6 +27,8 @@ class Location:
     kubeconfig: str = ""
     # The workloads that read this ConfigMap when they start, as Kind/name.
     restart: list[str] = field(default_factory=list)
+    # Those of them that read it only in some manifests, where their `envFrom` says so.
+    may_not_read: list[str] = field(default_factory=list)
     # The chart's values, with {host}, {port} and {url} to fill in.
     helm: str = ""
     holds: str = API_SERVER
@@ -80,6 +82,7 @@ BUILT_IN = [
         host="KUBERNETES_SERVICE_HOST",
         port="KUBERNETES_SERVICE_PORT",
         restart=_CALICO,
+        may_not_read=["Deployment/calico-kube-controllers"],
         helm="kubernetesServiceEndpoint.host={host},kubernetesServiceEndpoint.port={port}",
     ),
     *_in_environment("calico", _CALICO),

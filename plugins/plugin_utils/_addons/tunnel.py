@@ -8,7 +8,7 @@ from .._address import Address
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent
 from .._cluster.wants import Want
-from .._cluster.wire import Reach, State, Trust, judge_probe, unchecked
+from .._cluster.wire import Reach, State, judge_probe, unchecked
 from .found import AddonCopy, found_addresses
 from .table import TUNNEL
 
@@ -30,8 +30,9 @@ def is_dialled_by_nodes(copy: AddonCopy, address: Address) -> bool:
 
 def reach(cluster: Cluster, host: str, address: Address) -> Reach:
     probe = cluster.reading(host, f"konnectivity {address}") or {}
-    trust = Trust(cluster.authority, cluster.intermediates, cluster.now)
-    return judge_probe(probe, address, address.host, trust, False) if probe.get("attempts") else unchecked(address)
+    if not probe.get("attempts"):
+        return unchecked(address)
+    return judge_probe(probe, address, address.host, cluster.trust, False)
 
 
 def is_dead(cluster: Cluster, copy: AddonCopy, address: Address, host: str | None = None) -> bool:

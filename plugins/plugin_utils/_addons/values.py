@@ -14,7 +14,7 @@ from ...module_utils._scan import flag_items
 from .._address import Address, canonical_host, parse_port, parse_server
 from .._formats.kubeconfig import read_kubeconfig
 from .._locations import expressions
-from .table import Location
+from .table import VIP, Location
 
 Keys = tuple[str | int, ...]
 
@@ -113,5 +113,9 @@ def values_in(location: Location, holder: dict[str, Any], subject: str) -> Itera
             yield Value(parse_server(url), url, (text,), listed=len(urls) > 1)
     hosts = search(location.host, holder)
     for host, port in zip_longest(hosts, search(location.port, holder)[: len(hosts)]):
-        address = Address(canonical_host(_literal(host)), parse_port(_literal(port)) if port else location.default_port)
-        yield Value(address, str(address) if port else _literal(host), (host, port) if port else (host,))
+        # On a dual-stack cluster, kube-vip announces an address of each family.
+        for name in _literal(host).split(",") if location.holds == VIP else [_literal(host)]:
+            address = Address(
+                canonical_host(name.strip()), parse_port(_literal(port)) if port else location.default_port
+            )
+            yield Value(address, str(address) if port else name, (host, port) if port else (host,))

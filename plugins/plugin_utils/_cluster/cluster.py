@@ -109,7 +109,7 @@ class Cluster:
         return next(accepting, bundles[0] if bundles else ())
 
     @cached_property
-    def _trust(self) -> Trust:
+    def trust(self) -> Trust:
         return Trust(self.authority, self.intermediates, self.now)
 
     def reach(self, host: str, address: Address, credential: str | None = None, name: str | None = None) -> Reach:
@@ -123,7 +123,7 @@ class Cluster:
                     probe,
                     address,
                     name or address.host,
-                    self._trust,
+                    self.trust,
                     bool(credential) and probe.get("credential") == credential,
                 )
                 for probe in probes

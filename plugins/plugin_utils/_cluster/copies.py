@@ -44,6 +44,8 @@ class Copy:
     server_name: str | None = None
     # One of several servers among which the client picks, so that a single API server suits.
     listed: bool = False
+    # False if a client is a pod with a network of its own.
+    host_network: bool = True
 
     @property
     def subject(self) -> str:

@@ -10,6 +10,7 @@ HELM, OLM, ARGO_CD, FLUX = "Helm", "OLM", "Argo CD", "Flux"
 CERT_MANAGER, ADDON_MANAGER, OPERATOR = "cert-manager", "addon-manager", "operator"
 
 _MANAGED_BY = "app.kubernetes.io/managed-by"
+_PHAROS_STACK = "pharos.kontena.io/stack"
 _ADDON_MODE = "addonmanager.kubernetes.io/mode"
 _ARGO_INSTANCE, _ARGO_ID = "argocd.argoproj.io/instance", "argocd.argoproj.io/tracking-id"
 _FLUX = {"helm.toolkit.fluxcd.io": "HelmRelease", "kustomize.toolkit.fluxcd.io": "Kustomization"}
@@ -24,6 +25,7 @@ _INJECT_OWN_CA = "cert-manager.io/inject-apiserver-ca"
 _LABELS = (
     _MANAGED_BY,
     _ADDON_MODE,
+    _PHAROS_STACK,
     _ARGO_INSTANCE,
     "olm.owner",
     "olm.owner.namespace",
@@ -90,6 +92,10 @@ def owner_of(metadata: Mapping[str, Any], ca: bool = False) -> Owner | None:
     if labels.get("olm.owner"):
         name = _named(labels.get("olm.owner.namespace"), labels["olm.owner"])
         return Owner(OLM, f"the Subscription of {labels.get('olm.owner.kind', 'ClusterServiceVersion')} {name}")
+    if labels.get(_MANAGED_BY) == "kops":
+        return Owner("kops", "the cluster's spec, which `kops update cluster --yes` applies")
+    if labels.get(_PHAROS_STACK):
+        return Owner("Pharos", "cluster.yml, which `pharos up` applies")
     chart = labels.get(_MANAGED_BY) == HELM or _RELEASE in annotations
     for group, kind in _FLUX.items():
         if labels.get(f"{group}/name") and "disabled" not in str(annotations.get(_FLUX_RECONCILE)).lower():

@@ -12,10 +12,11 @@ from .._certificates.x509 import Certificate
 from .cluster import Cluster, derived
 from .coverage import absent_nodes
 from .node import Node
-from .wire import Attempt, State
+from .wire import Attempt, Reach, State
 
 # What a server that is down looks like, directly or through a load balancer.
 SILENT = (State.NO_ROUTE, State.REFUSED, State.TIMEOUT, State.NO_TLS, State.UNHEALTHY)
+ADVERTISED = "the API server's --advertise-address"
 
 
 @derived
@@ -24,6 +25,25 @@ def down_servers(cluster: Cluster) -> dict[str, Attempt]:
     nodes = [node for node in cluster.control_plane if "apiserver" not in node.not_running]
     reached = {node.name: cluster.reach(node.name, node.own_server) for node in nodes if node.own_server}
     return {host: reach.worst for host, reach in reached.items() if reach.state in SILENT}
+
+
+@derived
+def slow_servers(cluster: Cluster) -> list[str]:
+    """The hosts whose API server is slow even on its own node, where no network or load balancer is to blame."""
+    reached = {
+        node.name: cluster.reach(node.name, node.own_server) for node in cluster.control_plane if node.own_server
+    }
+    return [
+        host
+        for host, reach in reached.items()
+        if reach.is_late or (reach.works and any(attempt.late for attempt in reach.attempts))
+    ]
+
+
+def is_slow(cluster: Cluster, reach: Reach) -> bool:
+    """Connections run out of time, and answers that were slow show that more time may be all that they need."""
+    slow_answers = any(attempt.late and attempt.state is State.OK for attempt in reach.attempts)
+    return reach.is_late and (slow_answers or bool(slow_servers(cluster)))
 
 
 @derived
@@ -66,14 +86,22 @@ def _bound(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
     # While the server is down, a failure there shows nothing.
     if node.advertised and node.name not in down_servers(cluster):
         reach = cluster.reach(node.name, node.advertised)
-        if reach.checked and not reach.partly_ours:
-            yield node.advertised.host, "the API server's --advertise-address"
+        if reach.checked and not reach.partly_ours and not is_slow(cluster, reach):
+            yield node.advertised.host, ADVERTISED
     for manifest in node.manifests.values():
         if manifest.name == "etcd":
             for url in manifest.flags.get("listen-peer-urls", "").split(","):
                 yield url.partition("://")[2].rpartition(":")[0].strip("[]"), "etcd's --listen-peer-urls"
     for address in (node.process("kubelet") or {}).get("flags", {}).get("node-ip", "").split(","):
         yield address, "the kubelet's --node-ip"
+
+
+def has_bound_address(cluster: Cluster, node: Node) -> bool:
+    """Whether etcd or the kubelet is set to an address that the node does have."""
+    own = {as_ip(address) for address in node.survey["addresses"]}
+    return any(
+        (address := as_ip(text)) in own and address and not address.is_loopback for text, _ in _bound(cluster, node)
+    )
 
 
 @derived

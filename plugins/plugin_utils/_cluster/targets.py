@@ -8,6 +8,7 @@ from .cluster import Cluster, derived
 from .copies import Copy, Use, copies
 from .intent import LOCALHOST, differs_by_node, intent
 from .local_proxies import is_one_node
+from .servers import is_slow
 from .wiring import wiring_of
 
 
@@ -18,7 +19,7 @@ def servers_of(cluster: Cluster, copy: Copy) -> Servers:
 
 def _usable(cluster: Cluster, copy: Copy, address: Address) -> bool:
     reached = (cluster.reach(host, address, name=copy.server_name) for host in copy.hosts)
-    return all(reach.usable or not reach.checked for reach in reached)
+    return all(reach.usable or not reach.checked or is_slow(cluster, reach) for reach in reached)
 
 
 def _is_own_server(cluster: Cluster, copy: Copy, address: Address) -> bool:
@@ -90,6 +91,8 @@ def suits(cluster: Cluster, copy: Copy) -> bool:
     if address is None:
         # kubeadm needs no controlPlaneEndpoint while clients dial the one API server.
         return endpoint is None or endpoint in cluster.api_servers
+    if address.host in LOCALHOST and not copy.host_network:
+        return False
     if address == target(cluster, copy):
         return True
     route = route_of(cluster, copy, address)

@@ -16,6 +16,8 @@ class Want:
     place: str
     name: str
     spec: dict[str, Any]
+    # It only tells causes apart, so a saved snapshot is whole without it.
+    optional: bool = False
 
 
 def query(name: str, path: str, keep: Sequence[Any] | None = None, **more: Any) -> Want:
@@ -28,16 +30,18 @@ def samples(hosts: int, api_servers: int) -> int:
     return 2 if hosts > 20 else min(max(2 * api_servers, 4), 12)
 
 
-def probe(cluster: Cluster, host: str, address: Address, server_name: str | None = None) -> list[Want]:
-    """A probe of an API server's address from a node, unless there has been one."""
-    node = cluster.nodes[host]
-    if any(found.get("server_name") == server_name for found in node.probes.get(address, [])):
-        return []
-    spec = {
+def probe_spec(cluster: Cluster, host: str, address: Address) -> dict[str, Any]:
+    return {
         "op": "probe",
         "server": address.url,
-        "credential": node.survey["kubeconfigs"].get("kubelet"),
+        "credential": cluster.nodes[host].survey["kubeconfigs"].get("kubelet"),
         "samples": samples(len(cluster.nodes), len(cluster.control_plane)),
-        **({"server_name": server_name} if server_name else {}),
     }
+
+
+def probe(cluster: Cluster, host: str, address: Address, server_name: str | None = None) -> list[Want]:
+    """A probe of an API server's address from a node, unless there has been one."""
+    if any(found.get("server_name") == server_name for found in cluster.nodes[host].probes.get(address, [])):
+        return []
+    spec = {**probe_spec(cluster, host, address), **({"server_name": server_name} if server_name else {})}
     return [Want(host, f"probe {address} {server_name or ''}".strip(), spec)]

@@ -32,6 +32,7 @@ class State(str, Enum):
 
 
 _ORDER = {state: position for position, state in enumerate(State)}
+_WAITING = (State.TIMEOUT, State.NO_TLS, State.UNHEALTHY, State.OK)
 _OURS = (State.EXPIRED, State.WRONG_NAME, State.UNHEALTHY, State.ANONYMOUS, State.UNAUTHORIZED, State.OK)
 
 
@@ -47,6 +48,8 @@ class Attempt:
     ip: str | None = None
     # How many seconds the node's clock is ahead of the server's.
     skew: float | None = None
+    # It connected, and then took much or all of the time that it was given.
+    late: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,11 @@ class Reach:
     @property
     def sometimes_works(self) -> bool:
         return any(attempt.state is State.OK for attempt in self.attempts)
+
+    @property
+    def is_late(self) -> bool:
+        """It fails, and only by taking too long."""
+        return not self.works and all(attempt.late for attempt in self.attempts if attempt.state is not State.OK)
 
     @property
     def ours(self) -> bool:
@@ -121,7 +129,10 @@ def _judge(attempt: dict[str, Any], address: Address, name: str, trust: Trust, p
         state, why = _certificate_fault(certificate, address, name, trust) or _answer(attempt, address, presented)
     else:
         state, why = _connection_fault(attempt, address)
-    return Attempt(state, why, attempt["count"], certificate, *map(attempt.get, ("backend", "address", "skew")))
+    waited = attempt.get("late", False) or attempt.get("reason") == "timeout"
+    late = waited and attempt["stage"] not in ("resolve", "connect") and state in _WAITING
+    backend, ip, skew = map(attempt.get, ("backend", "address", "skew"))
+    return Attempt(state, why, attempt["count"], certificate, backend, ip, skew, late)
 
 
 def _connection_fault(attempt: dict[str, Any], address: Address) -> tuple[State, str]:

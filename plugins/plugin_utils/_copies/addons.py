@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._addons.found import RULE, found_addresses, is_the_service
+from .._addons.network import stays_in_cluster
 from .._addons.objects import SERVICE, knows_daemonsets, workloads
 from .._addons.table import API_SERVER, DAEMONSET
 from .._address import Address, as_ip
@@ -33,8 +34,10 @@ def installed(cluster: Cluster) -> Iterator[str]:
 def find(cluster: Cluster) -> Iterator[Copy]:
     for copy in found_addresses(cluster).copies:
         address = copy.address if copy.location.holds == API_SERVER else None
+        if not address or is_the_service(cluster, address) or stays_in_cluster(copy.users, address):
+            continue
         # Loopback in a list is a spare, for the nodes that have an API server.
-        if address and not is_the_service(cluster, address) and not (copy.listed and address.host in LOCALHOST):
+        if not (copy.listed and address.host in LOCALHOST):
             yield copy
     for name in installed(cluster):
         for node in cluster.nodes.values():

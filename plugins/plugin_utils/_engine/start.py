@@ -15,10 +15,12 @@ from typing import Any
 from ...module_utils._errors import InputError
 from .._context import Context
 from .._locations import expressions
+from .._preflight.model import RULE_IDS
 from .._rules._model import check_rule_names
 from .._settings import PREFIX, read_settings
 from .._topology.declared import read_declared
 from .._topology.groups import cluster_hosts
+from .._topology.model import PROBLEM_IDS
 from .._topology.own import ENDPOINT
 from .._values import VariableError, as_text, lookup
 from .controller import identify_process
@@ -68,7 +70,7 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         )
     expressions()  # Asked for now, so that no run stops for it half-way.
     settings = read_settings(variables)
-    check_rule_names(settings)
+    check_rule_names(settings, [*PROBLEM_IDS, *RULE_IDS])
     if settings.snapshots and job != "verify":
         raise InputError(f"apiwire_snapshots is for verify alone, since {job} works on the cluster as it is now.")
     roles = _nodes(play, chosen=bool(lookup(variables, "apiwire_hosts")))

@@ -11,6 +11,7 @@ from .._cluster.intent import intent
 from .._context import Context
 from .._report.outcome import Outcome
 from .._rounds import Conversation
+from .._rules._diagnosis import SLOW
 from .._rules._judge import Judgement
 from .._steps.gates import first_gate
 from .._steps.move import Move
@@ -20,7 +21,7 @@ from ._inventory_lines import with_inventory_lines
 from ._mend import mend
 
 # Behind each of these may be a client that would be left on the old endpoint.
-_BLIND_SPOTS = ("node-unreachable", "unknown-layout", "file-unreadable", "object-unreadable", "api-unreachable")
+_BLIND_SPOTS = ("node-unreachable", "unknown-layout", "file-unreadable", "object-unreadable", "api-unreachable", SLOW)
 
 
 def _refusal(cluster: Cluster, judgement: Judgement) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._address import Address, as_ip
+from .._cluster import retries
 from .._cluster.cluster import Cluster
 from .._cluster.intent import intent, is_alive
 from .._cluster.routes import local_proxies, stale_pins, wrong_upstreams
@@ -12,6 +13,7 @@ from .._cluster.wants import Want, probe
 
 
 def wants(cluster: Cluster) -> Iterator[Want]:
+    yield from retries.wants(cluster)
     for proxy in local_proxies(cluster):
         reach, wrong = cluster.reach(proxy.host, proxy.address), wrong_upstreams(cluster).get(proxy)
         failing = reach.checked and not reach.works

@@ -11,6 +11,24 @@ from .._topology.model import CONTROL_PLANE
 
 Reading = dict[str, Any]
 
+# Those that verify does not have. Each is described in docs/preflight.md.
+RULE_IDS = (
+    "address-in-use",
+    "address-not-local",
+    "api-server-unreachable",
+    "backend-missing",
+    "endpoint-outside-only",
+    "endpoint-unreachable",
+    "endpoint-wrong-server",
+    "listener-left",
+    "no-hairpin",
+    "outside-address-missing",
+    "outside-address-unreachable",
+    "port-in-use",
+    "range-overlap",
+    "route-unchecked",
+)
+
 
 @dataclass(frozen=True)
 class Machine:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._address import Address
 from .._certificates.x509 import Certificate
 from .._cluster.cluster import Cluster, derived
 from .._cluster.intent import LOCALHOST, intent, other_ports
+from .._cluster.retries import retried
 from .._cluster.routes import dialled, hosts_entry, server_addresses, working_addresses
-from .._cluster.servers import backend_node, down_servers
+from .._cluster.servers import SILENT, backend_node, down_servers, is_slow, slow_servers
 from .._cluster.wire import Attempt, Reach, State
 from .._topology.model import some
 from ._model import ERROR, UNKNOWN, Finding
@@ -32,6 +33,7 @@ PLAIN = {
     State.UNHEALTHY: ("endpoint-unhealthy", "Read the logs of the API servers and of etcd."),
 }
 PASS_THROUGH = "Make the load balancer pass TCP through: `mode tcp` with no `ssl` in haproxy, `stream` in nginx."
+SLOW = "api-server-slow"
 _NOT_CONNECTED = (State.NO_ROUTE, State.REFUSED, State.TIMEOUT)
 
 
@@ -82,7 +84,34 @@ def _describe(certificate: Certificate) -> str:
     return f"a certificate for {names}, issued by {certificate.issuer} (SHA-256 {certificate.fingerprint[:16]})"
 
 
-def _suspect(case: _Case, attempt: Attempt) -> str:
+def slow_finding(cluster: Cluster, hosts: list[str]) -> Finding:
+    seconds = cluster.settings.timeout
+    cause = (
+        "The API server is slow, or has stalled: it accepts connections, and some or all get no answer "
+        f"within apiwire_timeout, which is {seconds} s."
+    )
+    fix = f"Check the load on these nodes and on etcd, and run again with -e apiwire_timeout={4 * seconds}."
+    return Finding(SLOW, UNKNOWN, "kube-apiserver", cause, fix, hosts)
+
+
+def _slow(case: _Case) -> Finding | None:
+    hosts = slow_servers(case.cluster) or [case.host]
+    return slow_finding(case.cluster, hosts) if is_slow(case.cluster, case.reach) else None
+
+
+def _has_recovered(case: _Case) -> Finding | None:
+    again = retried(case.cluster, case.address)
+    if case.reach.state not in SILENT or not again or not all(reach.works for reach in again.values()):
+        return None
+    cause = (
+        "Some connections to it failed, and all succeeded when it was tried again. "
+        "The failover of a virtual address looks like this, and so does a restart."
+    )
+    fix = "Run again. If it comes back, read the log of the load balancer, or of what announces the address."
+    return replace(case.finding("endpoint-intermittent", cause, fix), severity=UNKNOWN)
+
+
+def _suspect(case: _Case, attempt: Attempt) -> str | None:
     if node := backend_node(case.cluster, attempt):
         return f"the API server on {node}"
     if len(case.reach.addresses) > 1 and {one.state for one in case.reach.attempts if one.ip == attempt.ip} == {
@@ -94,14 +123,18 @@ def _suspect(case: _Case, attempt: Attempt) -> str:
     down = [case.cluster.nodes[host].node_name for host in down_servers(case.cluster)]
     if unseen := down or [name for name in server_addresses(case.cluster) if name not in case.seen.answered]:
         return f"probably {some(unseen)}, from which no answer came"
+    # Lost packets look the same.
+    if attempt.state is State.TIMEOUT:
+        return None
     return "one that is none of this cluster's API servers, since all of those answered"
 
 
 def _one_backend(case: _Case) -> Finding | None:
     bad = case.reach.worst
-    if bad.why not in case.seen.intermittent:
+    own = case.cluster.nodes[case.host].own_server
+    is_one_server = case.address == own or case.cluster.server_at(case.address, [case.host])
+    if bad.why not in case.seen.intermittent or is_one_server or not (suspect := _suspect(case, bad)):
         return None
-    suspect = _suspect(case, bad)
     cause = f"Some connections fail and others succeed. {bad.why}. The bad backend is {suspect}."
     fix = "Mend that backend or take it out of the load balancer, and have the load balancer check /readyz."
     return case.finding("endpoint-bad-backend", cause, fix, suspect)
@@ -138,6 +171,8 @@ def _hairpin(case: _Case) -> Finding | None:
     if not case.seen.working or not all(nodes[host].is_control_plane for host in case.seen.failing):
         return None
     if nodes[case.host].node_name in {backend_node(case.cluster, attempt) for attempt in case.reach.attempts}:
+        return None
+    if any(not reach.works for host, reach in retried(case.cluster, case.address).items() if host in case.seen.working):
         return None
     cause = (
         f"{case.reach.worst.why} from these control-plane nodes, while it works from the workers. "
@@ -186,6 +221,8 @@ def _not_an_api_server(case: _Case) -> Finding | None:
 
 
 _CAUSES: dict[str, Callable[[_Case], Finding | None]] = {
+    SLOW: _slow,
+    "endpoint-intermittent": _has_recovered,
     "loopback-no-listener": _no_listener,
     "name-resolves-differently": _resolves_differently,
     "endpoint-hairpin": _hairpin,
@@ -204,4 +241,5 @@ def diagnose(cluster: Cluster, host: str, address: Address, reach: Reach) -> Fin
     name, fix = PLAIN[reach.state]
     if reach.checked and not reach.partly_ours and (entry := hosts_entry(cluster.nodes[host], address.host)):
         fix += f" If the load balancer has moved, correct {entry[0]}, which has {', '.join(entry[1])} for this name."
-    return case.finding(name, f"{reach.worst.why}.", fix)
+    partly = "Some connections fail and others succeed. " if reach.sometimes_works else ""
+    return case.finding(name, f"{partly}{reach.worst.why}.", fix)

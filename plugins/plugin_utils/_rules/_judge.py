@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from .._cluster.cluster import Cluster
 from .._cluster.coverage import accepts
 from .._memory import without_collector
+from .._steps.model import Touches
 from .._topology.owner import lasting_fix, owns_nodes
 from ._model import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, Rule, all_rules
 
@@ -41,7 +42,11 @@ def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Ju
     judgement = Judgement()
     alike: dict[object, list[Finding]] = {}
     left_out: dict[tuple[str, str], list[str]] = {}
+    items = list(items)
+    causes = {item.rule for item in items if isinstance(item, Finding) and not _is_accepted(cluster, item)}
     for item in items:
+        if isinstance(item, Finding) and item.follows_from in causes:
+            item = OutOfScope(item.subject, f"It follows from {item.follows_from}.", item.hosts)
         if isinstance(item, Path):
             judgement.paths.append(item)
         elif isinstance(item, OutOfScope):
@@ -58,9 +63,12 @@ def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Ju
 
 
 def _for_owner(cluster: Cluster, finding: Finding) -> Finding:
-    """Where the installer owns the nodes, its own way replaces every remedy."""
-    if not finding.remedies or not cluster.installer or not owns_nodes(cluster.installer):
+    """Where the installer owns the nodes, they are left alone, and its own way replaces a change to what it writes."""
+    touched = {remedy.touches for remedy in finding.remedies}
+    if touched <= {Touches.OBJECT} or not cluster.installer or not owns_nodes(cluster.installer):
         return finding
+    if Touches.SETTING not in touched:
+        return replace(finding, remedies=())
     about_names = any(word in finding.rule.split("-") for word in ("certificate", "san", "sans"))
     lasting = lasting_fix(cluster.installer, cluster.context.declared.owner, about_names)
     return replace(finding, remedies=(), fix=f"{finding.fix} {lasting}")

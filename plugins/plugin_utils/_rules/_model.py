@@ -46,6 +46,8 @@ class Finding:
     # Repair only if `apiwire_also_repair` names the rule. Warnings always are.
     opt_in: bool = False
     accepted: bool = False
+    # A rule whose finding, if there is one, is the cause of this one and is reported in its place.
+    follows_from: str | None = None
     # Why the remedies cannot be applied now. Set by the judge.
     blocked: str | None = None
 
@@ -92,9 +94,14 @@ def rule_ids() -> list[str]:
     return sorted({"rule-failed", *(name for one in all_rules() for name in one.ids)})
 
 
-def check_rule_names(settings: Settings) -> None:
-    """A mistyped name would repair nothing, and say nothing."""
-    for name in settings.also_repair:
-        if name not in rule_ids():
-            close = "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(name, rule_ids(), 1))
-            raise VariableError("apiwire_also_repair", f"names {name!r}, which is not a rule.{close}")
+def check_rule_names(settings: Settings, other_ids: Sequence[str]) -> None:
+    """With a mistyped name, a repair would skip what was asked for, or change what was meant to be left alone."""
+    ignored = [entry.partition(":")[0] for entry in settings.ignore]
+    for variable, names, known in (
+        ("apiwire_also_repair", settings.also_repair, rule_ids()),
+        ("apiwire_ignore", ignored, [*rule_ids(), *other_ids]),
+    ):
+        for name in names:
+            if name not in known:
+                close = "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(name, known, 1))
+                raise VariableError(variable, f"names {name!r}, which is not a rule.{close}")

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .._addons import tunnel
-from .._addons.found import RULE, TUNNEL_RULE, AddonCopy, found_addresses, holders
+from .._addons.found import RULE, TUNNEL_RULE, AddonCopy, found_addresses, holders, is_the_service
 from .._addons.loops import self_dependent
+from .._addons.network import stays_in_cluster, why_unfit, why_unjudged
 from .._addons.objects import locations, objects_at, owner, rollout, was_read, workloads
 from .._addons.restarts import not_restarted
 from .._addons.table import API_SERVER, DAEMONSET, Location
@@ -41,6 +42,12 @@ def _filled(template: str, address: Address | None) -> str:
 
 def _lasting(cluster: Cluster, copy: AddonCopy, to: Address, finding: Finding) -> Finding:
     """Where an owner would undo a patch, give the setting that lasts, and patch only on request."""
+    if unfit := why_unfit(cluster, copy, to):
+        fix = (
+            "Give it an address that its pods can reach. Off the host's network, "
+            "the `kubernetes` Service is one: https://kubernetes.default.svc:443."
+        )
+        return replace(finding, cause=f"{finding.cause} {unfit}.", fix=fix, expected=None)
     owned = owner(cluster, copy.holder)
     if not owned:
         return finding
@@ -56,6 +63,9 @@ def _lasting(cluster: Cluster, copy: AddonCopy, to: Address, finding: Finding) -
 
 def _stale(cluster: Cluster, copy: Copy, to: Address | None) -> Finding:
     finding = stale_finding(cluster, copy, to)
+    if isinstance(copy, AddonCopy) and copy.address and (doubt := why_unjudged(cluster, copy, copy.address)):
+        fix = f"Try it from one of its pods. If it is right, add {RULE}:{copy.subject} to apiwire_ignore."
+        return replace(finding, severity=UNKNOWN, cause=f"{doubt}.", fix=fix, expected=None, remedies=[])
     if not to or not finding.remedies:
         return finding
     if isinstance(copy, AddonCopy):
@@ -78,6 +88,10 @@ def addon_copies_suit_their_pods(cluster: Cluster) -> Iterator[Finding | OutOfSc
                 if router.namespace == "kube-system" and router.mounts("kube-proxy"):
                     cause, fix = f"It mounts {copy.subject}, which is wrong.", "Restart it once that is mended."
                     yield Finding(RULE, ERROR, router.subject, cause, fix, remedies=[Follow(router, Move(copy, to))])
+    for addon in found_addresses(cluster).copies:
+        is_judged = addon.location.holds == API_SERVER and addon.address and not is_the_service(cluster, addon.address)
+        if is_judged and addon.address and (inside := stays_in_cluster(addon.users, addon.address)):
+            yield OutOfScope(addon.subject, f"{addon.written} is {inside}, which no node can reach as its pods do.")
     for name in installed(cluster):
         for node in cluster.nodes.values():
             if name in node.clients and may_be_the_service(cluster, node.clients[name].address):

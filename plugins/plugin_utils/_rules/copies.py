@@ -27,6 +27,8 @@ _IDS = (
 
 def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str, bool]:
     """The hosts that suffer, the cause, and whether the copy works today."""
+    if address.host in LOCALHOST and not copy.host_network:
+        return list(copy.hosts), f"Its pods have no hostNetwork, so {address.host} is each pod itself.", False
     reached = {host: cluster.reach(host, address, name=copy.server_name) for host in copy.hosts}
     failing = {host: reach for host, reach in reached.items() if reach.checked and not reach.usable}
     # Where nothing answers, that is the graver fault: a missing name could be added.

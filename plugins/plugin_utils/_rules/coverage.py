@@ -11,6 +11,7 @@ from .._cluster.coverage import absent_nodes, accepts
 from .._cluster.node import Node
 from .._cluster.unused import serves_other_ends, why_unused
 from .._rounds import CONTROLLER
+from ._diagnosis import SLOW
 from ._model import ERROR, UNKNOWN, WARNING, Finding, Layer, OutOfScope, rule
 
 _TIDY = "Move the file out of its directory, or correct it if you still use it."
@@ -74,7 +75,8 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
         if cluster.control_plane or CONTROLLER in errors or any(absent.tried for absent in absent_nodes(cluster)):
             tried = "; ".join(f"{place}: {why}" for place, why in errors.items()) or "no node has an admin.conf"
             fix = "Mend the findings above and run again, or give -e apiwire_kubeconfig=PATH."
-            yield Finding("api-unreachable", UNKNOWN, "API", f"No object in the cluster was checked. {tried}", fix)
+            cause = f"No object in the cluster was checked. {tried}"
+            yield Finding("api-unreachable", UNKNOWN, "API", cause, fix, follows_from=SLOW if errors else None)
         elif cluster.nodes:
             yield OutOfScope("objects in the cluster", "The run had no control-plane node and no apiwire_kubeconfig.")
     for result in cluster.snapshot.objects.values():
@@ -83,7 +85,11 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
             if result["status"] == 403:
                 yield Finding("api-forbidden", UNKNOWN, subject, result["error"], "Grant the permission that it names.")
             else:
-                yield Finding("object-unreadable", UNKNOWN, subject, result["error"], "Run again once the API answers.")
+                fix, follows_from = (
+                    "Run again once the API answers.",
+                    SLOW if result["status"] in (0, 429, 504) else None,
+                )
+                yield Finding("object-unreadable", UNKNOWN, subject, result["error"], fix, follows_from=follows_from)
     kubeadm_files = {path for node in cluster.nodes.values() for path in node.kubeadm_files}
     for copy in unreadable_copies(cluster):
         if copy.subject in kubeadm_files:

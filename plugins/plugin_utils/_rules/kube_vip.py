@@ -15,6 +15,7 @@ from .._address import Address, split_address
 from .._cluster.cluster import Cluster, derived
 from .._cluster.copies import copies
 from .._cluster.intent import intent, is_alive
+from .._cluster.routes import hosts_entry
 from ._model import ERROR, WARNING, Finding, Layer, rule
 
 _STATIC = Location("kube-vip", "Pod", "kube-vip", holds=VIP, default_port=6443, **KUBE_VIP)
@@ -49,7 +50,13 @@ def _candidates(cluster: Cluster) -> Iterator[_Announcer]:
 @derived
 def _announcers(cluster: Cluster) -> list[_Announcer]:
     """One that only serves Services has nothing to do with the endpoint."""
-    return [one for one in _candidates(cluster) if one.setting("cp_enable").lower() == "true"]
+    enabled = [one for one in _candidates(cluster) if one.setting("cp_enable").lower() == "true"]
+    # Of a dual-stack pair, one address is enough to serve the endpoint.
+    chosen: dict[tuple[str, tuple[str, ...]], _Announcer] = {}
+    for one in enabled:
+        if (one.subject, one.hosts) not in chosen or _leads_to(cluster, intent(cluster).endpoint, one):
+            chosen[one.subject, one.hosts] = one
+    return list(chosen.values())
 
 
 def _leads_to(cluster: Cluster, address: Address | None, one: _Announcer) -> bool:
@@ -101,13 +108,15 @@ def _loop(cluster: Cluster, one: _Announcer) -> tuple[str, str] | None:
         proxies = (copy.address for copy in copies(cluster) if copy.rule == "kube-proxy-server")
         through = "It dials the `kubernetes` Service, and kube-proxy dials the address that it announces"
         return (WARNING, through) if any(_leads_to(cluster, address, one) for address in proxies) else None
-    # With this alias, or with cp_detect, it dials its own node whatever admin.conf says.
-    aliases = search("hostAliases[].hostnames[]", one.pod)
-    admin = cluster.nodes[one.hosts[0]].clients.get("admin")
-    if "kubernetes" in aliases or one.setting("cp_detect") == "true" or not admin:
+    # It replaces admin.conf's server with the name `kubernetes`, or with cp_detect tries its own node's addresses.
+    if one.setting("cp_detect").lower() == "true":
         return None
-    through = "It has no host alias `kubernetes` for its own node, and admin.conf names the address that it announces"
-    return (WARNING, through) if _leads_to(cluster, admin.address, one) else None
+    pinned = hosts_entry(cluster.nodes[one.hosts[0]], "kubernetes")
+    addresses = search("hostAliases[?contains(hostnames || `[]`, 'kubernetes')].ip", one.pod) or (pinned and pinned[1])
+    if not addresses:
+        return WARNING, "It dials the name `kubernetes`, for which it has no host alias, so that it depends on DNS"
+    through = "It dials the name `kubernetes`, which leads to the address that it announces"
+    return (ERROR, through) if one.address.host in addresses else None
 
 
 @rule(Layer.COPY, "addon-depends-on-itself")
@@ -115,6 +124,6 @@ def kube_vip_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
     for one in _announcers(cluster):
         # Only the holder of a lease announces, and a lease needs the API.
         if one.setting("vip_leaderelection").lower() == "true" and (loop := _loop(cluster, one)):
-            cause = f"{loop[1]}. Once that address is down, no node can take the lease to bring it up."
+            cause = f"{loop[1]}. Without the API, no node can take the lease that brings the address up."
             fix = "Have it dial its own node's API server, as the manifest from `kube-vip manifest pod` does."
             yield Finding("addon-depends-on-itself", loop[0], one.subject, cause, fix, one.hosts)

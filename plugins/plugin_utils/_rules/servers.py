@@ -11,9 +11,19 @@ from .._cluster.cluster import Cluster
 from .._cluster.intent import intent
 from .._cluster.node import Node
 from .._cluster.processes import unhindered
-from .._cluster.servers import dead_addresses, down_servers, lost_addresses, sees_every_server
+from .._cluster.servers import (
+    ADVERTISED,
+    dead_addresses,
+    down_servers,
+    has_bound_address,
+    lost_addresses,
+    sees_every_server,
+    shared_addresses,
+    slow_servers,
+)
 from .._cluster.wire import State
 from .._topology.model import some
+from ._diagnosis import SLOW, slow_finding
 from ._model import ERROR, Finding, Layer, Path, rule
 
 _SLICE = "EndpointSlice/default/kubernetes"
@@ -37,7 +47,33 @@ def _how_to_move(node: Node, old: str) -> str:
     )
 
 
-@rule(Layer.NODE, "node-address-changed")
+def _pinned_in(cluster: Cluster, node: Node, address: str) -> list[str]:
+    """The kubeadm configurations that give this address to every API server."""
+    configs = {"ConfigMap/kube-system/kubeadm-config": cluster.kubeadm, **node.kubeadm_files}
+    pinned = {place: one.api_server_args.get("advertise-address", "") for place, one in configs.items() if one}
+    return [place for place, value in pinned.items() if as_ip(value) == as_ip(address)]
+
+
+def _wrong_flag(cluster: Cluster, node: Node, old: str) -> Finding | None:
+    """The flag is at fault, and not the node, if others have it too or the node's other programs have an address."""
+    pinned = _pinned_in(cluster, node, old)
+    shared = node.advertised in shared_addresses(cluster)
+    if not (pinned or shared or has_bound_address(cluster, node)):
+        return None
+    cause = f"--advertise-address is {old}, which these nodes do not have and which does not lead to the API."
+    fix = (
+        f"on one node at a time, set --advertise-address in {node.api_server_manifest} to the node's own address, "
+        "and wait for its API server. Then run verify."
+    )
+    if pinned:
+        places = " and ".join(pinned)
+        cause += f" It comes from advertise-address in apiServer.extraArgs of {places}, which every node gets."
+        fix = f"Remove that entry, or the next upgrade or join brings it back. Then, {fix}"
+    fix = fix[0].upper() + fix[1:]
+    return Finding("advertise-address", ERROR, old, cause, fix, [node.name], found=old)
+
+
+@rule(Layer.NODE, "node-address-changed", "advertise-address")
 def nodes_have_their_addresses(cluster: Cluster) -> Iterator[Finding]:
     for host, addresses in lost_addresses(cluster).items():
         node = cluster.nodes[host]
@@ -47,6 +83,9 @@ def nodes_have_their_addresses(cluster: Cluster) -> Iterator[Finding]:
             if (ip := as_ip(text)) and not (ip.is_loopback or ip.is_link_local)
         ]
         for old, settings in addresses.items():
+            if settings == [ADVERTISED] and (finding := _wrong_flag(cluster, node, old)):
+                yield finding
+                continue
             cause = f"The node no longer has this address, which is still in {' and '.join(dict.fromkeys(settings))}."
             yield Finding("node-address-changed", ERROR, old, cause, _how_to_move(node, old), [host], old, some(own))
 
@@ -61,11 +100,13 @@ def _why_down(node: Node) -> tuple[str, str]:
     return state, logs.format("kube-apiserver")
 
 
-@rule(Layer.ENDPOINT, "api-server-down")
+@rule(Layer.ENDPOINT, "api-server-down", SLOW)
 def api_servers_answer(cluster: Cluster) -> Iterator[Finding]:
     for host, attempt in down_servers(cluster).items():
         node = cluster.nodes[host]
-        if host not in lost_addresses(cluster):
+        if host in slow_servers(cluster):
+            yield slow_finding(cluster, [host])
+        elif host not in lost_addresses(cluster):
             why, fix = _why_down(node)
             cause = f"The API server on these nodes does not answer, even on its own node. {why}"
             yield Finding("api-server-down", ERROR, "kube-apiserver", cause, fix, [host], found=attempt.state.value)
@@ -128,4 +169,5 @@ def pods_reach_the_api(cluster: Cluster) -> Iterator[Finding | Path]:
                     [host],
                     expected=", ".join(map(str, _published(cluster) or [])) or None,
                     found=address.url,
+                    follows_from=SLOW if reach.is_late else None,
                 )

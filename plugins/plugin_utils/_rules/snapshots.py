@@ -22,6 +22,6 @@ def snapshots_hold_all_that_is_wanted(cluster: Cluster) -> Iterator[Finding]:
             # Without the API, its objects have a finding already.
             if "via" in cluster.snapshot.api and want.name not in cluster.snapshot.objects:
                 yield Finding("snapshot-incomplete", UNKNOWN, want.spec["path"], _CAUSE, _FIX)
-        elif cluster.reading(want.place, want.name) is None:
+        elif not want.optional and cluster.reading(want.place, want.name) is None:
             hosts = [want.place] * (want.place != CONTROLLER)
             yield Finding("snapshot-incomplete", UNKNOWN, want.spec.get("server") or want.name, _CAUSE, _FIX, hosts)

@@ -11,7 +11,7 @@ from .._cluster.copies import Copy, Use, copies
 from .._cluster.explained import certificates_explain
 from .._cluster.intent import LOCALHOST, intent
 from .._cluster.routes import stale_pins, unloaded_proxies, wrong_upstreams
-from .._cluster.servers import SILENT, dead_addresses, down_servers, lost_addresses, sees_every_server
+from .._cluster.servers import SILENT, dead_addresses, down_servers, lost_addresses, sees_every_server, slow_servers
 from .._cluster.targets import misplaced
 from .._cluster.wire import Reach, State
 from ._diagnosis import IDS, PASS_THROUGH, diagnose
@@ -41,6 +41,8 @@ def _is_explained(cluster: Cluster, host: str, address: Address, reach: Reach) -
         return True
     if reach.state not in SILENT:
         return False
+    if reach.is_late and not down_servers(cluster).keys().isdisjoint(slow_servers(cluster)):
+        return True
     # A load balancer goes on trying an API server that has gone, at least for a while.
     if dead_addresses(cluster) and reach.sometimes_works:
         return True
@@ -94,6 +96,9 @@ def paths_work(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
             yield Path(copy.client, None, copy.address.url, State.UNCHECKED.value)
         if _by_proxy_url(cluster, copy):
             yield OutOfScope(f"the path of {copy.subject}", "It goes through its proxy-url.", copy.hosts)
+            continue
+        if not copy.host_network:
+            yield OutOfScope(f"the path of {copy.subject}", "Its pods have no hostNetwork, and no probe ran in one.")
             continue
         stale = copy in misplaced(cluster)
         for host in copy.hosts:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from .._addons import tunnel
 from .._addons.found import AddonCopy
+from .._addons.network import why_unfit
 from .._addons.objects import Object, rollout, workloads
 from .._addons.table import CONFIGMAP, DAEMONSET
 from .._address import Address
@@ -14,7 +15,7 @@ from .._cluster.cluster import Cluster, derived
 from .._cluster.coverage import absent_nodes, missing_word
 from .._cluster.targets import misplaced
 from .._topology.model import some
-from .model import Gate, Phase, Reload, Remedy, Step
+from .model import Gate, Phase, Reload, Remedy, Step, Touches
 from .move import Move
 
 
@@ -49,17 +50,18 @@ def stale_in_objects(cluster: Cluster) -> list[AddonCopy]:
 @dataclass(frozen=True)
 class MoveAddon(Move):
     copy: AddonCopy
+    touches = Touches.OBJECT
 
-    def _unfit(self) -> str | None:
+    def _unfit(self, cluster: Cluster) -> str | None:
         copy = self.copy
         if not copy.traced:
             return "its expression computes the value, so there is no field to write"
         if not copy.has_port and copy.address and copy.address.port != self.to.port:
             return "it has a host and no port. Add the port beside it"
-        return _not_rolling(copy.users)
+        return why_unfit(cluster, copy, self.to) or _not_rolling(copy.users)
 
     def obstacle(self, cluster: Cluster) -> str | None:
-        return self._unfit() or super().obstacle(cluster)
+        return self._unfit(cluster) or super().obstacle(cluster)
 
     def _step(self, cluster: Cluster) -> Step:
         return super().steps(cluster)[0]
@@ -93,7 +95,7 @@ class MoveTunnel(MoveAddon):
         if failing:
             why = tunnel.reach(cluster, failing[0], self.to).worst.why
             return f"{self.to} does not lead to this cluster's konnectivity server from {some(failing)}. {why}"
-        return self._unfit() or missing_word(cluster)
+        return self._unfit(cluster) or missing_word(cluster)
 
     def gates(self, cluster: Cluster) -> list[Gate]:
         return []
@@ -148,6 +150,7 @@ class Follow(Remedy):
 
     workload: Object
     move: Move
+    touches = Touches.OBJECT
 
     def obstacle(self, cluster: Cluster) -> str | None:
         return _not_rolling([self.workload]) or self.move.obstacle(cluster)

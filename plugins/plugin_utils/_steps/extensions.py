@@ -18,7 +18,7 @@ from .._extensions.callers import Caller
 from .._extensions.selection import Mix, narrowed, unclear
 from .._extensions.targets import Target, Workload
 from .._rounds import API
-from .model import Phase, Reload, Remedy, Step
+from .model import Phase, Reload, Remedy, Step, Touches
 
 
 def _fought_by(cluster: Cluster, owner: Owner | None) -> str | None:
@@ -37,6 +37,7 @@ def _held(subject: str, path: str, fields: dict[tuple[str | int, ...], str]) -> 
 @dataclass(frozen=True)
 class NarrowSelector(Remedy):
     mix: Mix
+    touches = Touches.OBJECT
 
     def obstacle(self, cluster: Cluster) -> str | None:
         if why := unclear(cluster, self.mix):
@@ -72,6 +73,7 @@ class RefreshBundle(Remedy):
     caller: Caller
     # From the Secrets that the pods mount. What a server offers on the wire is never a reason to trust it.
     authority: tuple[Certificate, ...]
+    touches = Touches.OBJECT
 
     def obstacle(self, cluster: Cluster) -> str | None:
         if not self.authority:
@@ -118,6 +120,7 @@ class RestartWorkload(Remedy):
     workload: Workload
     # Whether every caller will accept the certificate that the new pods load.
     accepted: bool
+    touches = Touches.OBJECT
 
     def _lookup(self, cluster: Cluster) -> tuple[str, dict[str, Any]]:
         want = asks.workload(self.target.namespace, self.workload.kind, self.workload.name)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any
+from enum import Enum, IntEnum
+from typing import Any, ClassVar
 
 from .._address import Address
 from .._cluster.cluster import Cluster
@@ -101,8 +101,16 @@ class Gate:
     client: str | None = None
 
 
+class Touches(Enum):
+    SETTING = "a file or object that an installer writes"
+    PROCESS = "a running process, and no file"
+    OBJECT = "an object whose metadata names its owner"
+
+
 class Remedy:
     """What would mend a finding. Subclasses are frozen dataclasses, so that equal ones are applied once."""
+
+    touches: ClassVar[Touches] = Touches.SETTING
 
     def obstacle(self, cluster: Cluster) -> str | None:
         """Why it is not safe now. The first gate, and a gap among the nodes, are judged here."""

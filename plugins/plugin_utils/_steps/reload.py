@@ -9,7 +9,7 @@ from .._cluster.cluster import Cluster
 from .._cluster.copies import Copy, Use
 from .._cluster.node import Node
 from .._cluster.processes import CLIENTS
-from .model import Gate, Phase, Reload, Remedy, Step
+from .model import Gate, Phase, Reload, Remedy, Step, Touches
 
 
 def reload_on_node(node: Node, client: str, address: Address) -> Reload:
@@ -54,6 +54,7 @@ class Restart(Remedy):
 
     copy: Copy
     host: str
+    touches = Touches.PROCESS
 
     def gates(self, cluster: Cluster) -> list[Gate]:
         copy = self.copy

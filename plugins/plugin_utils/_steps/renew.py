@@ -19,7 +19,7 @@ from .._cluster.targets import misplaced
 from .._rounds import Conversation
 from . import static_pods
 from .issue import Order, install, is_served, issue, with_lifetime
-from .model import Action, Phase, Reload, Remedy, Step
+from .model import Action, Phase, Reload, Remedy, Step, Touches
 from .reload import reload_on_node
 
 _RESTART_KUBELET = Reload(
@@ -223,6 +223,7 @@ class AwaitLoad(Remedy):
     """An API server whose watch on the file broke still reads it once a minute."""
 
     leaf: Leaf
+    touches = Touches.PROCESS
 
     def steps(self, cluster: Cluster) -> list[Step]:
         title = "Wait for the API server to load its certificate"

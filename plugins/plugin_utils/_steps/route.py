@@ -14,7 +14,7 @@ from .._cluster.targets import misplaced
 from .._formats.hosts_file import set_host
 from .._formats.proxy_config import set_upstreams
 from .gates import first_gate
-from .model import Action, Gate, Phase, Reload, Remedy, Step
+from .model import Action, Gate, Phase, Reload, Remedy, Step, Touches
 from .reload import reload_on_node, restart_proxy
 
 
@@ -75,6 +75,7 @@ class SetUpstreams(Remedy):
 @dataclass(frozen=True)
 class ReloadProxy(Remedy):
     proxy: LocalProxy
+    touches = Touches.PROCESS
 
     def steps(self, cluster: Cluster) -> list[Step]:
         return [

@@ -16,6 +16,44 @@ Variables = Mapping[str, Any]
 Version = tuple[int, int]
 
 
+# Each is described in docs/topologies.md.
+PROBLEM_IDS = (
+    "bind-address",
+    "duplicate-address",
+    "endpoint-ambiguous",
+    "endpoint-fixed",
+    "endpoint-missing",
+    "endpoint-overridden",
+    "endpoint-rejected",
+    "endpoint-without-port",
+    "export-not-in-certificate",
+    "external-endpoint-inside",
+    "facts-missing",
+    "group-variables-not-loaded",
+    "hosts-disagree",
+    "installer-too-old",
+    "installer-unknown",
+    "ipv6-endpoint",
+    "kube-vip-port",
+    "kube-vip-unused",
+    "kubeadm-config-rejected",
+    "kubernetes-version-unknown",
+    "load-balancer-unused",
+    "local-proxy-port",
+    "local-proxy-type",
+    "name-not-in-installer",
+    "name-not-provided",
+    "no-control-plane",
+    "node-address-unknown",
+    "old-group-names",
+    "san-rejected",
+    "setting-ignored",
+    "single-point-of-failure",
+    "string-boolean",
+    "variable-unreadable",
+)
+
+
 class Problems:
     """One entry for each cause. An error replaces a warning about the same rule and variable."""
 

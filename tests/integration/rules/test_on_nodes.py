@@ -4,10 +4,12 @@ import json
 import time
 
 import pytest
+import yaml
+from lab.base import KUBEADM_CONFIG
 from lab.bystanders import NGINX, point_at, proxy_config
 from lab.full.images import BASE_IMAGE
 from lab.system import LabError, write
-from support import failing
+from support import failing, shared
 
 KUBELET, SCHEDULER = "/etc/kubernetes/kubelet.conf", "/etc/kubernetes/scheduler.conf"
 
@@ -145,3 +147,32 @@ def test_without_root_nothing_passes_and_the_cause_is_named(full):
     assert {host for _, *hosts in failing(run) for host in hosts} == {"w1"}, run.output
     assert "Permission denied" in run.findings()[0]["cause"], run.output
     assert "become" in run.findings()[0]["fix"], run.output
+
+
+@pytest.mark.long
+def test_an_advertised_address_that_kubeadm_gives_every_node_is_traced_to_extra_args(full_lab):
+    lab, nowhere = full_lab(), "10.77.0.200"
+    manifest, pinned = "/etc/kubernetes/manifests/kube-apiserver.yaml", ("cp1", "cp2")
+
+    def advertise(node, old, new):
+        pids = lab.pids(node, "kube-apiserver")
+        lab.replace_in_file(node, manifest, f"--advertise-address={old}", f"--advertise-address={new}")
+        lab.wait_for("a new API server", lambda: set(lab.pids(node, "kube-apiserver")) - set(pids), 180)
+        lab.wait_for("it to be ready", lambda: lab.run(node, "curl", "-fsSk", "https://127.0.0.1:6443/readyz"), 180)
+
+    recorded = shared(lab, KUBEADM_CONFIG)
+    config = yaml.safe_load(recorded)
+    config["apiServer"].setdefault("extraArgs", []).append({"name": "advertise-address", "value": nowhere})
+    lab.replace_in_configmap(*KUBEADM_CONFIG, recorded, yaml.safe_dump(config))
+    for node in pinned:
+        advertise(node, lab.address(node), nowhere)
+    run = lab.playbook("repair", {"apiwire_timeout": 8})
+    assert (failing(run), run.changed) == ([("advertise-address", *pinned)], 0), run.output
+    finding = run.findings()[0]
+    assert "extraArgs of ConfigMap/kube-system/kubeadm-config" in finding["cause"] and manifest in finding["fix"]
+
+    lab.replace_in_configmap(*KUBEADM_CONFIG, yaml.safe_dump(config), recorded)
+    for node in pinned:
+        advertise(node, nowhere, lab.address(node))
+    lab.wait_for("a clean cluster", lambda: lab.playbook("verify").rc == 0, 180)
+    lab.check_service()

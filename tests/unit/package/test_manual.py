@@ -2,9 +2,12 @@
 
 import re
 
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._preflight.model import RULE_IDS
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._rules._model import rule_ids
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import variable_names
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._topology.model import PROBLEM_IDS
 from lab.collection import CHECKOUT
+from pins.names import documented_rules
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
@@ -17,6 +20,11 @@ def test_each_rule_has_one_section_with_its_symptom_cause_and_fix():
     assert [
         name for name, text in sections if not all(f"**{word}" in text for word in ("Symptom", "Cause", "Fix"))
     ] == []
+
+
+def test_apiwire_ignore_takes_exactly_the_documented_ids():
+    documented = {name for names in documented_rules(CHECKOUT).values() for name in names}
+    assert {*rule_ids(), *PROBLEM_IDS, *RULE_IDS} == documented
 
 
 def test_each_variable_is_described():

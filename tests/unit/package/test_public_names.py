@@ -4,6 +4,7 @@ import re
 
 import pins
 import pytest
+from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
 from direct import judge_snapshots
 from lab.collection import CHECKOUT
 from pins.names import breaks, public_names, words_of
@@ -30,6 +31,11 @@ def test_the_variables_that_name_rules_still_take_each_id(release, tmp_path):
     variables = {"apiwire_also_repair": release["rules"]["rules"], "apiwire_ignore": every_rule}
     run = judge_snapshots(tmp_path, [CHECKOUT / "tests/unit/reports/data/format-1/snapshot.json"], variables)
     assert run.report["error"] is None
+
+
+def test_a_mistyped_rule_in_apiwire_ignore_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"apiwire_ignore names 'kube-proxy-sever'.* Did you mean kube-proxy-server"):
+        judge_snapshots(tmp_path, ["unread.json"], {"apiwire_ignore": "kube-proxy-sever:w1"})
 
 
 OPTION = {"type": "str", "default": "a", "choices": ["a", "b"], "required": False}
