@@ -80,9 +80,10 @@ def restart_static_pod(layout: Layout, spec: dict[str, Any]) -> None:
 
 def restart_pod(layout: Layout, spec: dict[str, Any]) -> None:
     """Replace this node's pod of a DaemonSet. If no new one could be made, kube-proxy restarts inside the old one."""
-    if not spec.get("in_place"):
-        restart_own_pod(layout, spec)
-        return
+    (_restart_in_pod if spec.get("in_place") else restart_own_pod)(layout, spec)
+
+
+def _restart_in_pod(layout: Layout, spec: dict[str, Any]) -> None:
     deadline = time.monotonic() + _VOLUME_SYNC
     while not all(_has_mounted(process, spec["loads"]) for process in running(layout, "kube-proxy")):
         if time.monotonic() > deadline:

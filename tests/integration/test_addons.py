@@ -213,7 +213,7 @@ def test_kube_vip_is_judged_by_each_address_of_a_pair_and_by_the_name_that_it_di
         for node in light.control_plane:
             main = addons.kube_vip(addresses, light.bind_port)
             write(light.path(node, VIP_FILE), addons.kube_vip_pod(main, **pod))
-        return [(one["rule"], one["severity"]) for one in job(light, "verify").findings()]
+        return sorted({(one["rule"], one["severity"]) for one in job(light, "verify").findings()})
 
     assert findings(f"2001:db8::1,{light.lb_host}") == findings(f"{light.lb_host},2001:db8::1") == []
     write(light.path("cp2", VIP_FILE), addons.kube_vip_pod(addons.kube_vip("127.0.0.9,2001:db8::1", light.bind_port)))

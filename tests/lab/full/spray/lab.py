@@ -80,8 +80,12 @@ class KubesprayLab(FullLab):
     def cold_boot(self, wait: bool = True) -> None:
         super().cold_boot(wait)
         if wait:
-            pods = ["get", "pods", "-n", "kube-system", "-l", "k8s-app=kube-dns", "-o", "jsonpath={..status.podIP}"]
-            wait_for("CoreDNS", lambda: self.run("cp1", "curl", "-fsSm3", f"{self.kubectl(*pods)}:8181/ready"), 300, 1)
+            wait_for("CoreDNS", self._dns_is_ready, 300, 1)
+
+    def _dns_is_ready(self) -> bool:
+        pods = ["get", "pods", "-n", "kube-system", "-l", "k8s-app=kube-dns", "-o", "jsonpath={..status.podIP}"]
+        addresses = self.kubectl(*pods).split()
+        return bool(addresses) and all(self.run("cp1", "curl", "-fsSm3", f"{ip}:8181/ready") for ip in addresses)
 
     @classmethod
     def _plan(cls, directory: Path, version: str | None, *shape: int) -> Layout:
