@@ -42,7 +42,8 @@ def _override(cluster: Cluster, ours: Endpoint, context: Context) -> Cluster:
     if theirs and theirs.host == ours.host and ours.port in (None, theirs.port):
         return replace(cluster, endpoint=replace(ours, port=theirs.port) if context.planning else ours)
     if not theirs and ours.is_loopback and (ours.port or cluster.api_port) == cluster.local_proxy_port:
-        return cluster  # Both describe the same node-local proxy.
+        # Both describe the same node-local proxy. A move still needs to know that it was asked for.
+        return cluster if context.planning else replace(cluster, endpoint=ours)
     if cluster.owner:
         context.problems.error(
             "endpoint-fixed",

@@ -62,7 +62,7 @@ def test_damaged_text_is_refused_or_read_as_a_sound_address():
         ("http://lb:80", "must use https"),
         ("lb:0", "not a port"),
         ("lb:65536", "not a port"),
-        ("lb:", "not a port"),
+        ("lb:https", "not a port"),
         ("https://lb/k8s/clusters/c-1", "has a path"),
         ("*.example.test:443", "wildcard"),
         ("2001:db8:1:2:3:4:5:6:443", "needs brackets"),
