@@ -61,7 +61,8 @@ class Api:
     def items(self, path, size=None):
         path, _, query = path.partition("?")
         self._check(path)
-        for own, item in sorted(self._cluster.objects.items()):
+        resources = f"/{path.rpartition('/')[2]}/"
+        for own, item in sorted(entry for entry in self._cluster.objects.items() if resources in entry[0]):
             parent = own.rpartition("/")[0]
             if path in (parent, re.sub(r"/namespaces/[^/]+(?=/)", "", parent)) and _is_selected(
                 item, dict(parse_qsl(query))

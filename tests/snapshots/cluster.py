@@ -1,6 +1,8 @@
 """A cluster, and the changes that a test can make. `hosts` is always one text, such as "w1" or "cp1 cp2"."""
 
+import tempfile
 import time
+from pathlib import Path
 
 from . import api, product, texts, wire
 from .host import BOOTED, EDITED, RESTARTED, File, Host
@@ -245,6 +247,22 @@ class Cluster:
 
     def snapshot(self):
         return product.snapshot(*self._play())
+
+    def saved(self, *limits):
+        """The snapshots of one run on each of these sets of hosts."""
+        return Saved([self.limit(hosts).snapshot() for hosts in limits])
+
+
+class Saved:
+    def __init__(self, snapshots):
+        self.snapshots = snapshots
+
+    def verify(self):
+        with tempfile.TemporaryDirectory() as directory:
+            paths = [Path(directory, f"{number}.json") for number in range(len(self.snapshots))]
+            for path, text in zip(paths, self.snapshots, strict=True):
+                path.write_text(text)
+            return Cluster().given(apiwire_snapshots=list(map(str, paths))).verify()
 
 
 def _update(target, fields):

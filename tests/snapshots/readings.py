@@ -169,6 +169,8 @@ def probe(cluster, host, spec):
 
 def _way_to_the_api(cluster, host):
     """The server and the kubeconfig that work, tried in the node's own order."""
+    if host.other_layout:
+        raise ApiError(f"this is a {host.other_layout} node")
     credentials = [host.kubeconfigs[name] for name in ("admin", "super-admin") if name in host.kubeconfigs]
     if not credentials:
         raise ApiError(f"there is no admin.conf in {texts.ETC}")

@@ -19,6 +19,9 @@ ENDPOINT, LOOPBACK = f"{LB_NAME}:8443", "127.0.0.1:6443"
 # No host has this address.
 NOWHERE = "192.0.2.99"
 CLOSED = f"{NOWHERE}:6443"
+# Another port of the load balancer, which is closed until a test opens it.
+OTHER_PORT = f"{LB_NAME}:9443"
+NODES = "cp1 cp2 w1 w2"
 # The subjects of findings about the ConfigMaps.
 KUBE_PROXY, KUBEADM_CONFIG = "ConfigMap/kube-system/kube-proxy", "ConfigMap/kube-system/kubeadm-config"
 CLUSTER_INFO = "ConfigMap/kube-public/cluster-info"

@@ -79,11 +79,11 @@ def kubeconfig(server, ca=None, user=None, **cluster):
     return dump(document)
 
 
+@cache
 def kubeconfig_values(text):
     """The keys of the first cluster and the first user."""
-    document = load(text)
-    cluster, user = ((document.get(f"{kind}s") or [{}])[0].get(kind) or {} for kind in ("cluster", "user"))
-    return {**cluster, **user}
+    entries = ((load(text).get(f"{kind}s") or [{}])[0].get(kind) for kind in ("cluster", "user"))
+    return {key: value for entry in entries if isinstance(entry, dict) for key, value in entry.items()}
 
 
 def with_server(text, server):

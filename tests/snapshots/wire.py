@@ -2,6 +2,7 @@
 
 import ipaddress
 from dataclasses import dataclass, replace
+from functools import cache
 from urllib.parse import urlsplit
 
 from . import pki
@@ -44,11 +45,13 @@ def serving(pair, status=200, **fields):
     return Answer(certificate=pair.certificate, status=status, **fields)
 
 
+@cache
 def split(server):
     url = urlsplit(server if "://" in server else f"https://{server}")
     return url.hostname.rstrip("."), url.port or 443
 
 
+@cache
 def _is_ip(name):
     try:
         ipaddress.ip_address(name)
@@ -117,7 +120,7 @@ def connect(cluster, host, ip, port, client=None):
             return _forward(cluster, cluster.controller, routes[ip, port], client)
     if (ip, port) == split(SERVICE):
         return _service(cluster, host, client)
-    if ipaddress.ip_address(ip).is_loopback:
+    if ip == "::1" or ip.startswith("127."):
         return _on_host(cluster, host, ip, port, client)
     for node in cluster.hosts.values():
         if ip in node.interfaces:

@@ -1,0 +1,174 @@
+"""What lies on a node between its clients and the API servers: a local proxy, and /etc/hosts."""
+
+import pytest
+from snapshots.shapes import CLOSED, CP1, CP2, ENDPOINT, LB_IP, LB_NAME, LOOPBACK, NODES, NOWHERE, kubeadm, kubespray
+from snapshots.table import error, fault, healthy, unknown, warning
+from snapshots.texts import HAPROXY, HOSTS, MANIFESTS, NGINX, haproxy, nginx
+
+BOTH = f"{CP1}, {CP2}"
+FILES = {"nginx": (NGINX, nginx), "haproxy": (HAPROXY, haproxy)}
+# Up to this release, kubespray writes the address into every hosts file.
+KUBESPRAY_BALANCER = {
+    "apiwire_installer_version": "2.28",
+    "apiserver_loadbalancer_domain_name": LB_NAME,
+    "loadbalancer_apiserver": {"address": LB_IP, "port": 8443},
+}
+
+
+def configure(cluster, proxy, *upstreams, hosts="w1"):
+    path, text = FILES[proxy]
+    return cluster.write(hosts, path, text(*upstreams))
+
+
+def forwarding(*upstreams, proxy="nginx", hosts="w1"):
+    return configure(kubespray(proxy=proxy), proxy, *upstreams, hosts=hosts).restart(hosts, proxy)
+
+
+def no_listener(hosts):
+    return error("loopback-no-listener", "localhost:6443", hosts), error("loopback-no-listener", LOOPBACK, hosts)
+
+
+def rows_for(proxy, other):
+    """`other` is the proxy that kubespray used before, and whose file it has left."""
+    path, other_path = FILES[proxy][0], FILES[other][0]
+    return [
+        fault(
+            f"{proxy} forwards to a node that has gone",
+            lambda: forwarding(CLOSED, proxy=proxy),
+            error("local-proxy-upstreams", path, "w1", found=CLOSED, expected=BOTH, repairable=True),
+        ),
+        fault(
+            f"{proxy} leaves an API server out",
+            lambda: forwarding(CP1, proxy=proxy),
+            warning("local-proxy-upstreams", path, "w1", found=CP1, expected=BOTH, repairable=True, opt_in=True),
+        ),
+        fault(
+            f"{proxy} is stale, and the file that {other} left is right",
+            lambda: forwarding(CLOSED, proxy=proxy).then(configure, other, CP1, CP2),
+            error("local-proxy-upstreams", path, "w1", found=CLOSED, expected=BOTH, repairable=True),
+        ),
+        healthy(
+            f"{proxy} is right, and the file that {other} left is stale",
+            lambda: kubespray(proxy=proxy).then(configure, other, CLOSED),
+            "local-proxy-upstreams",
+        ),
+        healthy(
+            f"{proxy} is right, and the file that {other} left is cut short",
+            lambda: kubespray(proxy=proxy).write("w1", other_path, "trunc"),
+            "file-unreadable",
+        ),
+        fault(
+            f"{proxy} has not loaded its upstreams",
+            lambda: kubespray(proxy=proxy).running("w1", proxy, upstreams=[CLOSED]).then(configure, proxy, CP1, CP2),
+            error("not-loaded", path, "w1", expected=BOTH, repairable=True),
+        ),
+        fault(
+            f"{proxy} is stopped, and the file that {other} left is stale",
+            lambda: kubespray(proxy=proxy).stop("w1", proxy).then(configure, other, CLOSED),
+            *no_listener("w1"),
+            resembles=["local-proxy-upstreams"],
+        ),
+        fault(
+            f"{proxy} is stopped, and its file is empty",
+            lambda: kubespray(proxy=proxy).stop("w1", proxy).write("w1", path, "").then(configure, other, CLOSED),
+            unknown("file-unreadable", path, "w1"),
+            *no_listener("w1"),
+            resembles=["local-proxy-upstreams"],
+        ),
+    ]
+
+
+PROXIES = [
+    *rows_for("nginx", "haproxy"),
+    *rows_for("haproxy", "nginx"),
+    fault(
+        "every worker keeps a node that has gone beside those that work",
+        lambda: forwarding(CP1, CLOSED, CP2, hosts="w1 w2"),
+        error("local-proxy-upstreams", NGINX, "w1 w2", expected=BOTH, repairable=True),
+    ),
+    healthy("upstreams in another order", lambda: forwarding(CP2, CP1), "local-proxy-upstreams"),
+    healthy("upstreams by their nodes' names", lambda: forwarding("cp1:6443", "cp2:6443"), "local-proxy-upstreams"),
+    healthy(
+        "a load balancer as the only upstream",
+        lambda: forwarding(ENDPOINT).serve(ENDPOINT, CP1, CP2),
+        "local-proxy-upstreams",
+    ),
+    healthy(
+        "a proxy that no client of the cluster uses",
+        lambda: kubeadm().write("w2", NGINX, nginx(f"{NOWHERE}:80", listen="127.0.0.1:8080")).restart("w2", "nginx"),
+        "local-proxy-upstreams",
+    ),
+    healthy(
+        "a file that was left when a worker joined the control plane",
+        lambda: kubespray().write("cp2", NGINX, nginx(CLOSED)),
+        "local-proxy-upstreams",
+    ),
+    healthy(
+        "a stale file, while a proxy with its file elsewhere has the port",
+        lambda: kubespray(proxy="haproxy").remove("w1", HAPROXY).write("w1", NGINX, nginx(CLOSED)),
+        "local-proxy-upstreams",
+    ),
+    healthy(
+        "a file that was written again with the same upstreams",
+        lambda: kubespray().then(configure, "nginx", CP1, CP2),
+        "not-loaded",
+    ),
+    fault("every proxy is stopped", lambda: kubespray().stop("w1 w2", "nginx"), *no_listener("w1 w2")),
+    fault(
+        "one worker was never given its proxy",
+        lambda: kubespray().stop("w2", "nginx").remove("w2", NGINX, f"{MANIFESTS}/nginx-proxy.yml"),
+        *no_listener("w2"),
+    ),
+    healthy("the control plane has no proxy, since its API servers have the port", kubespray, "loopback-no-listener"),
+]
+
+
+def pinned(hosts, address):
+    return kubeadm().write("all", HOSTS, f"{LB_IP} {LB_NAME}\n").replace(hosts, HOSTS, LB_IP, address)
+
+
+HOSTS_FILES = [
+    fault(
+        "one hosts file has an old address",
+        lambda: pinned("w1", NOWHERE),
+        error("hosts-entry", HOSTS, "w1", found=NOWHERE, expected=LB_IP, repairable=True),
+    ),
+    fault(
+        "a hosts file overrides DNS with an old address",
+        lambda: kubeadm().write("w1", HOSTS, f"{NOWHERE} lb {LB_NAME}  # the API\n"),
+        error("hosts-entry", HOSTS, "w1", found=NOWHERE, expected=LB_IP, repairable=True),
+    ),
+    fault(
+        "every hosts file has another address than kubespray's variables",
+        lambda: pinned("all", NOWHERE).given(**KUBESPRAY_BALANCER),
+        error("hosts-entry", HOSTS, NODES, found=NOWHERE, expected=LB_IP, repairable=True),
+    ),
+    fault(
+        "a hosts file has an old address, and two others work",
+        lambda: pinned("w1", NOWHERE).serve("192.0.2.3:8443", CP1, CP2).replace("w2", HOSTS, LB_IP, "192.0.2.3"),
+        error("hosts-entry", HOSTS, "w1", found=NOWHERE, expected=None),
+    ),
+    fault(
+        "every hosts file has an old address, and nothing tells the new one",
+        lambda: pinned("all", NOWHERE),
+        error("endpoint-no-route", ENDPOINT, NODES),
+        resembles=["hosts-entry"],
+    ),
+    healthy(
+        "a hosts file has another address that works",
+        lambda: pinned("w1", "192.0.2.3").serve("192.0.2.3:8443", CP1, CP2),
+        "hosts-entry",
+    ),
+    healthy(
+        "an old address in a comment",
+        lambda: kubeadm().write("w1", HOSTS, f"# {NOWHERE} {LB_NAME}\n"),
+        "hosts-entry",
+    ),
+]
+
+ROWS = [*PROXIES, *HOSTS_FILES]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=str)
+def test_findings(row):
+    row.check()
