@@ -14,10 +14,10 @@ from pathlib import Path
 from ansible_collections.apiwire.k8s.plugins.module_utils._apply import apply
 from ansible_collections.apiwire.k8s.plugins.module_utils._layout import Layout
 from ansible_collections.apiwire.k8s.plugins.module_utils._observe import observe
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import controller, driver, start, store
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.rounds import CONTROLLER
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import read_node_settings
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import controller, replay, start, store
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report import files, outcome, terminal
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._rounds import CONTROLLER
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_node_settings
 from jsonschema import Draft202012Validator
 from lab.base import PATIENT
 
@@ -70,7 +70,7 @@ def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, b
             reply = {**(apply if writes else observe)(layout, request), "not_running": own.not_running}
         kept.answer(key, place, {**reply, "at": time.time()}, writes)
 
-    while isinstance(state := driver.advance(kept), list):
+    while isinstance(state := replay.advance(kept), list):
         for one in state:
             if before_round:
                 before_round(one["title"])
@@ -87,6 +87,6 @@ def judge_snapshots(directory, paths, variables=None):
     context = start.start("verify", play, {"apiwire_snapshots": ",".join(map(str, paths)), **variables})
     kept = store.Store(str(directory))
     kept.save_context(context)
-    ended = driver.advance(kept)
+    ended = replay.advance(kept)
     assert isinstance(ended, outcome.Outcome), ended
     return Result(context, ended)

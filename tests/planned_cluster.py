@@ -8,13 +8,14 @@ from functools import cache
 from ipaddress import ip_address
 
 import yaml
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import as_ip, parse_server
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.cluster import CONFIGMAPS, Cluster
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._context import Context
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import as_ip, parse_server
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import read_settings
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.registry import read_cluster
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.cluster import CONFIGMAPS
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.context import Context
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.snapshot import Snapshot
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._installers.registry import read_declared
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_settings
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._snapshot import Snapshot
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._topology.declared import read_declared
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -154,7 +155,7 @@ class Built:
                 snapshot.objects[name] = {"object": {"data": {key: texts[name]}, "digests": {key: ""}}}
             snapshot.objects["nodes"] = {"items": [self._node_object(host) for host in self.plan["hosts"]]}
         read = {"settings": read_settings(variables), "declared": read_declared(variables), "hosts": hosts}
-        return Cluster(Context(job, snapshot.time, **read, **context), snapshot)
+        return read_cluster(Context(job, snapshot.time, **read, **context), snapshot)
 
     def _node_object(self, host):
         labels = {"node-role.kubernetes.io/control-plane": ""} if host in self.control_plane else {}

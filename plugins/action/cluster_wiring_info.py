@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..plugin_utils._ansible import OPERATOR, TIMEOUT, PublicAction
-from ..plugin_utils._modules.info import cluster_wiring_info
-from ..plugin_utils._rounds import Conversation
+from ..plugin_utils._base.rounds import Conversation
+from ..plugin_utils._engine.compat import OPERATOR, TIMEOUT, PublicAction
+from ..plugin_utils._jobs.info_modules import cluster_wiring_info
 
 
 class ActionModule(PublicAction):

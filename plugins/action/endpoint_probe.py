@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..plugin_utils._ansible import TIMEOUT, PublicAction
-from ..plugin_utils._modules.info import endpoint_probe
-from ..plugin_utils._rounds import Conversation
+from ..plugin_utils._base.rounds import Conversation
+from ..plugin_utils._engine.compat import TIMEOUT, PublicAction
+from ..plugin_utils._jobs.info_modules import endpoint_probe
 
 
 class ActionModule(PublicAction):

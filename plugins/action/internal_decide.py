@@ -12,22 +12,17 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._errors import ApiwireError
-from ..plugin_utils._context import Context
-from ..plugin_utils._discover import modules_of
-from ..plugin_utils._engine.driver import advance
+from ..plugin_utils._base.settings import Settings, read_report_dir, read_snapshots
+from ..plugin_utils._base.variables import Evaluated
+from ..plugin_utils._cluster.context import Context
+from ..plugin_utils._engine.replay import advance
 from ..plugin_utils._engine.start import Play, start
 from ..plugin_utils._engine.store import Store
+from ..plugin_utils._installers.model import cluster_hosts
 from ..plugin_utils._plan.hostvars import inventory_variables
 from ..plugin_utils._report.files import UNFINISHED, write_reports
 from ..plugin_utils._report.outcome import Outcome, as_report
 from ..plugin_utils._report.terminal import diffs, render
-from ..plugin_utils._settings import Settings, read_report_dir, read_snapshots
-from ..plugin_utils._topology.groups import cluster_hosts
-from ..plugin_utils._variables import Evaluated
-
-# Ansible imports this file once and then forks for each call, so what is imported here is compiled only once.
-for _stage in ("_observers", "_copies", "_rules"):
-    modules_of(_stage)
 
 
 class ActionModule(ActionBase):

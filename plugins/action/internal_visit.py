@@ -13,12 +13,12 @@ from typing import Any, ClassVar
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from ..module_utils._errors import ApiwireError
-from ..plugin_utils._ansible import Carrier, last_line
+from ..plugin_utils._base.rounds import CONTROLLER
+from ..plugin_utils._base.settings import NodeSettings, read_node_settings
+from ..plugin_utils._base.variables import Evaluated
+from ..plugin_utils._engine.compat import Carrier, last_line
 from ..plugin_utils._engine.contact import bounded_arguments
 from ..plugin_utils._engine.store import Store
-from ..plugin_utils._rounds import CONTROLLER
-from ..plugin_utils._settings import NodeSettings, read_node_settings
-from ..plugin_utils._variables import Evaluated
 
 # Every wait on a node has its own limit, so this one need only be out of their way.
 _LONGEST_CALL = 6 * 3600

@@ -9,7 +9,7 @@ from typing import Any
 from ansible.errors import AnsibleFilterError
 
 from ..module_utils._errors import ApiwireError
-from ..plugin_utils._plan import plan, single_values
+from ..plugin_utils._plan import plan
 from ..plugin_utils._plan.hostvars import kubespray_view
 
 
@@ -45,11 +45,11 @@ def _as_filter(function: Callable[..., Any]) -> Callable[..., Any]:
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         return {
-            "cert_sans": _as_filter(single_values.cert_sans),
-            "client_server": _as_filter(single_values.client_server),
-            "control_plane_endpoint": _as_filter(single_values.control_plane_endpoint),
+            "cert_sans": _as_filter(plan.cert_sans),
+            "client_server": _as_filter(plan.client_server),
+            "control_plane_endpoint": _as_filter(plan.control_plane_endpoint),
             "endpoint_plan": _as_filter(endpoint_plan),
-            "kube_proxy_server": _as_filter(single_values.kube_proxy_server),
-            "lb_port": _as_filter(single_values.lb_port),
-            "server_url": _as_filter(single_values.server_url),
+            "kube_proxy_server": _as_filter(plan.kube_proxy_server),
+            "lb_port": _as_filter(plan.lb_port),
+            "server_url": _as_filter(plan.server_url),
         }

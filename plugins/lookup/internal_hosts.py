@@ -29,8 +29,8 @@ from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._errors import ApiwireError
-from ..plugin_utils._topology.groups import GROUPS
-from ..plugin_utils._values import as_list, lookup
+from ..plugin_utils._base.variables import as_list, lookup
+from ..plugin_utils._installers.model import GROUPS
 
 
 class LookupModule(LookupBase):

@@ -6,6 +6,7 @@ A check or a proof raises StepError while it does not hold.
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 import os
 import signal
 import ssl
@@ -17,21 +18,90 @@ from urllib.parse import urlencode
 from ._api import ApiError, node_api
 from ._client_route import client_reaches, proxies_of, proxy_address
 from ._errors import StepError
-from ._extension_checks import await_apis, endpoints_exclude, pod_is_admitted
 from ._files import CERTIFICATE, read_text
 from ._kubelet_start import obstacles
 from ._layout import Layout
-from ._local_proxy import local_proxy_can_reload, local_proxy_reloaded, reload_local_proxy
 from ._probe import host_and_port, peers_for, probe
-from ._processes import Process, dialled, find_processes, proxy_metrics, socket_table, sockets_of
+from ._processes import (
+    LISTENING,
+    Process,
+    Socket,
+    dialled,
+    find_processes,
+    proxy_metrics,
+    read_proc,
+    socket_table,
+    sockets_of,
+)
+from ._queries import unsigned_tokens
 from ._scan import values
-from ._signatures import unsigned_tokens
 from ._static_pods import ACTIONS as STATIC_POD_ACTIONS
-from ._workloads import own_pod_replaced, restart_own_pod, restart_workload, rolled_out, tunnel_verifies
+from ._workloads import (
+    await_apis,
+    endpoints_exclude,
+    own_pod_replaced,
+    pod_is_admitted,
+    restart_own_pod,
+    restart_workload,
+    rolled_out,
+    tunnel_verifies,
+)
 
+# Both start new workers and let the old ones finish their connections.
+_RELOAD = {"nginx": signal.SIGHUP, "haproxy": signal.SIGUSR2}
 Action = Callable[[Layout, "dict[str, Any]"], None]
 # A kubelet refreshes a pod's ConfigMap volumes every 60 to 90 s.
 _VOLUME_SYNC = 150
+
+
+def _takes_loopback(socket: Socket, port: int) -> bool:
+    host = ipaddress.ip_address(socket.local[0])
+    return socket.state == LISTENING and socket.local[1] == port and (host.is_loopback or host.is_unspecified)
+
+
+def _family(layout: Layout, port: int) -> tuple[Process, list[Process]]:
+    """The master of the proxy that listens on a port, and its workers. A node may run others, such as an ingress."""
+    proxies = {process.pid: process for process in find_processes(layout.root) if process.name in _RELOAD}
+    table = socket_table()
+    for process in proxies.values():
+        if any(_takes_loopback(at, port) for at in sockets_of(process.pid, table)):
+            master = proxies.get(process.parent, process)
+            return master, [worker for worker in proxies.values() if worker.parent == master.pid]
+    raise StepError(f"no nginx or haproxy listens on port {port}")
+
+
+def _is_mounted_alone(pid: int, path: str) -> bool:
+    for line in read_proc(pid, "mountinfo").splitlines():
+        point = line.split()[4]
+        # Only a likely name is looked at, since looking at a dead network mount can hang.
+        if point.endswith((".conf", ".cfg")):
+            with contextlib.suppress(OSError):
+                if os.path.samefile(f"/proc/{pid}/root{point}", path):
+                    return True
+    return False
+
+
+def local_proxy_can_reload(layout: Layout, spec: dict[str, Any]) -> None:
+    master, workers = _family(layout, spec["port"])
+    if not workers:
+        raise StepError(f"this {master.name} has no master process, so it cannot reload. Change {spec['path']} by hand")
+    if _is_mounted_alone(master.pid, spec["path"]):
+        raise StepError(
+            f"{master.name} mounts {spec['path']} and not its directory, so it would never see a replaced file. "
+            "Change it by hand, and restart the pod"
+        )
+
+
+def reload_local_proxy(layout: Layout, spec: dict[str, Any]) -> None:
+    master, _ = _family(layout, spec["port"])
+    os.kill(master.pid, _RELOAD[master.name])
+
+
+def local_proxy_reloaded(layout: Layout, spec: dict[str, Any]) -> None:
+    """A master that refuses its file keeps its old workers, and starts none."""
+    master, workers = _family(layout, spec["port"])
+    if not any(worker.started > spec["since"] - 0.05 for worker in workers):
+        raise StepError(f"{master.name} has not loaded {spec['path']}; its log says why")
 
 
 def running(layout: Layout, name: str) -> list[Process]:

@@ -10,16 +10,13 @@ import time
 from typing import Any, Callable
 
 from ._actions import ACTIONS, Action
-from ._edits import apply_edits
 from ._errors import ApiwireError, StepError
-from ._extension_checks import pod_refusal
-from ._files import CERTIFICATE
-from ._journal import Journal
+from ._files import CERTIFICATE, apply_edits
+from ._journal import Journal, Target, digests, locked, open_target
 from ._layout import Layout
-from ._lock import locked
 from ._parallel import describe
 from ._restarts import CrashLoop, Restarts
-from ._targets import Target, digests, open_target
+from ._workloads import pod_refusal
 
 FAILURES = (OSError, ValueError, ApiwireError)
 

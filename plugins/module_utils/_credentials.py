@@ -10,9 +10,8 @@ import ssl
 import tempfile
 from typing import Iterator
 
-from ._edits import decode, encode
 from ._errors import InputError
-from ._files import CERTIFICATE, read_text
+from ._files import CERTIFICATE, decode, encode, read_text
 from ._scan import values
 
 PARTIAL_CHAIN = 0x80000  # As in Go, any certificate in a bundle is an anchor. Python names this flag from 3.10.

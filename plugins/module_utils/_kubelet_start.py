@@ -11,7 +11,7 @@ from typing import Iterator
 from ._errors import ApiwireError
 from ._files import read_text
 from ._processes import Process
-from ._yaml_tree import Tree, Unreadable
+from ._scan import Tree, Unreadable
 
 # A flag wins over the field of the same meaning.
 _FLAGS = {

@@ -5,20 +5,15 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Callable
 
-from ._as_kubelet import read_as_kubelet
-from ._connections import connections_to
 from ._journal import describe_run
 from ._layout import Layout
-from ._leases import watch_leases
 from ._parallel import describe, run_all
 from ._port_forward import forwarded_probe
-from ._preflight import await_backends, describe_network
-from ._preflight_listener import listen, stop_listening
+from ._preflight import await_backends, describe_network, listen, stop_listening
 from ._probe import probe
-from ._queries import LONGEST, run_queries
-from ._signatures import unsigned_tokens
+from ._queries import LONGEST, read_as_kubelet, run_queries, unsigned_tokens, watch_leases
 from ._signing import public_blocks, public_key, sign
-from ._survey import read_certificate, read_file, survey
+from ._survey import connections_to, read_certificate, read_file, survey
 
 
 def _query(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import sys
 import time
 from typing import Any, Iterator, NamedTuple
 
-from ._edits import decode
+from ._files import decode
 from ._parallel import within
 from ._scan import flag_values
 

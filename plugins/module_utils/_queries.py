@@ -1,20 +1,64 @@
-"""Read API objects, and let only the fields that were asked for leave the place where they were read."""
+"""Read the API from a node, and let only the fields that were asked for leave it.
+
+A query's `shape` cuts what may be secret out of a field that is otherwise wanted: a field for certificates often has
+a key pasted in with them, and a URL's path can hold a token.
+"""
 
 from __future__ import annotations
 
+import base64
+import contextlib
+import hashlib
+import hmac
+import http.client
 import json
+import re
+import time
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
-from ._api import PAGE, Api, ApiError
-from ._files import digest
+from ._api import PAGE, Api, ApiError, node_api, seconds_of
+from ._credentials import authority_of, client_context
+from ._errors import ApiwireError
+from ._files import CERTIFICATE, digest
+from ._layout import Layout
 from ._mask import mask_object
-from ._mask_fields import KNOWN_OBJECTS
+from ._mask_fields import KNOWN_OBJECTS, only_certificates
 from ._parallel import describe, run_all
-from ._shapes import SHAPES
+from ._probe import host_and_port
 
 AT_ONCE = 8
 LONGEST = 300
+PAUSE = 2
+TOKENS = "/api/v1/namespaces/kube-system/secrets?fieldSelector=type%3Dbootstrap.kubernetes.io%2Ftoken"
+SIGNING_TAKES = 5
+
+
+def _certificates(encoded: str) -> str:
+    try:
+        text = base64.b64decode(encoded).decode("latin-1")
+    except ValueError:
+        return ""
+    return "".join(f"{block}\n" for block in CERTIFICATE.findall(text) if only_certificates(block))
+
+
+def _callers(found: dict[str, Any]) -> None:
+    """Each caBundle becomes its certificates and the digest of the whole, and each URL loses its path."""
+    spec = found.get("spec") or {}
+    hooks = [*(found.get("webhooks") or []), (spec.get("conversion") or {}).get("webhook") or {}]
+    for config in [spec, *(hook.get("clientConfig") or {} for hook in hooks)]:
+        if config.get("caBundle"):
+            config["caBundle"] = {"pem": _certificates(config["caBundle"]), "digest": digest(config["caBundle"])}
+        if config.get("url"):
+            config["url"] = "https://" + re.split(r"[/?#]", config["url"].partition("://")[2])[0].rpartition("@")[2]
+
+
+def _secret(found: dict[str, Any]) -> None:
+    data = found.get("data") or {}
+    found["data"] = {key: _certificates(data[key]) for key in ("tls.crt", "ca.crt") if data.get(key)}
+
+
+SHAPES: dict[str, Callable[[dict[str, Any]], None]] = {"callers": _callers, "secret": _secret}
 
 
 def project(value: Any, paths: list[list[str]]) -> Any:
@@ -90,3 +134,56 @@ def run_queries(api: Api, queries: dict[str, dict[str, Any]]) -> dict[str, Any]:
     failures = [error for error in run_all([partial(lane, n) for n in range(AT_ONCE)], LONGEST) if error]
     missing = {"error": describe(failures[0]) if failures else "", "status": 0}
     return {name: results.get(json.dumps(query, sort_keys=True), missing) for name, query in queries.items()}
+
+
+def read_as_kubelet(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+    """A kubelet may read kubeadm-config and the ConfigMaps of its pods. cluster-info is for strangers only."""
+    server, credential, queries = spec["server"], spec["credential"], spec["queries"]
+    results = run_queries(node_api(server, credential, layout.seconds), queries)
+    if results.get("cluster-info", {}).get("status") == 403:
+        with contextlib.suppress(OSError, ApiwireError):
+            context = client_context(authority_of(credential))
+            host, port = host_and_port(server)
+            connect = partial(http.client.HTTPSConnection, host, port, timeout=layout.seconds, context=context)
+            stranger = Api(server, "anonymous", connect, layout.seconds)
+            results.update(run_queries(stranger, {"cluster-info": queries["cluster-info"]}))
+    return {"results": results}
+
+
+def watch_leases(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+    """Of `leases` (by list, then by name, the renewTime that was seen), those still the same after `seconds`."""
+    api, waiting = layout.open_api(), dict(spec["leases"])
+    deadline = time.monotonic() + spec["seconds"]
+    while True:
+        last = time.monotonic() > deadline
+        for path, seen in waiting.items():
+            if seen:
+                now = {item["metadata"]["name"]: item.get("spec", {}).get("renewTime") for item in api.items(path)}
+                waiting[path] = {name: renewed for name, renewed in seen.items() if now.get(name, "") == renewed}
+        if last or not any(waiting.values()):
+            return {"stale": {path: sorted(seen) for path, seen in waiting.items()}}
+        time.sleep(PAUSE)
+
+
+def _base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+
+def unsigned_tokens(api: Api) -> list[str]:
+    """The ids of live bootstrap tokens with which a join would fail."""
+    secrets = list(api.items(TOKENS))
+    data = api.request("GET", "/api/v1/namespaces/kube-public/configmaps/cluster-info").get("data") or {}
+    unsigned = []
+    for secret in secrets:
+        token = {key: base64.b64decode(value).decode() for key, value in (secret.get("data") or {}).items()}
+        expired = bool(token.get("expiration")) and seconds_of(token["expiration"]) < time.time()
+        if expired or token.get("usage-bootstrap-signing") != "true" or not {"token-id", "token-secret"} <= set(token):
+            continue
+        written = data.get(f"jws-kubeconfig-{token['token-id']}", "")
+        if not written and time.time() - seconds_of(secret["metadata"]["creationTimestamp"]) < SIGNING_TAKES:
+            continue
+        header, _, signature = written.partition("..")
+        signed = f"{header}.{_base64url(data.get('kubeconfig', '').encode())}".encode()
+        if signature != _base64url(hmac.new(token["token-secret"].encode(), signed, hashlib.sha256).digest()):
+            unsigned.append(token["token-id"])
+    return unsigned

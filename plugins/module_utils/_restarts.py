@@ -16,11 +16,11 @@ from urllib.parse import quote, urlencode
 from ._actions import kubelet_can_restart, running
 from ._api import Api, ApiError, node_api, seconds_of
 from ._errors import ApiwireError, StepError
-from ._extension_checks import pod_is_admitted
 from ._files import read_text
 from ._layout import Layout
 from ._processes import Process, dialled, socket_table, sockets_of
 from ._scan import values
+from ._workloads import pod_is_admitted
 
 # A kubelet connects and renews its lease first, and only then starts the managers whose errors make it exit.
 LASTS = {"kubelet": 10, "apiserver": 5, "controller-manager": 5, "scheduler": 5, "kube-proxy": 3}

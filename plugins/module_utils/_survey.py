@@ -14,18 +14,19 @@ from typing import Any
 from ._credentials import is_pair, referenced_paths
 from ._errors import ApiwireError
 from ._files import CERTIFICATE, digest, read_text
-from ._journal import run_summaries
+from ._journal import current_lock, run_summaries
 from ._layout import Layout
-from ._lock import current_lock
 from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
 from ._mask_fields import FLAGS, PROXY_VARIABLES
 from ._parallel import describe, run_all
-from ._probe import host_and_port, probe
+from ._probe import host_and_port, peers_for, probe
 from ._processes import (
+    ESTABLISHED,
     LISTENING,
     Process,
     dialled,
     environment,
+    pids,
     proxy_metrics,
     read_proc,
     service_server,
@@ -210,3 +211,19 @@ def survey(layout: Layout, request: dict[str, Any]) -> dict[str, Any]:
         "lock": current_lock(layout.state_dir),
         "runs": run_summaries(layout.state_dir),
     }
+
+
+def connections_to(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+    host, port = host_and_port(spec["server"])
+    peers = {(address, port) for address in peers_for(host, layout.seconds)}
+    tables: dict[str, dict[str, list[str]]] = {}
+    found = []
+    for pid in set(pids()) - {os.getpid()}:
+        with contextlib.suppress(OSError):
+            network = os.readlink(f"/proc/{pid}/ns/net")
+            if network not in tables:
+                tables[network] = socket_table(pid)
+            count = sum(at.state == ESTABLISHED and at.remote in peers for at in sockets_of(pid, tables[network]))
+            if count:
+                found.append({"process": read_proc(pid, "comm").strip(), "pid": pid, "count": count})
+    return {"connections": found, "addresses": sorted(address for address, _ in peers)}

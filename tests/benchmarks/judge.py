@@ -28,9 +28,17 @@ from lab.system import run
 _COLLECTIONS = tempfile.TemporaryDirectory(prefix="apiwire-collections-")
 sys.path.insert(0, str(link_checkout(Path(_COLLECTIONS.name))))
 
-from ansible_collections.apiwire.k8s.plugins.plugin_utils import _snapshot  # noqa: E402
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import driver, start, store  # noqa: E402
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._report import files, outcome, terminal  # noqa: E402
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster import snapshot as stored  # noqa: E402
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import (  # noqa: E402
+    replay,
+    start,
+    store,
+)
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._report import (  # noqa: E402
+    files,
+    outcome,
+    terminal,
+)
 
 WEBHOOKS_PER_SERVICE = 5
 
@@ -70,7 +78,7 @@ def kubelet_certificate(like, name, key):
 
 
 def grow(seed, nodes, path):
-    context, snapshot = _snapshot.load_snapshot(str(seed / "snapshot.json"))
+    context, snapshot = stored.load_snapshot(str(seed / "snapshot.json"))
     key = serialization.load_pem_private_key((seed / "ca.key").read_bytes(), None)
     # As on real nodes, every worker keeps its files at the same paths.
     worker = json.dumps(snapshot.readings["w1"]).replace((seed / "root").read_text(), "")
@@ -88,7 +96,7 @@ def grow(seed, nodes, path):
                 found.update(pem=kubelet_certificate(like, name, key), digest=f"{number:064x}")
         snapshot.hosts[name], hosts[name] = {**snapshot.hosts["w1"], "address": address}, "worker"
         items.append(json.loads(re.sub(r"127\.0\.0\.\d+", address, item.replace('"w1"', f'"{name}"'))))
-    path.write_text(_snapshot.dump_snapshot(replace(context, hosts=hosts, listed=list(hosts)), snapshot))
+    path.write_text(stored.dump_snapshot(replace(context, hosts=hosts, listed=list(hosts)), snapshot))
 
 
 def verify(path):
@@ -97,7 +105,7 @@ def verify(path):
     variables = {"apiwire_snapshots": str(path), "apiwire_report_dir": f"{path}.report"}
     context, kept = start.start("verify", play, variables), store.Store(directory)
     kept.save_context(context)
-    ended = driver.advance(kept)
+    ended = replay.advance(kept)
     report = outcome.as_report(context, ended)
     terminal.render(report, directory)
     files.write_reports(context.settings.report_dir, report, ended.cluster)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import addons
 import pytest
 from addons import container, installed, read_back, workload
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._snapshot import dump_snapshot, load_snapshot
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.snapshot import dump_snapshot, load_snapshot
 from direct import job, judge_snapshots
 from lab import faults
 from lab.system import write

@@ -212,7 +212,7 @@ def test_kube_vip_is_not_expected_to_answer_yet(network):
 
 
 def test_a_listener_outlives_a_dead_run_only_for_its_lease(network):
-    call = "import sys, json; from plugins.module_utils._preflight_listener import listen; "
+    call = "import sys, json; from plugins.module_utils._preflight import listen; "
     call += "print(json.dumps(listen(json.loads(sys.argv[1]))))"
 
     def listen(lease):

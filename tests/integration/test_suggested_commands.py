@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._context import Context
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine.given import read_given
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.context import Context
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine.start import read_given
 from support import server_of
 
 KUBELET = "/etc/kubernetes/kubelet.conf"

@@ -6,12 +6,12 @@ from functools import cache
 from ansible_collections.apiwire.k8s.plugins.module_utils._api import ApiError
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask import mask, mask_hosts, mask_proxy_config
 from ansible_collections.apiwire.k8s.plugins.module_utils._queries import run_query
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.rounds import CONTROLLER, carry_out
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.judge import rule_ids
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.snapshot import dump_snapshot
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine.start import Play, start
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs.verify import run
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.outcome import as_report
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._rounds import CONTROLLER, carry_out
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._rules._model import rule_ids
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._snapshot import dump_snapshot
 
 __all__ = ["CONTROLLER", "ApiError", "masked", "rule_ids", "run_query", "snapshot", "verify"]
 

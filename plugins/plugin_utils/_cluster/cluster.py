@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...module_utils._errors import InputError
-from .._address import Address, as_ip
-from .._certificates.x509 import Certificate, read_certificates, trusted
-from .._context import Context
+from .._base.address import Address, as_ip
+from .._base.x509 import Certificate, read_certificates, trusted
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
-from .._snapshot import Snapshot
-from .._topology.groups import CONTROL_PLANE_LABEL
-from .held import Held, in_configmap
+from .._installers.model import CONTROL_PLANE_LABEL
+from .context import Context
+from .edit_target import EditTarget, in_configmap
 from .node import Node
-from .wire import Reach, Trust, judge_probe, unchecked
+from .path import Reach, Trust, judge_probe, unchecked
+from .snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from .copies import Copy, Unreadable
 
 T = TypeVar("T")
+CopyFinder = Callable[["Cluster"], Iterable["Copy | Unreadable"]]
 # By the name of its query: the namespace, and the key that holds the endpoint.
 CONFIGMAPS = {
     "kubeadm-config": ("kube-system", "ClusterConfiguration"),
@@ -30,7 +34,8 @@ _KUBESPRAY_FILES = ("/kubeadm-client.conf", "/kubeadm-controlplane.yaml", "/mani
 
 
 class Cluster:
-    def __init__(self, context: Context, snapshot: Snapshot) -> None:
+    def __init__(self, context: Context, snapshot: Snapshot, copy_finders: Sequence[CopyFinder]) -> None:
+        self.copy_finders = copy_finders
         self.context, self.snapshot, self.settings = context, snapshot, context.settings
         self.now = snapshot.time
         # The hosts that were examined and are nodes, control plane first.
@@ -59,7 +64,7 @@ class Cluster:
         """A query's list. None if it could not be read."""
         return self.snapshot.objects.get(name, {}).get("items")
 
-    def configmap(self, name: str) -> Held | None:
+    def configmap(self, name: str) -> EditTarget | None:
         namespace, key = CONFIGMAPS[name]
         return in_configmap(self.object(name), namespace, name, key)
 

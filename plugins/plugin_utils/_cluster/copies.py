@@ -1,4 +1,4 @@
-"""The copies of the API server's address. Each module of `_copies` finds those of one owner."""
+"""The copies of the API server's address. Each feature finds its own."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
-from .._address import Address
-from .._discover import modules_of
+from .._base.address import Address
 from .cluster import Cluster, derived
-from .held import Held, Rewrite
+from .edit_target import EditTarget, Rewrite
 
 
 class Use(Enum):
@@ -30,7 +29,7 @@ class Copy:
     rule: str
     client: str
     use: Use
-    held: Held
+    held: EditTarget
     # Where its clients stand.
     hosts: tuple[str, ...]
     written: str
@@ -62,7 +61,7 @@ class Unreadable:
 
 @derived
 def _found(cluster: Cluster) -> list[Copy | Unreadable]:
-    return [found for module in modules_of("_copies") for found in module.find(cluster)]
+    return [found for find in cluster.copy_finders for found in find(cluster)]
 
 
 @derived

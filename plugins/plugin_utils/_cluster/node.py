@@ -10,8 +10,8 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from ...module_utils._errors import InputError
-from .._address import Address, canonical_host, parse_port, parse_server
-from .._certificates.x509 import Certificate, read_certificates
+from .._base.address import Address, canonical_host, parse_port, parse_server
+from .._base.x509 import Certificate, read_certificates
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
 from .._formats.kubeconfig import Kubeconfig, read_kubeconfig
 from .._formats.manifest import Manifest, read_manifest

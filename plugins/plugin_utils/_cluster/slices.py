@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...module_utils._errors import InputError
-from .._context import Context
-from .._rounds import CONTROLLER
-from .._settings import PREFIX
-from .._snapshot import Snapshot
+from .._base.rounds import CONTROLLER
+from .._base.settings import PREFIX
 from .cluster import Cluster
+from .context import Context
+from .snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ def _leader(slices: list[Slice], order: dict[str, int]) -> Slice:
 
 
 def _check_alike(leader: Slice, others: list[Slice]) -> None:
-    first = Cluster(leader.context, leader.snapshot)
+    first = Cluster(leader.context, leader.snapshot, ())
     listed = {item["metadata"]["name"] for item in first.items("nodes") or []}
     for other in others:
-        second = Cluster(other.context, other.snapshot)
+        second = Cluster(other.context, other.snapshot, ())
         # A worker of this cluster that trusts another CA is a finding, and no reason to refuse.
         members = not second.control_plane and any(node.node_name in listed for node in second.nodes.values())
         if first.authority and second.authority and set(first.authority).isdisjoint(second.authority) and not members:
@@ -111,7 +111,7 @@ def _snapshot(leader: Slice, slices: list[Slice]) -> Snapshot:
     return merged
 
 
-def merge(now: Context, slices: list[Slice]) -> Cluster:
+def merge(now: Context, slices: list[Slice]) -> tuple[Context, Snapshot]:
     """The cluster as it was seen then. Of the present run, only what the operator accepts is added."""
     slices = sorted(slices, key=lambda one: (one.context.listed[:1], one.path))
     names = dict.fromkeys(host for one in slices for host in (*one.context.listed, *one.context.hosts))
@@ -119,4 +119,4 @@ def merge(now: Context, slices: list[Slice]) -> Cluster:
     leader = _leader(slices, order)
     if others := [one for one in slices if one is not leader]:
         _check_alike(leader, others)
-    return Cluster(_context(now, leader, slices, order), _snapshot(leader, slices))
+    return _context(now, leader, slices, order), _snapshot(leader, slices)

@@ -10,14 +10,12 @@ from typing import Any
 
 from ...module_utils._api import Api
 from ...module_utils._apply import apply
-from ...module_utils._journal import run_summaries
+from ...module_utils._journal import current_lock, run_summaries
 from ...module_utils._layout import Layout
-from ...module_utils._lock import current_lock
 from ...module_utils._observe import READINGS, observe
-from .._operator.client import authority, open_api, verified_name
-from .._operator.requests import change_kubeconfig, look_at_kubeconfig, probe_external
-from .._settings import Settings
-from .handshake import handshake, operator_route
+from .._base.settings import Settings
+from .._client.client import authority, open_api, verified_name
+from .._client.requests import change_kubeconfig, handshake, look_at_kubeconfig, operator_route, probe_external
 
 
 class Controller(Layout):

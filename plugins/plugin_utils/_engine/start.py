@@ -3,29 +3,70 @@
 from __future__ import annotations
 
 import getpass
+import json
 import os
+import re
 import secrets
 import shlex
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from ...module_utils._errors import InputError
-from .._context import Context
-from .._locations import expressions
-from .._preflight.model import RULE_IDS
-from .._rules._model import check_rule_names
-from .._settings import PREFIX, read_settings
-from .._topology.declared import read_declared
-from .._topology.groups import cluster_hosts
-from .._topology.model import PROBLEM_IDS
-from .._topology.own import ENDPOINT
-from .._values import VariableError, as_text, lookup
+from .._base.settings import PREFIX, NodeSettings, expressions, read_settings, variable_names
+from .._base.variables import VariableError, as_text, lookup
+from .._checks.judge import check_rule_names
+from .._checks.preflight.model import RULE_IDS
+from .._cluster.context import Context
+from .._installers import kops, kubeadm, pharos
+from .._installers.model import PROBLEM_IDS, cluster_hosts
+from .._installers.own import ENDPOINT
+from .._installers.registry import CLUSTER_VARIABLES, NODE_VARIABLES, read_declared
 from .controller import identify_process
-from .driver import find_job
-from .given import read_given
+from .replay import JOBS
+
+# Each of these is a decision about one run.
+_ONCE = {PREFIX + name for name in ("force", "break_lock", "run_id", "snapshots", "result", "access_mend")}
+_BY_HOST = {*NODE_VARIABLES, *(PREFIX + entry.name for entry in fields(NodeSettings))}
+# An installer's file can hold tokens and keys, so only a reference to it is repeated.
+_FILES = {*kops.MARKERS, *kubeadm.MARKERS, *pharos.MARKERS}
+_FILE_LOOKUP = re.compile(r"""\{\{ *lookup\( *['"](ansible\.builtin\.)?file['"], *['"][^'"]+['"] *\) *\}\}""")
+
+
+def _may_be_secret(name: str, value: Any) -> bool:
+    if name in _FILES:
+        return not (isinstance(value, str) and _FILE_LOOKUP.fullmatch(value))
+    text = json.dumps(value)
+    return (
+        "@" in text
+        if name.endswith(("_url", "_address", "_endpoint", "_endpoints"))
+        else bool(re.search(r"://[^/]*@|\\n", text))
+    )
+
+
+def read_given(
+    variables: Mapping[str, Any], extra_vars: Mapping[str, Any], inventory: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """Their values, and the names of those that must not be shown."""
+    given, withheld = {}, []
+    for name in sorted({*variable_names(), *CLUSTER_VARIABLES} - _ONCE):
+        from_play = name.startswith(PREFIX) and name in variables and name not in inventory and name not in _BY_HOST
+        if name not in extra_vars and not from_play:
+            continue
+        # A template that is meant for each host is repeated as it was written.
+        as_written = name in extra_vars and name in (*_BY_HOST, *_FILES)
+        try:
+            value = lookup(extra_vars if as_written else variables, name, verbatim=True)
+        except VariableError:
+            withheld.append(name)
+            continue
+        if _may_be_secret(name, value):
+            withheld.append(name)
+        elif name in extra_vars or value not in (None, "", []):
+            given[name] = value
+    return given, withheld
 
 
 @dataclass(frozen=True)
@@ -95,7 +136,7 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         withheld=withheld,
         inventory_endpoint=_inventory_endpoint(play),
     )
-    prepare = getattr(find_job(job), "prepare", None)
+    prepare = getattr(JOBS[job], "prepare", None)
     return replace(context, prepared=prepare(context, variables)) if prepare else context
 
 

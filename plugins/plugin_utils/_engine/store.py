@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._rounds import Replies, Round
+from .._base.rounds import Replies, Round
 from .contact import Contact
 
 if TYPE_CHECKING:
-    from .._context import Context
+    from .._cluster.context import Context
 
 
 def _digest(rounds: list[Round]) -> str:
@@ -51,7 +51,7 @@ class Store:
         return int(self._load("timeout"))
 
     def context(self) -> Context:
-        from .._context import Context
+        from .._cluster.context import Context
 
         return Context.from_json(self._load("context"))
 

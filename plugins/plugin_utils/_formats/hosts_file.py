@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ...module_utils._edits import Edit, apply_edits
 from ...module_utils._errors import InputError
-from .._address import as_ip, canonical_host
-from ._same import host_key
+from ...module_utils._files import Edit, apply_edits
+from .._base.address import as_ip, canonical_host
+from .fields import host_key
 from .yaml_text import newline_of
 
 _LINE = re.compile(r"([^#\r\n]*)[^\r\n]*(?:\r\n?|\n)?")

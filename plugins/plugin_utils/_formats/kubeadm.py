@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
+from ...module_utils._files import Edit
 from ...module_utils._scan import flag_values
-from .._address import canonical_host, parse_port
-from ._fields import Field
-from ._same import host_key, same_endpoint
+from .._base.address import canonical_host, parse_port
+from .fields import Field, host_key, same_endpoint
 from .yaml_text import change_list, load_all, set_scalar
 
 _GROUP = "kubeadm.k8s.io/"

@@ -5,12 +5,10 @@ from __future__ import annotations
 import base64
 from dataclasses import dataclass
 
-from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
-from ...module_utils._files import CERTIFICATE
+from ...module_utils._files import CERTIFICATE, Edit
 from ...module_utils._mask import is_masked
-from ._fields import Field
-from ._same import same_server
+from .fields import Field, same_server
 from .yaml_text import load_first, set_scalar
 
 

@@ -6,10 +6,10 @@ import posixpath
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils._edits import Edit
 from ...module_utils._errors import InputError
+from ...module_utils._files import Edit
 from ...module_utils._scan import flag_items, flag_values
-from ._fields import Field
+from .fields import Field
 from .yaml_text import change_list, load_first, set_scalar
 
 

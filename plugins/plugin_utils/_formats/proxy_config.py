@@ -6,14 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ...module_utils._edits import Edit, apply_edits
 from ...module_utils._errors import InputError
-from ...module_utils._mask import is_masked
-from ...module_utils._mask_proxy import SECTIONS, Word, is_nginx, statements
-from ...module_utils._yaml_tree import CONTROL, Unreadable
-from .._address import Address, canonical_host, parse_port
-from ._nodes import CAUSES, check_text, refusal
-from .yaml_text import newline_of
+from ...module_utils._files import Edit, apply_edits
+from ...module_utils._mask import SECTIONS, Word, is_masked, is_nginx, statements
+from ...module_utils._scan import CONTROL, Unreadable
+from .._base.address import Address, canonical_host, parse_port
+from .yaml_text import CAUSES, check_text, newline_of, refusal
 
 
 @dataclass(frozen=True)

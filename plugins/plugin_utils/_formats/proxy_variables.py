@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from ...module_utils._errors import InputError
-from .._address import Address, as_ip, is_loopback
+from .._base.address import Address, as_ip, is_loopback
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 

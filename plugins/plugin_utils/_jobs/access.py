@@ -9,20 +9,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils._errors import InputError
-from .._address import parse_address
-from .._cluster.cluster import CONFIGMAPS, Cluster
-from .._cluster.held import in_configmap
-from .._context import Context
+from .._base.address import parse_address
+from .._base.rounds import CONTROLLER, Conversation, Round, read
+from .._base.variables import VariableError
+from .._checks.external import access_rules as rules
+from .._checks.judge import judge
+from .._checks.registry import read_cluster
+from .._client.requests import chosen_proxy
+from .._cluster.cluster import CONFIGMAPS
+from .._cluster.context import Context
+from .._cluster.edit_target import in_configmap
+from .._cluster.snapshot import Snapshot
 from .._formats.kubeconfig import read_kubeconfig
-from .._operator.requests import chosen_proxy
+from .._installers.fields import blaming
+from .._installers.model import DEFAULT_PORT
 from .._report.outcome import Outcome
-from .._rounds import CONTROLLER, Conversation, Round, read
-from .._rules import operator as rules
-from .._rules._judge import judge
-from .._snapshot import Snapshot
-from .._topology.fields import blaming
-from .._topology.model import DEFAULT_PORT
-from .._values import VariableError
 
 _RULES = (rules.operator_gets_in, rules.operator_is_safe, rules.operator_followed_the_cluster)
 _REPORTED = (
@@ -94,7 +95,7 @@ def _known_addresses(context: Context) -> Conversation[list[str]]:
 
 
 def _outcome(context: Context, readings: dict[str, Any]) -> Outcome:
-    judgement = judge(Cluster(context, Snapshot(context.started, {CONTROLLER: readings})), _RULES)
+    judgement = judge(read_cluster(context, Snapshot(context.started, {CONTROLLER: readings})), _RULES)
     seen = readings.get("access", {})
     access = {key: seen.get(key) or None for key in _REPORTED} if seen else None
     details = {"access": access, "next": None, "rollback": None}

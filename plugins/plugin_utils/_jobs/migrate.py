@@ -3,32 +3,90 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from ...module_utils._errors import InputError
+from .._base.address import Address
+from .._base.rounds import Conversation, Replies, read
+from .._base.text import some
+from .._checks.certificates.repair_sans import name_gate
+from .._checks.endpoint.diagnosis import SLOW
+from .._checks.endpoint.repair import Move
+from .._checks.judge import Judgement
 from .._cluster.cluster import Cluster
-from .._cluster.coverage import missing_word
-from .._cluster.intent import intent
-from .._context import Context
+from .._cluster.context import Context
+from .._cluster.copies import copies
+from .._cluster.intent import differs_by_node, intent
+from .._cluster.servers import absent_nodes, unchecked_nodes
+from .._repair.gates import first_gate
 from .._report.outcome import Outcome
-from .._rounds import Conversation
-from .._rules._diagnosis import SLOW
-from .._rules._judge import Judgement
-from .._steps.gates import first_gate
-from .._steps.move import Move
-from .._steps.names import name_gate
-from ._after_move import old_endpoints
-from ._inventory_lines import with_inventory_lines
-from ._mend import mend
+from .inventory_lines import left_endpoints, with_inventory_lines
+from .repair import repair
 
 # Behind each of these may be a client that would be left on the old endpoint.
 _BLIND_SPOTS = ("node-unreachable", "unknown-layout", "file-unreadable", "object-unreadable", "api-unreachable", SLOW)
+
+
+def _users(cluster: Cluster, address: Address) -> list[str]:
+    """On a control-plane node, loopback is the API server itself, which stays."""
+    local = differs_by_node(cluster, address) and address.port == cluster.bind_port
+    return [name for name, node in cluster.nodes.items() if not (local and node.is_control_plane)]
+
+
+def _assess(cluster: Cluster, judgement: Judgement, old: Address, replies: Replies) -> dict[str, Any]:
+    new, hosts = intent(cluster).endpoint, _users(cluster, old)
+    answers = {host: replies[host][str(old)] for host in hosts}
+    connections = [{"host": host, **one} for host, answer in answers.items() for one in answer.get("connections", [])]
+    unasked = [host for host in hosts if "error" in answers[host]] + [absent.name for absent in absent_nodes(cluster)]
+    holding = [copy.subject for copy in copies(cluster) if copy.address == old and set(copy.hosts) & set(hosts)]
+    reasons = []
+    if (
+        new
+        and new.port == old.port
+        and any(
+            set(cluster.reach(host, new).addresses) & set(answer.get("addresses", []))
+            for host, answer in answers.items()
+        )
+    ):
+        connections, reasons = [], [f"it is the same listener as {new}, so only its name can go"]
+    if connections:
+        reasons.append(f"{sum(one['count'] for one in connections)} connections to it are still open")
+    if holding:
+        reasons.append(f"{some(list(dict.fromkeys(holding)))} still names it")
+    if unasked:
+        reasons.append(f"{some(unasked)} could not be asked")
+    if judgement.failing:
+        reasons.append("the findings above are not yet mended")
+    return {"address": str(old), "can_close": not reasons, "reasons": reasons, "connections": connections}
+
+
+def old_endpoints(cluster: Cluster, judgement: Judgement) -> Conversation[tuple[list[dict[str, Any]], list[str]]]:
+    """The report's entry for each address that was left, and the same as lines to read."""
+    readings: dict[str, dict[str, dict[str, Any]]] = {}
+    for old in left_endpoints(cluster):
+        for host in _users(cluster, old):
+            readings.setdefault(host, {})[str(old)] = {"op": "connections", "server": old.url}
+    replies = yield from read("Look for connections to the old endpoint", readings)
+    entries, lines = [_assess(cluster, judgement, old, replies) for old in left_endpoints(cluster)], []
+    for entry in entries:
+        if entry["can_close"]:
+            lines.append(f"{entry['address']} can be closed as far as the nodes can tell: none is connected to it.")
+        else:
+            lines.append(f"Do not close {entry['address']} yet: {'; '.join(entry['reasons'])}.")
+        lines += [
+            f"  {one['host']}: {one['process']} (pid {one['pid']}), {one['count']} open"
+            for one in entry["connections"][:20]
+        ]
+    if entries:
+        lines += ["Clients outside the cluster cannot be seen from here. Check the load balancer's own log first.", ""]
+    return entries, lines
 
 
 def _refusal(cluster: Cluster, judgement: Judgement) -> str | None:
     meant = intent(cluster)
     if not cluster.nodes or "via" not in cluster.snapshot.api:
         return "a move needs the nodes and a working API server. Run repair first."
-    if gap := missing_word(cluster):
+    if gap := unchecked_nodes(cluster):
         return gap
     if meant.declared and (closed := first_gate(cluster, list(cluster.nodes), meant.declared)):
         return f"{closed}."
@@ -45,7 +103,7 @@ def _refusal(cluster: Cluster, judgement: Judgement) -> str | None:
 def run(context: Context) -> Conversation[Outcome]:
     if not (context.settings.endpoint or context.declared.endpoint):
         raise InputError("Nothing was changed: say where to move, with -e apiwire_endpoint=HOST:PORT")
-    outcome = yield from mend(context, _refusal)
+    outcome = yield from repair(context, _refusal)
     if outcome.error or outcome.cluster is None:
         return outcome
     endpoint = intent(outcome.cluster).endpoint

@@ -7,21 +7,23 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
-from .._cluster.cluster import Cluster
-from .._context import Context
-from .._preflight import nodes, outside, routes
-from .._preflight.model import Proposal
-from .._preflight.trial import try_out
+from .._base.rounds import Conversation
+from .._checks.judge import gather
+from .._checks.preflight import rules as nodes
+from .._checks.preflight import rules as outside
+from .._checks.preflight import rules as routes
+from .._checks.preflight.collect import try_out
+from .._checks.preflight.model import Proposal
+from .._checks.registry import read_cluster
+from .._cluster.context import Context
+from .._cluster.snapshot import Snapshot
+from .._installers.model import CONTROL_PLANE, WORKER
 from .._report.outcome import Outcome
-from .._rounds import Conversation
-from .._rules._judge import gather
-from .._snapshot import Snapshot
-from .._topology.model import CONTROL_PLANE, WORKER
 
 
 def prepare(context: Context, variables: Mapping[str, Any]) -> dict[str, Any]:
     # Imported here, because it needs Ansible and the other jobs do not.
-    from .._preflight.proposal import propose
+    from .._checks.preflight.model import propose
 
     return asdict(propose(variables, context.settings.preflight_wait))
 
@@ -47,4 +49,4 @@ def run(context: Context) -> Conversation[Outcome]:
         "installer": proposal.installer,
         "nodes": {host: CONTROL_PLANE if host in site.control_plane else WORKER for host in site.nodes},
     }
-    return Outcome(judgement=gather(Cluster(context, Snapshot(context.started)), items), details=details)
+    return Outcome(judgement=gather(read_cluster(context, Snapshot(context.started)), items), details=details)

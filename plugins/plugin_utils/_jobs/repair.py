@@ -1,14 +1,119 @@
-"""Mend what can be mended safely, and report the rest."""
+"""Verify, repair what is safe to repair, and verify again. `migrate` runs the same loop."""
 
 from __future__ import annotations
 
-from .._context import Context
+from collections.abc import Callable
+
+from ...module_utils._errors import ApiwireError
+from .._base.rounds import Conversation, together
+from .._checks.certificates.rules import SEVERAL_CLUSTERS
+from .._checks.collect import collect
+from .._checks.finding import Finding
+from .._checks.judge import Judgement, judge
+from .._checks.kube_proxy.repair import proxy_back
+from .._cluster.cluster import Cluster
+from .._cluster.context import Context
+from .._repair.gates import second_gate
+from .._repair.model import Step
+from .._repair.schedule import schedule
+from .._repair.session import Record, Session, begin_or_resume, unexpected, with_waves
 from .._report.outcome import Outcome
-from .._rounds import Conversation
-from ._inventory_lines import with_inventory_lines
-from ._mend import mend
+from .inventory_lines import with_inventory_lines
+
+# Mending one layer can bring the next into view, as when the API answers again.
+_PASSES = 3
+
+
+def to_repair(cluster: Cluster, judgement: Judgement) -> list[Finding]:
+    asked = cluster.settings.also_repair
+    wanted = (finding for finding in judgement.findings if not finding.opt_in or finding.rule in asked)
+    return [finding for finding in wanted if finding.remedies and not finding.accepted and not finding.blocked]
+
+
+def _steps(cluster: Cluster, findings: list[Finding]) -> Conversation[list[Step]]:
+    remedies = list(dict.fromkeys(remedy for finding in findings for remedy in finding.remedies))
+    prepared = yield from together([remedy.prepare(cluster) for remedy in remedies])
+    steps = [step for listed in prepared for step in listed]
+    gates = second_gate(cluster, (gate for remedy in remedies for gate in remedy.gates(cluster)))
+    return [*steps, *gates] if steps else []
+
+
+def _identity(finding: Finding) -> set[tuple[str, str, str | None]]:
+    return {(finding.rule, finding.subject, host) for host in finding.hosts or [None]}  # type: ignore[list-item]
+
+
+class _Repair:
+    """The state of one run, kept outside the conversation so that it can be reported however that ends."""
+
+    def __init__(self, cluster: Cluster, judgement: Judgement) -> None:
+        self.cluster, self.judgement, self.context = cluster, judgement, cluster.context
+        self.session = Session(self.context, self.context.run_id)
+        self.record: Record = {}
+        self.errors: list[str] = []
+
+    def passes(self) -> Conversation[None]:
+        tried: set[tuple[str, str, str | None]] = set()
+        for number in range(_PASSES):
+            # What one pass did not mend, another would only restart again.
+            findings = [one for one in to_repair(self.cluster, self.judgement) if not _identity(one) <= tried]
+            tried.update(*map(_identity, findings))
+            steps = yield from _steps(self.cluster, findings)
+            if number == 0:
+                self.session, self.record = begin_or_resume(self.cluster, steps)
+            if not steps:
+                break
+            done = len(self.session.attempted)
+            yield from self._perform(steps)
+            if len(self.session.attempted) > done and not self.context.check_mode:
+                self.cluster = yield from collect(self.context, "Examine the nodes again")
+                self.judgement = judge(self.cluster)
+            if self.errors or self.context.check_mode:
+                return
+        if self.session.run_id != self.context.run_id:
+            yield from self.session.adopt(self.cluster)
+
+    def _perform(self, steps: list[Step]) -> Conversation[None]:
+        waves = schedule(self.cluster, steps, self.session.last_sequence)
+        self.record = with_waves(self.record, waves)
+        try:
+            yield from self.session.perform(self.cluster, waves, self.record)
+        except ApiwireError as failure:
+            self.errors.append(str(failure))
+            yield from self._restore()
+
+    def _restore(self) -> Conversation[None]:
+        if steps := proxy_back(self.cluster, self.session.attempted):
+            try:
+                waves = schedule(self.cluster, steps, self.session.last_sequence)
+                yield from self.session.perform(self.cluster, waves, self.record)
+                self.errors.append("kube-proxy is back on its old value.")
+            except ApiwireError as failure:
+                self.errors.append(f"Going back to the old value did not help. {failure}")
+
+    def outcome(self) -> Outcome:
+        session, check_mode, error = self.session, self.context.check_mode, " ".join(self.errors) or None
+        planned = to_repair(self.cluster, self.judgement) if check_mode and not error else []
+        run_id = session.run_id if session.attempted and not check_mode else None
+        changes, changed = session.changes, session.changed
+        return Outcome(self.cluster, self.judgement, changes, changed, error, run_id, planned, notes=session.warnings)
+
+
+def repair(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) -> Conversation[Outcome]:
+    """`refusal` may stop the run before any change."""
+    cluster = yield from collect(context)
+    judgement = judge(cluster)
+    mixed = any(finding.rule == SEVERAL_CLUSTERS for finding in judgement.findings)
+    if why := "the hosts belong to more than one cluster." if mixed else refusal(cluster, judgement):
+        return Outcome(cluster, judgement, error=f"Nothing was changed: {why}")
+    repair = _Repair(cluster, judgement)
+    try:
+        yield from repair.passes()
+    except Exception as error:  # The lock must be given back, and the changes told.
+        repair.errors.append(str(error) if isinstance(error, ApiwireError) else unexpected(error))
+    yield from repair.session.close({} if repair.errors else {"state": "finished"})
+    return repair.outcome()
 
 
 def run(context: Context) -> Conversation[Outcome]:
-    outcome = yield from mend(context, lambda cluster, judgement: None)
+    outcome = yield from repair(context, lambda cluster, judgement: None)
     return with_inventory_lines(outcome)

@@ -5,21 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from ...module_utils._errors import ApiwireError, InputError, StepError
+from .._base.rounds import Conversation, read
+from .._base.text import some
+from .._checks.collect import collect, look_further
+from .._checks.judge import judge
 from .._cluster.cluster import Cluster
-from .._cluster.coverage import absent_nodes, accepts, missing_word
+from .._cluster.context import Context
+from .._cluster.requests import probe
 from .._cluster.runs import journals, runs
-from .._cluster.wants import probe
-from .._context import Context
-from .._observers._collect import collect, look_further
+from .._cluster.servers import absent_nodes, accepts, unchecked_nodes
+from .._repair.model import Phase
+from .._repair.schedule import schedule_as_given
+from .._repair.session import reopen, servers_at
+from .._repair.undo import Entry, harm, sort_out, steps_back
 from .._report.outcome import Outcome
-from .._rounds import Conversation, read
-from .._rules._judge import judge
-from .._steps.model import Phase
-from .._steps.record import reopen, servers_at
-from .._steps.schedule import schedule_as_given
-from .._steps.undo import Entry, harm, sort_out, steps_back
-from .._topology.model import some
-from ._inventory_lines import with_inventory_lines
+from .inventory_lines import with_inventory_lines
 
 _DAMAGED = "This entry of the journal is damaged. Restore it from a backup and run again, or undo its change by hand."
 
@@ -70,7 +70,7 @@ def _refuse_harm(cluster: Cluster, undoable: list[Entry]) -> set[Entry]:
             f"{next(iter(harmful.values())).rstrip('.')}. To roll back all the same, add -e apiwire_force=true"
         )
     if any(entry.old_server and "object" in entry.data["target"] for entry in undoable) and (
-        gap := missing_word(cluster)
+        gap := unchecked_nodes(cluster)
     ):
         raise StepError(gap)
     return set(harmful)

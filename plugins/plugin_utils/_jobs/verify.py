@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from ...module_utils._errors import InputError
-from .._certificates.x509 import show_time
+from .._base.rounds import Conversation
+from .._base.x509 import show_time
+from .._checks.collect import collect
+from .._checks.judge import judge
+from .._checks.registry import read_cluster
+from .._cluster.context import Context
 from .._cluster.slices import Slice, merge
-from .._context import Context
-from .._memory import without_collector
-from .._observers._collect import collect
+from .._cluster.snapshot import load_snapshot, without_collector
 from .._report.outcome import Outcome
-from .._rounds import Conversation
-from .._rules._judge import judge
-from .._snapshot import load_snapshot
 
 
 @without_collector()
@@ -19,7 +19,7 @@ def _from_snapshots(context: Context) -> Outcome:
     # A job may not read files, since it is played again at each turn. This one ends in its first.
     try:
         slices = [Slice(path, *load_snapshot(path)) for path in dict.fromkeys(context.settings.snapshots)]
-        cluster = merge(context, slices)
+        cluster = read_cluster(*merge(context, slices))
     except InputError as error:
         return Outcome(error=f"apiwire_snapshots: {error}.")
     times = dict.fromkeys(show_time(pick(one.snapshot.time for one in slices)) for pick in (min, max))

@@ -1,21 +1,61 @@
-"""What each client on each node should dial, and the names that each certificate needs."""
+"""The server of each client on each node, and the SANs that each certificate needs, from variables alone."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._address import Address
-from .._topology import own
-from .._topology.groups import cluster_hosts
-from .._topology.inventory import read_inventory
-from .._topology.model import CONTROL_PLANE, Cluster, Context, Inventory, Layout, Node, Problems, some
-from .._topology.sources import read_cluster, read_context, source_of
-from .._values import VariableError
+from ...module_utils._errors import InputError
+from .._base.address import Address, parse_port, split_address
+from .._base.text import some
+from .._base.variables import VariableError, as_text, plain
+from .._installers import own
+from .._installers.model import (
+    CONTROL_PLANE,
+    Cluster,
+    Context,
+    Inventory,
+    Layout,
+    Node,
+    Problems,
+    Variables,
+    cluster_hosts,
+)
+from .._installers.registry import read_cluster, read_context, read_role, source_of
 from .policy import KUBE_PROXY, KUBELET, Convention, Wiring, convention_of, servers
 
 FORMAT = 1
+
+
+def read_inventory(hostvars: Any, groups: Any, overrides: Any) -> Inventory:
+    overrides = {} if overrides is None else overrides
+    for name, value in (("hostvars", hostvars), ("groups", groups), ("overrides", overrides)):
+        if not isinstance(value, Mapping):
+            raise InputError(f"{name} must be a mapping, as in `hostvars | apiwire.k8s.endpoint_plan(groups)`")
+    if "all" not in groups:
+        groups = {**groups, "all": list(hostvars)}
+    # Ansible merges a host's variables anew at each access. Only the control plane's are needed twice.
+    kept: dict[str, Variables] = {}
+    roles = cluster_hosts(groups) or {}
+
+    def variables(host: str) -> Variables:
+        if host in kept:
+            return kept[host]
+        if host not in hostvars:
+            raise InputError(f"{host} is in groups but not in hostvars")
+        found = ChainMap(overrides, hostvars[host]) if overrides else hostvars[host]
+        if roles.get(host) == CONTROL_PLANE:
+            kept[host] = found
+        return found
+
+    if not roles:
+        declared = [(str(host), read_role(variables(host))) for host in groups["all"]]
+        roles = {host: role for host, role in sorted(declared, key=lambda pair: pair[1] != CONTROL_PLANE) if role}
+    # A file that describes the whole cluster needs no host but the implicit localhost.
+    first = next(iter(roles or groups["all"]), "localhost" if "localhost" in hostvars else None)
+    return Inventory(roles, groups, variables, variables(first) if first else overrides)
 
 
 @dataclass(frozen=True)
@@ -199,3 +239,53 @@ def _check(topology: Topology, problems: Problems) -> None:
             "From Kubernetes 1.33 a control-plane kubelet dials its own node. Without kubernetes_version the plan "
             "gives it the shared endpoint, which works on every release.",
         )
+
+
+def _sound(plan: Any) -> Mapping[str, Any]:
+    if not isinstance(plan, Mapping) or plan.get("format") != FORMAT or not {"hosts", "problems"} <= set(plan):
+        raise InputError("the input must be a plan from apiwire.k8s.endpoint_plan")
+    if errors := [problem["message"] for problem in plan["problems"] if problem["severity"] == "error"]:
+        raise InputError(f"the plan cannot work: {' '.join(errors)}")
+    return plan
+
+
+def _host(plan: Any, host: str) -> Mapping[str, Any]:
+    hosts = _sound(plan)["hosts"]
+    if host not in hosts:
+        raise InputError(f"{host} is not a node of the planned cluster")
+    return hosts[host]
+
+
+def control_plane_endpoint(plan: Any) -> str:
+    return _sound(plan)["control_plane_endpoint"]
+
+
+def lb_port(plan: Any) -> int | None:
+    return _sound(plan)["lb_port"]
+
+
+def kube_proxy_server(plan: Any) -> str | None:
+    return _sound(plan)["kube_proxy_server"]
+
+
+def client_server(plan: Any, host: str, client: str = "kubelet") -> str:
+    servers = _host(plan, host)["servers"]
+    if client not in servers:
+        raise InputError(f"{host} has no client {client!r}; it has {', '.join(servers)}")
+    return servers[client]
+
+
+def cert_sans(plan: Any, host: str) -> list[str]:
+    return list(_host(plan, host)["cert_sans"])
+
+
+def server_url(host: Any, port: Any = None) -> str:
+    written = as_text(host, "the host")
+    name, own_port = split_address(written)
+    port = plain(port, "the port")
+    if port is None and own_port is None and "://" not in written:
+        raise InputError(f"{written!r} has no port; pass one")
+    chosen = (own_port or 443) if port is None else parse_port(port)
+    if own_port not in (None, chosen):
+        raise InputError(f"{written!r} already has a port other than {chosen}")
+    return Address(name, chosen).url

@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from .._address import Address
-from .._topology.model import Version
+from .._base.address import Address
+from .._installers.model import Version
 
 KUBELET, KUBE_PROXY = "kubelet", "kube-proxy"
 # kubeadm's configuration on a control-plane node's disk, and a node's own JoinConfiguration.

@@ -7,12 +7,12 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from .._base.text import counted
+from .._checks.finding import ERROR, UNKNOWN, WARNING, Finding
+from .._checks.judge import Judgement
 from .._cluster.cluster import Cluster
+from .._cluster.context import Context, bears_on
 from .._cluster.intent import intent
-from .._context import Context, bears_on
-from .._rules._judge import Judgement
-from .._rules._model import ERROR, UNKNOWN, WARNING, Finding
-from .text import counted
 
 FORMAT = 1
 

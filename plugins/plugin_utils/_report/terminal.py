@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from .._topology.model import some
+from .._base.text import some
 
 _WIDTH = 110
 _MOST_FINDINGS = 20

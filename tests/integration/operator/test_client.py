@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import ApiwireError
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._operator.client import authority, open_api
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._client.client import authority, open_api
 from lab.proxies import PASSWORD, tls_front
 from lab.workstation import document, embedded
 

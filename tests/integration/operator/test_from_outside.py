@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._operator.client import open_api
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._client.client import open_api
 from lab.base import CLUSTER_INFO, KUBE_PROXY
 from lab.proxies import PASSWORD
 from lab.sites import INSIDE_NAME, PUBLIC_ADDRESS, PUBLIC_NAME, behind_nat

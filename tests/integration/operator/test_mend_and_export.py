@@ -8,25 +8,25 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import ApiwireError
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import parse_server
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._operator import access
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import parse_server
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._client import requests
 from lab.proxies import PASSWORD
 from lab.workstation import document, embedded
 
 
 def at(kubeconfig, context=None):
-    return access.Operator(kubeconfig, context, 20)
+    return requests.Operator(kubeconfig, context, 20)
 
 
 def mend(kubeconfig, *servers, proxy=None):
-    file, _ = access.mended(at(kubeconfig), [parse_server(server) for server in servers], proxy)
+    file, _ = requests.mended(at(kubeconfig), [parse_server(server) for server in servers], proxy)
     if file.fields:
         file.write("run", private=False)
     return file.fields
 
 
 def export(kubeconfig, path, *servers, name="", proxy=None):
-    file, _ = access.exported(at(kubeconfig).client(), str(path), name, list(map(parse_server, servers)), proxy, 60)
+    file, _ = requests.exported(at(kubeconfig).client(), str(path), name, list(map(parse_server, servers)), proxy, 60)
     if file.fields:
         file.write("run", private=True)
     return file.fields
@@ -69,7 +69,7 @@ def test_the_step_that_fails_is_named(operator, http_proxy, dead, unnamed, other
         ({"user": {}}, "authentication"),
     ]:
         kubeconfig = operator.kubeconfig(**settings)
-        seen = access.look(at(kubeconfig), 60)
+        seen = requests.look(at(kubeconfig), 60)
         assert seen["step"] == step, seen["detail"]
         assert PASSWORD not in json.dumps(seen)
         if settings != {"server": None}:  # kubectl would fall back on localhost:8080, which is not the lab's
@@ -81,7 +81,7 @@ def test_a_credential_that_ends_during_the_work_is_noticed(operator):
     token = operator.lab.kubectl("create", "token", "robot", "--duration=1h").strip()
     for user, renews in [(operator.user(seconds=3600), False), ({"token": token}, False), (None, True)]:
         kubeconfig = operator.kubeconfig(user or operator.plugin({"token": token}))
-        seen = [access.look(at(kubeconfig), minutes) for minutes in (30, 90)]
+        seen = [requests.look(at(kubeconfig), minutes) for minutes in (30, 90)]
         assert [one["runs_out"] for one in seen] == [False, not renews]
         assert seen[0]["published"]["endpoint"] == operator.lab.endpoint
 
@@ -133,7 +133,7 @@ def test_mending_refuses_what_it_cannot_prove(operator, dead, other_ca):
         with pytest.raises(ApiwireError, match=cause):
             mend(operator.kubeconfig(**settings), operator.lab.endpoint)
     kubeconfig = operator.kubeconfig(server=dead)
-    file, _ = access.mended(at(kubeconfig), [parse_server(operator.lab.endpoint)], None)
+    file, _ = requests.mended(at(kubeconfig), [parse_server(operator.lab.endpoint)], None)
     lock = Path(operator.save("config.lock", ""))
     with pytest.raises(ApiwireError, match=r"config\.lock exists"):
         file.write("run", private=False)
@@ -200,6 +200,6 @@ def test_a_merge_leaves_what_belongs_to_another_cluster(operator, dead, other_ca
 def test_a_command_in_a_nodes_file_is_not_exported(operator):
     plugin = operator.plugin({"token": "x"})
     text = yaml.safe_dump(document(operator.cluster(), {**operator.user(), **plugin, "tokenFile": "token"}))
-    assert set(access.administrator(text, "cp1", at(None)).selection.user.value) == set(operator.user())
+    assert set(requests.administrator(text, "cp1", at(None)).selection.user.value) == set(operator.user())
     with pytest.raises(ApiwireError, match="certificates embedded"):
-        access.administrator(yaml.safe_dump(document(operator.cluster(), plugin)), "cp1", at(None))
+        requests.administrator(yaml.safe_dump(document(operator.cluster(), plugin)), "cp1", at(None))

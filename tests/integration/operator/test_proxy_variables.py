@@ -6,7 +6,7 @@ kubectl runs in a network namespace with no interface up, so it reaches nothing,
 import subprocess
 
 import pytest
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import parse_server
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import parse_server
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.proxy_variables import choose_proxy
 from lab.programs import find_programs
 

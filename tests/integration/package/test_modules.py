@@ -9,11 +9,11 @@ from ansible_collections.apiwire.k8s.plugins.module_utils._apply import apply
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import ApiwireError
 from ansible_collections.apiwire.k8s.plugins.module_utils._layout import Layout
 from ansible_collections.apiwire.k8s.plugins.module_utils._observe import observe
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.rounds import CONTROLLER, carry_out
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import read_node_settings
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import controller
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine.start import start_module
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._modules import info, server
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._rounds import CONTROLLER, carry_out
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_node_settings
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs import edit_modules, info_modules
 from direct import job
 from lab import faults
 from lab.base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG
@@ -55,7 +55,7 @@ def test_node_wiring_info_shows_what_each_client_dials_and_no_secret(light):
     key = yaml.safe_load(scheduler.read_text())["users"][0]["user"]["client-key-data"]
     light.path("cp1", "/etc/kubernetes/controller-manager.conf").write_text("clusters: [")
 
-    found = call(light, "cp1", info.node_wiring_info)
+    found = call(light, "cp1", info_modules.node_wiring_info)
     admin = found["kubeconfigs"]["admin"]
     assert (found["role"], admin["server"], admin["status"]) == ("control_plane", dead, "refused")
     assert found["kubeconfigs"]["scheduler"]["status"] == "ok"
@@ -65,18 +65,18 @@ def test_node_wiring_info_shows_what_each_client_dials_and_no_secret(light):
     assert list(found["unreadable"]) == [str(scheduler.with_name("controller-manager.conf"))]
     assert key[100:140] not in str(found)
 
-    worker = call(light, "w1", info.node_wiring_info)
+    worker = call(light, "w1", info_modules.node_wiring_info)
     assert (worker["role"], worker["api_server"], list(worker["kubeconfigs"])) == ("worker", None, ["kubelet"])
-    assert call(light, "no-node", info.node_wiring_info)["role"] is None
+    assert call(light, "no-node", info_modules.node_wiring_info)["role"] is None
 
 
 def test_cluster_wiring_info_reads_through_a_node_or_a_kubeconfig(light):
     wrong = faults.kube_proxy_on_first_node(light)
     light.kubectl("delete", "configmap", "-n", *CLUSTER_INFO[:2])
     admin = str(light.path("cp1", "/etc/kubernetes/admin.conf"))
-    outside = call(light, "w1", info.cluster_wiring_info, kubeconfig=admin)
+    outside = call(light, "w1", info_modules.cluster_wiring_info, kubeconfig=admin)
     light.close_port(light.lb_port)
-    inside = call(light, "cp2", info.cluster_wiring_info)
+    inside = call(light, "cp2", info_modules.cluster_wiring_info)
 
     assert outside.pop("api")["server"] == f"https://{light.endpoint}"
     assert inside.pop("api")["server"] == f"https://{light.api_server('cp2')}"
@@ -85,16 +85,16 @@ def test_cluster_wiring_info_reads_through_a_node_or_a_kubeconfig(light):
     assert inside["cluster_info_server"] is None
     assert inside["nodes"]["w2"] == {"role": "worker", "addresses": [light.address("w2"), "w2"]}
     with pytest.raises(ApiwireError, match=r"no admin\.conf"):
-        call(light, "w1", info.cluster_wiring_info)
+        call(light, "w1", info_modules.cluster_wiring_info)
     # What may not be read is not taken for absent.
     scheduler = str(light.path("cp1", "/etc/kubernetes/scheduler.conf"))
     with pytest.raises(ApiwireError, match="HTTP 403"):
-        call(light, "w1", info.cluster_wiring_info, kubeconfig=scheduler)
+        call(light, "w1", info_modules.cluster_wiring_info, kubeconfig=scheduler)
 
 
 def test_endpoint_probe_tells_the_faults_apart(light):
     def probe(address, ca_path=None, name=None):
-        found = call(light, "w1", info.endpoint_probe, address, ca_path, name)
+        found = call(light, "w1", info_modules.endpoint_probe, address, ca_path, name)
         assert found.get("failed", False) == (found["status"] != "ok")
         return found
 
@@ -106,7 +106,7 @@ def test_endpoint_probe_tells_the_faults_apart(light):
     assert probe(light.endpoint, other_ca)["status"] == "other-ca"
     assert probe(closed)["msg"] == f"Nothing listens on {closed}."
     with pytest.raises(ApiwireError, match="give ca_path"):
-        call(light, "no-node", info.endpoint_probe, light.endpoint, None, None)
+        call(light, "no-node", info_modules.endpoint_probe, light.endpoint, None, None)
 
 
 def test_kubeconfig_server_changes_the_value_alone(light):
@@ -119,14 +119,14 @@ def test_kubeconfig_server_changes_the_value_alone(light):
     with pytest.raises(LabError, match="refused"):
         dial(light, "w1")
 
-    planned = call(light, "w1", server.kubeconfig_server, str(path), light.endpoint, None, check=True)
+    planned = call(light, "w1", edit_modules.kubeconfig_server, str(path), light.endpoint, None, check=True)
     assert (planned["changed"], contents(light)) == (True, broken)
     assert [(one["before"], one["after"]) for one in planned["diff"]] == [(f"{dead}\n", f"{right}\n")]
-    done = call(light, "w1", server.kubeconfig_server, str(path), light.endpoint, None)
+    done = call(light, "w1", edit_modules.kubeconfig_server, str(path), light.endpoint, None)
     assert done == {**planned, "run_id": done["run_id"]}
     assert contents(light) == healthy
     assert "APIVersions" in dial(light, "w1")
-    again = call(light, "w1", server.kubeconfig_server, str(path), right, None)
+    again = call(light, "w1", edit_modules.kubeconfig_server, str(path), right, None)
     assert again == {"changed": False, "previous": right}
 
 
@@ -140,7 +140,7 @@ def test_kubeconfig_server_takes_a_context(light):
     config["contexts"].append({"name": "direct", "context": {**context, "cluster": "direct"}})
     path.write_text(yaml.safe_dump(config))
 
-    call(light, "w1", server.kubeconfig_server, str(path), light.api_server("cp2"), "direct", context="direct")
+    call(light, "w1", edit_modules.kubeconfig_server, str(path), light.api_server("cp2"), "direct", context="direct")
     servers = [entry["cluster"]["server"] for entry in yaml.safe_load(path.read_text())["clusters"]]
     assert servers == [f"https://{light.endpoint}", f"https://{light.api_server('cp2')}"]
 
@@ -150,23 +150,23 @@ def test_the_writers_refuse_what_does_not_verify_unless_forced(light):
     closed, unnamed = f"{light.lb_host}:{light.reserve_port()}", f"{light.other_lb_host}:{light.lb_port}"
     for address, cause in ((closed, "Nothing listens"), (unnamed, "is not valid for")):
         with pytest.raises(ApiwireError, match=cause):
-            call(light, "w1", server.kubeconfig_server, path, address, None, check=True)
+            call(light, "w1", edit_modules.kubeconfig_server, path, address, None, check=True)
         with pytest.raises(ApiwireError, match=cause):
-            call(light, "cp1", server.configmap_server, "kube-proxy", address)
+            call(light, "cp1", edit_modules.configmap_server, "kube-proxy", address)
     with pytest.raises(ApiwireError, match="leads elsewhere on each"):
-        call(light, "cp1", server.configmap_server, "kube-proxy", f"127.0.0.1:{light.bind_port}")
+        call(light, "cp1", edit_modules.configmap_server, "kube-proxy", f"127.0.0.1:{light.bind_port}")
     for file, address, cause in (
         (path, "http://lb.example.test", "must use https"),
         ("kubelet.conf", light.endpoint, "absolute path"),
         (f"{path}.absent", light.endpoint, "No such file"),
     ):
         with pytest.raises(ApiwireError, match=cause):
-            call(light, "w1", server.kubeconfig_server, file, address, None, force=True)
+            call(light, "w1", edit_modules.kubeconfig_server, file, address, None, force=True)
     assert contents(light) == before
 
     forced = [
-        call(light, "w1", server.kubeconfig_server, path, closed, None, force=True),
-        call(light, "cp1", server.configmap_server, "kube-proxy", closed, force=True),
+        call(light, "w1", edit_modules.kubeconfig_server, path, closed, None, force=True),
+        call(light, "cp1", edit_modules.configmap_server, "kube-proxy", closed, force=True),
     ]
     assert closed in shared(light, KUBE_PROXY)
     assert closed in light.path("w1", KUBELET).read_text()
@@ -184,7 +184,10 @@ def test_configmap_server_mends_each_configmap(light):
     light.path("cp1", "/operator.conf").write_text(admin.replace(wrong, f"https://{light.endpoint}"))
 
     for place, options in ((KUBE_PROXY, operator), (CLUSTER_INFO, {}), (KUBEADM_CONFIG, {})):
-        arguments, broken = (light, "cp1", server.configmap_server, place[1], light.endpoint), shared(light, place)
+        arguments, broken = (
+            (light, "cp1", edit_modules.configmap_server, place[1], light.endpoint),
+            shared(light, place),
+        )
         assert call(*arguments, check=True, **options)["changed"]
         assert shared(light, place) == broken
         done = call(*arguments, **options)
@@ -194,7 +197,7 @@ def test_configmap_server_mends_each_configmap(light):
 
     light.kubectl("delete", "configmap", "-n", *KUBE_PROXY[:2])
     with pytest.raises(ApiwireError, match="kube-proxy does not exist"):
-        call(light, "cp1", server.configmap_server, "kube-proxy", light.endpoint)
+        call(light, "cp1", edit_modules.configmap_server, "kube-proxy", light.endpoint)
 
 
 def test_a_writer_refuses_while_a_repair_holds_the_lock(light):
@@ -203,7 +206,7 @@ def test_a_writer_refuses_while_a_repair_holds_the_lock(light):
 
     def meanwhile(title):
         if title.startswith("Check that"):
-            attempts.append(call(light, "cp1", server.configmap_server, "cluster-info", light.api_server("cp1")))
+            attempts.append(call(light, "cp1", edit_modules.configmap_server, "cluster-info", light.api_server("cp1")))
 
     assert job(light, "repair", before_round=meanwhile).rc == 0
     assert attempts[0]["failed"]

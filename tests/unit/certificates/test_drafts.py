@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils import _signing
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import StepError
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates import drafts
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates.drafts import DAY, Revision
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._certificates.x509 import read_certificates
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base import tbs_certificate
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.tbs_certificate import DAY, Revision
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.x509 import read_certificates
 from cryptography import x509
 from pki import begins
 
@@ -48,8 +48,8 @@ class Authority:
         return base64.b64decode(_signing.sign(None, spec)["signature"])
 
     def revise(self, revision, key="ca.key"):
-        draft = drafts.draft_certificate(self.old, self.ca, revision, self.now)
-        return drafts.finish_certificate(draft, self.sign(draft, key), self.ca, self.now)
+        draft = tbs_certificate.draft_certificate(self.old, self.ca, revision, self.now)
+        return tbs_certificate.finish_certificate(draft, self.sign(draft, key), self.ca, self.now)
 
 
 def other_extensions(certificate):
@@ -72,26 +72,28 @@ def test_only_the_names_change(tmp_path, ca_key, leaf_key):
     )
     assert new.not_before <= pki.now - 300
 
-    draft = drafts.draft_request(old, revision)
-    request = drafts.finish_request(draft, pki.sign(draft, "old.key"))
+    draft = tbs_certificate.draft_request(old, revision)
+    request = tbs_certificate.finish_request(draft, pki.sign(draft, "old.key"))
     (tmp_path / "new.csr").write_text(request)
     assert "verify OK" in pki.openssl("req -in new.csr -verify -noout")
     assert shown in pki.openssl("req -in new.csr -text -noout")
-    assert drafts.is_request(request, draft)
-    assert not drafts.is_request(request, drafts.draft_request(old, Revision(("other.example.test",))))
+    assert tbs_certificate.is_request(request, draft)
+    assert not tbs_certificate.is_request(
+        request, tbs_certificate.draft_request(old, Revision(("other.example.test",)))
+    )
 
 
 @pytest.mark.parametrize("ca_key", ["rsa", "p256"])
 def test_a_draft_is_the_same_in_every_process(tmp_path, ca_key):
     pki, made = Authority(tmp_path, ca_key), set()
     for _ in range(2):
-        drafts._throwaway.cache_clear()
-        made.add(drafts.draft_certificate(pki.old, pki.ca, Revision(renew=True), pki.now))
+        tbs_certificate._throwaway.cache_clear()
+        made.add(tbs_certificate.draft_certificate(pki.old, pki.ca, Revision(renew=True), pki.now))
     assert len(made) == 1
 
 
 def test_the_throwaway_key_is_one_that_fips_mode_allows():
-    assert drafts._throwaway(True).key_size >= 2048
+    assert tbs_certificate._throwaway(True).key_size >= 2048
 
 
 @pytest.mark.filterwarnings("error")
@@ -127,7 +129,7 @@ def test_what_an_external_ca_returns_is_checked(tmp_path):
     pki, other = Authority(tmp_path), Authority(tmp_path / "other")
 
     def fault(new, revision=Revision(), anchor=pki.ca, later=0):  # noqa: B008
-        return drafts.unfit_to_serve([new], pki.old, revision, [anchor], pki.now + later)
+        return tbs_certificate.unfit_to_serve([new], pki.old, revision, [anchor], pki.now + later)
 
     assert fault(pki.old) is None
     assert "another key" in fault(other.old)

@@ -2,9 +2,9 @@
 
 import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils import _scan
-from ansible_collections.apiwire.k8s.plugins.module_utils._edits import apply_edits, decode
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
-from ansible_collections.apiwire.k8s.plugins.module_utils._yaml_tree import MAX_SIZE, MAX_VALUES
+from ansible_collections.apiwire.k8s.plugins.module_utils._files import apply_edits, decode
+from ansible_collections.apiwire.k8s.plugins.module_utils._scan import MAX_SIZE, MAX_VALUES
 from unit.formats.corpus import CA, KEY, PLACE, b64, masked, read, sample
 
 ONE_OF_EACH = ["admin.conf", "kubeadm-v1beta4.yaml", "kube-apiserver.yaml", "nginx.conf"]

@@ -5,10 +5,10 @@ import random
 import re
 
 import pytest
-from ansible_collections.apiwire.k8s.plugins.module_utils._edits import apply_edits
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
+from ansible_collections.apiwire.k8s.plugins.module_utils._files import apply_edits
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask import mask, mask_hosts
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import Address
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import Address
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats import kubeadm, kubeconfig, manifest
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.hosts_file import read_hosts, set_host
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.proxy_config import set_upstreams

@@ -6,16 +6,11 @@ import random
 import pytest
 import yaml
 from ansible_collections.apiwire.k8s.plugins.module_utils import _scan
-from ansible_collections.apiwire.k8s.plugins.module_utils._edits import decode, encode
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
-from ansible_collections.apiwire.k8s.plugins.module_utils._mask import (
-    mask,
-    mask_hosts,
-    mask_object,
-    mask_proxy_config,
-)
+from ansible_collections.apiwire.k8s.plugins.module_utils._files import decode, encode
+from ansible_collections.apiwire.k8s.plugins.module_utils._mask import mask, mask_hosts, mask_object, mask_proxy_config
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask_fields import KNOWN_OBJECTS
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._addons.table import BUILT_IN
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.addons.table import BUILT_IN
 from unit.formats.corpus import CA, KEY, PLACE, PROXIES, SECRETS, YAML, b64, every_form, load, masked, read, sample
 
 WITH_SECRETS = ["admin.conf", "several.conf", "kubeadm-v1beta3.yaml", "kubeadm-join.yaml", "kube-vip.yaml", *PROXIES]

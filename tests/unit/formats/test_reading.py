@@ -6,7 +6,7 @@ import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils import _scan
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask import mask, mask_hosts
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask_fields import FLAGS
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import Address
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import Address
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.hosts_file import read_hosts
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.kubeconfig import Kubeconfig, read_kubeconfig
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.proxy_config import Listener

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils import _scan
-from ansible_collections.apiwire.k8s.plugins.module_utils._edits import apply_edits, encode
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
+from ansible_collections.apiwire.k8s.plugins.module_utils._files import apply_edits, encode
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask import mask
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import Address
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import Address
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats import kubeadm, kubeconfig
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._formats.proxy_config import set_upstreams
 from lab.collection import CHECKOUT

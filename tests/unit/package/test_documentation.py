@@ -13,7 +13,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.plugins.loader import fragment_loader
 from ansible.utils.plugin_docs import get_docstring
 from ansible_collections.apiwire.k8s.plugins.filter.plan import FilterModule
-from ansible_collections.apiwire.k8s.plugins.plugin_utils import _settings
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base import settings
 from lab.collection import CHECKOUT
 
 PLUGINS = CHECKOUT / "plugins"
@@ -98,13 +98,13 @@ def test_a_filter_documents_the_arguments_that_it_takes(name):
 def test_every_variable_that_the_code_names_is_documented():
     sources = [*PLUGINS.rglob("*.py"), *CHECKOUT.glob("roles/*/tasks/*.yml")]
     named = {name for path in sources for name in re.findall(r"\bapiwire_[a-z_]*[a-z]\b", path.read_text())}
-    assert {*named, *_settings.variable_names()} - NOT_OPTIONS - role_docs.VARIABLES.keys() == set()
+    assert {*named, *settings.variable_names()} - NOT_OPTIONS - role_docs.VARIABLES.keys() == set()
     # None of them is refused as a near miss of another.
-    _settings.check_names(role_docs.VARIABLES)
+    settings.check_names(role_docs.VARIABLES)
 
 
 def test_the_documented_defaults_are_the_real_ones():
-    defaults = {**asdict(_settings.Settings()), **asdict(_settings.NodeSettings())}
+    defaults = {**asdict(settings.Settings()), **asdict(settings.NodeSettings())}
     real = {f"apiwire_{name}": value for name, value in defaults.items() if value not in ("", [])}
     assert {name: one["default"] for name, one in role_docs.VARIABLES.items() if "default" in one} == real
 

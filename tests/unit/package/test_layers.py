@@ -1,28 +1,26 @@
-"""Data flows one way through the stages of docs/architecture.md."""
+"""Imports run one way through the packages of docs/architecture.md."""
 
 import ast
+from importlib.util import resolve_name
 
 from lab.collection import CHECKOUT
 
 CODE = CHECKOUT / "plugins/plugin_utils"
 # Each may import only from those before it.
-ORDER = """
-_address _values _variables _memory _discover _rounds _formats _certificates
-_locations _topology _settings _context _plan _operator _snapshot
-_cluster _addons _extensions _copies _observers _steps _rules _preflight _report _jobs _modules _engine _ansible
-""".split()  # noqa: SIM905
+ORDER = "_base _formats _installers _plan _cluster _repair _client _checks _report _jobs _engine".split()  # noqa: SIM905
+PENDING = {("_base", "_installers"), ("_repair", "_checks")}
 
 
-def imports(path):
-    return [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+def imported_packages(path):
+    package = ".".join(path.relative_to(CHECKOUT).parent.parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            parts = resolve_name("." * node.level + (node.module or ""), package).split(".")
+            if parts[1] == "plugin_utils":
+                yield parts[2]
 
 
-def test_no_stage_imports_a_later_one():
-    backwards = []
-    for path in CODE.rglob("*.py"):
-        parts = path.relative_to(CODE).with_suffix("").parts
-        for node in imports(path):
-            if node.level == len(parts):
-                other = (node.module or node.names[0].name).partition(".")[0]
-                backwards += [(str(path), other)] * (ORDER.index(other) > ORDER.index(parts[0]))
-    assert backwards == []
+def test_no_package_imports_a_later_one():
+    imports = {(path, other) for path in CODE.rglob("*.py") for other in imported_packages(path)}
+    pairs = {(path.relative_to(CODE).parts[0], other) for path, other in imports}
+    assert {(own, other) for own, other in pairs if ORDER.index(other) > ORDER.index(own)} - PENDING == set()

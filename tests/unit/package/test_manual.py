@@ -2,10 +2,10 @@
 
 import re
 
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._preflight.model import RULE_IDS
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._rules._model import rule_ids
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import variable_names
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._topology.model import PROBLEM_IDS
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import variable_names
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.judge import rule_ids
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.preflight.model import RULE_IDS
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._installers.model import PROBLEM_IDS
 from lab.collection import CHECKOUT
 from pins.names import documented_rules
 

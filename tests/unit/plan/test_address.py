@@ -5,7 +5,12 @@ from urllib.parse import urlsplit
 
 import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import Address, covers, parse_address, parse_server
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import (
+    Address,
+    covers,
+    parse_address,
+    parse_server,
+)
 
 
 def random_host(rng):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import yaml
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs._inventory_lines import with_inventory_lines
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs.inventory_lines import with_inventory_lines
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.outcome import Outcome
 from planned_cluster import BALANCER, build
 

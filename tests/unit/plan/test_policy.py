@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.intent import intent
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.targets import misplaced
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.wiring import wrong_servers
 from planned_cluster import BALANCER, DEAD, build
 
 EXTERNAL = {"loadbalancer_apiserver": {"address": BALANCER, "port": 8443}}
@@ -23,7 +23,7 @@ def moves(cluster):
     """By host and client, what a run would write."""
     return {
         (copy.held.place if copy.held.place in cluster.nodes else None, copy.client): target and target.url
-        for copy, target in misplaced(cluster).items()
+        for copy, target in wrong_servers(cluster).items()
     }
 
 

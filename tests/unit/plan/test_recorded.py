@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 import pytest
 import yaml
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._address import parse_server
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import parse_server
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
 
 # The variable that mends each inventory on which kubespray fails.

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._installers.registry import read_declared
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._topology.declared import read_declared
 from lab.collection import CHECKOUT
 
 KOPS = (Path(__file__).parent / "data/kops.yaml").read_text()
@@ -233,7 +233,7 @@ def test_an_owner_is_declared_as_plain_data():
 
 def test_the_manual_lists_exactly_the_rules_that_exist():
     code = CHECKOUT / "plugins/plugin_utils"
-    source = "".join(path.read_text() for path in [code / "_plan/plan.py", *code.glob("_topology/*.py")])
+    source = "".join(path.read_text() for path in [code / "_plan/plan.py", *code.glob("_installers/*.py")])
     table = (CHECKOUT / "docs/topologies.md").read_text().partition("## Problems")[2]
     rules = set(re.findall(r'(?:error|warning)\)?\(\s*"([a-z0-9-]+)"', source))
     assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == rules

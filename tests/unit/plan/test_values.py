@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._values import (
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.variables import (
     VariableError,
     as_bool,
     as_int,

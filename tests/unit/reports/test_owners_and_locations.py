@@ -6,8 +6,8 @@ import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask import mask_object
 from ansible_collections.apiwire.k8s.plugins.module_utils._queries import project
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import read_settings
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.owners import OWNER_FIELDS, owner_of
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._settings import read_settings
 
 CHART = {"app.kubernetes.io/managed-by": "Helm"}
 RELEASE = {"meta.helm.sh/release-name": "cni", "meta.helm.sh/release-namespace": "net"}

@@ -10,8 +10,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.html import as_html
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.junit import as_junit
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.files import as_junit
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.page import as_html
 
 HOSTILE = (
     """</title></text></svg></style>]]>"'><img src=x onerror="document.title=1"><script>document.title=1</script>&lt;"""

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.snapshot import dump_snapshot, load_snapshot
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.files import write_reports
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._snapshot import dump_snapshot, load_snapshot
 from direct import REPORT_SCHEMA, judge_snapshots
 from jsonschema import Draft202012Validator
 

@@ -1,0 +1,194 @@
+"""Add-ons that keep their own copy of the address."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..._base.address import Address
+from ..._base.settings import DAEMONSET
+from ..._cluster.cluster import Cluster
+from ..._cluster.copies import Copy, copies
+from ..._cluster.intent import intent
+from ..._cluster.owners import HELM, OPERATOR
+from ..._cluster.wiring import wrong_servers
+from ..endpoint.repair import Move
+from ..endpoint.rules import stale_finding
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
+from . import konnectivity
+from .collect import not_restarted, self_dependent, why_unfit, why_unjudged
+from .copies import (
+    RULE,
+    TUNNEL_RULE,
+    AddonCopy,
+    found_addresses,
+    holders,
+    installed,
+    is_the_service,
+    may_be_the_service,
+    stays_in_cluster,
+)
+from .objects import locations, objects_at, owner, rollout, was_read, workloads
+from .repair import Follow, MoveAddon, MoveRouterFile, MoveTunnel, stale_in_objects
+from .table import API_SERVER, Indirect, Location, Unclear, search
+
+_OWN_ADDRESS = {
+    "cilium": "Set the Helm values k8sServiceHost={host},k8sServicePort={port}.",
+    "calico": "Set KUBERNETES_SERVICE_HOST={host} and KUBERNETES_SERVICE_PORT={port} in the ConfigMap "
+    "kubernetes-services-endpoint, in the namespace of the operator or else of calico-node.",
+    "kube-router": "Give it --master={url}, or a kubeconfig with that server.",
+}
+
+
+def _filled(template: str, address: Address | None) -> str:
+    values = {"host": address.host, "port": str(address.port), "url": address.url} if address else {}
+    for name in ("host", "port", "url"):
+        template = template.replace(f"{{{name}}}", values.get(name, name.upper()))
+    return template
+
+
+def _lasting(cluster: Cluster, copy: AddonCopy, to: Address, finding: Finding) -> Finding:
+    """Where an owner would undo a patch, give the setting that lasts, and patch only on request."""
+    if unfit := why_unfit(cluster, copy, to):
+        fix = (
+            "Give it an address that its pods can reach. Off the host's network, "
+            "the `kubernetes` Service is one: https://kubernetes.default.svc:443."
+        )
+        return replace(finding, cause=f"{finding.cause} {unfit}.", fix=fix, expected=None)
+    owned = owner(cluster, copy.holder)
+    if not owned:
+        return finding
+    fix = f"{owned} would undo a patch, so set it to {copy.spell(to)} in {owned.source}."
+    if owned.chart and copy.location.helm and not copy.listed:
+        setting = _filled(copy.location.helm, to)
+        fix = f"{owned} would undo a patch, so set {setting} in {owned.source}."
+        fix += " Upgrade the release at the chart version that it has now." * (owned.tool == HELM)
+    elif owned.tool == OPERATOR and copy.client == "calico":
+        fix = "Tigera's operator copies it from ConfigMap/tigera-operator/kubernetes-services-endpoint. Mend that."
+    return replace(finding, fix=f"{fix} To patch it now, add {copy.rule} to apiwire_also_repair.", opt_in=True)
+
+
+def _stale(cluster: Cluster, copy: Copy, to: Address | None) -> Finding:
+    finding = stale_finding(cluster, copy, to)
+    if isinstance(copy, AddonCopy) and copy.address and (doubt := why_unjudged(cluster, copy, copy.address)):
+        fix = f"Try it from one of its pods. If it is right, add {RULE}:{copy.subject} to apiwire_ignore."
+        return replace(finding, severity=UNKNOWN, cause=f"{doubt}.", fix=fix, expected=None, remedies=[])
+    if not to or not finding.remedies:
+        return finding
+    if isinstance(copy, AddonCopy):
+        return _lasting(cluster, copy, to, replace(finding, remedies=[MoveAddon(copy, to)]))
+    if copy.client == "kube-router":
+        return replace(finding, remedies=[MoveRouterFile(copy, to)])
+    # The CNI plugin reads its file for each pod, and calico-node writes it anew from its own copy.
+    if any(other.client == "calico" for other in stale_in_objects(cluster)):
+        return replace(finding, remedies=[], fix="calico-node writes it from its own copy. Mend that one.")
+    return finding
+
+
+@rule(RULE)
+def addon_copies_suit_their_pods(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    for copy, to in wrong_servers(cluster).items():
+        if copy.rule == RULE:
+            yield _stale(cluster, copy, to)
+        elif copy.rule == "kube-proxy-server" and to and not intent(cluster).candidates:
+            for router in workloads(cluster, DAEMONSET, "kube-router"):
+                if router.namespace == "kube-system" and router.mounts("kube-proxy"):
+                    cause, fix = f"It mounts {copy.subject}, which is wrong.", "Restart it once that is mended."
+                    yield Finding(RULE, ERROR, router.subject, cause, fix, remedies=[Follow(router, Move(copy, to))])
+    for addon in found_addresses(cluster).copies:
+        is_judged = addon.location.holds == API_SERVER and addon.address and not is_the_service(cluster, addon.address)
+        if is_judged and addon.address and (inside := stays_in_cluster(addon.users, addon.address)):
+            yield OutOfScope(addon.subject, f"{addon.written} is {inside}, which no node can reach as its pods do.")
+    for name in installed(cluster):
+        for node in cluster.nodes.values():
+            if name in node.clients and may_be_the_service(cluster, node.clients[name].address):
+                reason = "Without the API, its server cannot be told from the `kubernetes` Service."
+                yield OutOfScope(node.clients[name].path, reason, [node.name])
+
+
+def _matches(cluster: Cluster, location: Location) -> bool:
+    parts = (part for one in objects_at(cluster, location) for part in holders(one))
+    return any(search(location.server or location.host or location.kubeconfig, part) for part in parts)
+
+
+@rule("addon-unreadable")
+def addon_copies_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    failures = found_addresses(cluster).failures
+    for _, holder, error in failures:
+        if isinstance(error, Indirect):
+            reason = f"Its address was not judged: {error}. apiwire_extra_locations can name a ConfigMap that holds it."
+            yield OutOfScope(holder.subject, reason)
+        elif isinstance(error, Unclear):
+            cause = f"Its address could not be read: {error}."
+            yield Finding("addon-unreadable", UNKNOWN, holder.subject, cause, "Check the value and the expression.")
+        else:
+            cause = f"It holds no address that a client could use: {error}."
+            yield Finding("addon-unreadable", ERROR, holder.subject, cause, "Correct it by hand, and run again.")
+    for location in locations(cluster):
+        failed = any(one is location for one, _, _ in failures)
+        if location.is_extra and was_read(cluster, location) and not failed and not _matches(cluster, location):
+            why = "its expression matches nothing" if objects_at(cluster, location) else "there is no such object"
+            subject = "/".join([location.kind, *location.namespaces, location.name])
+            cause = f"apiwire_extra_locations names it, but {why}."
+            yield Finding("addon-unreadable", UNKNOWN, subject, cause, "Correct the entry, or take it out.")
+
+
+@rule("addon-not-rolled-out")
+def addon_pods_have_their_template(cluster: Cluster) -> Iterator[Finding]:
+    right = (one for one in copies(cluster) if isinstance(one, AddonCopy) and one not in wrong_servers(cluster))
+    for user in dict.fromkeys(user for copy in right if copy.location.holds == API_SERVER for user in copy.users):
+        wanted, updated, _ = rollout(user) or (0, 0, 0)
+        if updated < wanted:
+            cause = f"Its address is right, but {wanted - updated} of {wanted} pods are older, and may hold another."
+            fix = f"Let the rollout finish: kubectl -n {user.namespace} rollout status {user.kind.lower()}/{user.name}"
+            yield Finding("addon-not-rolled-out", UNKNOWN, user.subject, cause, fix)
+
+
+@rule("addon-not-restarted")
+def addon_pods_have_read_their_configmap(cluster: Cluster) -> Iterator[Finding]:
+    for user, copy in not_restarted(cluster).items():
+        wanted, updated, _ = rollout(user) or (0, 0, 0)
+        # The API tells when a writer last changed the ConfigMap, and not which key, so this is no proof.
+        if copy.address and updated >= wanted:
+            cause = f"Some of its pods started before the last edit of {copy.subject}, and may dial an earlier address."
+            fix = f"Restart them: kubectl -n {user.namespace} rollout restart {user.kind.lower()}/{user.name}"
+            remedies = [Follow(user, Move(copy, copy.address))]
+            yield Finding("addon-not-restarted", WARNING, user.subject, cause, fix, remedies=remedies)
+
+
+@rule("addon-depends-on-itself")
+def network_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
+    for addon, agent in self_dependent(cluster):
+        meant = intent(cluster)
+        yield Finding(
+            "addon-depends-on-itself",
+            # Some distributions build kube-proxy into another program, which the API does not show.
+            ERROR if cluster.nodes or cluster.kubeadm else WARNING,
+            agent.subject,
+            "It stands in for kube-proxy, yet reaches the API through the `kubernetes` Service, which it must itself "
+            "set up first. It cannot start on a node that has just booted.",
+            _filled(_OWN_ADDRESS[addon], meant.local or meant.endpoint),
+        )
+
+
+@rule(TUNNEL_RULE)
+def agents_reach_their_server(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    for copy, address in konnectivity.agents(cluster):
+        if not konnectivity.is_reachable_from_nodes(copy, address):
+            yield OutOfScope(copy.subject, f"No examined node can dial {address} as its pods do.")
+            continue
+        first, to = konnectivity.reach(cluster, copy.hosts[0], address), konnectivity.target(cluster, copy, address)
+        dead = konnectivity.is_dead(cluster, copy, address)
+        if not first.checked:
+            yield Finding(TUNNEL_RULE, UNKNOWN, copy.subject, f"{first.worst.why}.", "Run again.", copy.hosts[:1])
+        elif dead or to:
+            hosts = [host for host in copy.hosts if not dead or konnectivity.is_dead(cluster, copy, address, host)]
+            cause = f"{first.worst.why} on these nodes." if dead else "It names the host that the cluster is leaving."
+            fix = f"Set it to {to}." if to else "Start the konnectivity server, and serve its port on that address."
+            finding = Finding(
+                TUNNEL_RULE, ERROR, copy.subject, cause, fix, hosts, str(to) if to else None, copy.written
+            )
+            # If it answers on some nodes, the fault lies with the others and not with the address.
+            if to and len(hosts) == len(copy.hosts):
+                finding = _lasting(cluster, copy, to, replace(finding, remedies=[MoveTunnel(copy, to)]))
+            yield finding

@@ -1,0 +1,272 @@
+"""API servers that are down or have lost their address, where pods are sent, and what rests on one node or name."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from statistics import median_high, median_low
+
+from ....module_utils._errors import InputError
+from ..._base.address import LOCALHOST, Address, as_ip, parse_server
+from ..._base.text import some
+from ..._cluster.cluster import Cluster
+from ..._cluster.copies import copies
+from ..._cluster.intent import intent
+from ..._cluster.node import Node
+from ..._cluster.path import State
+from ..._cluster.servers import (
+    ADVERTISED,
+    backend_node,
+    dead_addresses,
+    down_servers,
+    has_bound_address,
+    issuers,
+    lost_addresses,
+    sees_every_server,
+    server_addresses,
+    shared_addresses,
+    slow_servers,
+)
+from ..._cluster.wiring import wrong_servers
+from ..endpoint.diagnosis import SLOW, slow_finding
+from ..finding import ERROR, WARNING, Finding, Path, rule
+from ..processes.collect import unhindered
+
+_SLICE = "EndpointSlice/default/kubernetes"
+# A token is accepted a minute early, and certificates are dated back by five.
+_TOKEN_LEEWAY, _BACKDATED = 60, 300
+
+
+def _how_to_move(node: Node, old: str) -> str:
+    back, directory = f"Give the node {old} again if you can. Otherwise", node.survey["directory"]
+    if not node.is_control_plane:
+        return (
+            f"{back} set --node-ip to the new address in /var/lib/kubelet/kubeadm-flags.env "
+            f"(kubespray: `ip` in the inventory, and {directory}/kubelet.env), and restart the kubelet."
+        )
+    return (
+        f"{back}, if the other control-plane nodes have a quorum: `etcdctl member remove` its member, "
+        "`kubectl delete node` it, run `kubeadm reset` on it, and `kubeadm join --control-plane` with the new address. "
+        f"If it is the only one: back up {directory} and /var/lib/etcd; replace {old} in the kubeconfigs, "
+        "the manifests and the kubelet's --node-ip; move apiserver.*, etcd/server.* and etcd/peer.* out of the "
+        "certificates' directory; run `kubeadm init phase certs NAME --config FILE` for apiserver, etcd-server and "
+        "etcd-peer; restart the kubelet; and `etcdctl member update` its peer URL. "
+        "Then correct the load balancer, and run repair."
+    )
+
+
+def _pinned_in(cluster: Cluster, node: Node, address: str) -> list[str]:
+    """The kubeadm configurations that give this address to every API server."""
+    configs = {"ConfigMap/kube-system/kubeadm-config": cluster.kubeadm, **node.kubeadm_files}
+    pinned = {place: one.api_server_args.get("advertise-address", "") for place, one in configs.items() if one}
+    return [place for place, value in pinned.items() if as_ip(value) == as_ip(address)]
+
+
+def _wrong_flag(cluster: Cluster, node: Node, old: str) -> Finding | None:
+    """The flag is at fault, and not the node, if others have it too or the node's other programs have an address."""
+    pinned = _pinned_in(cluster, node, old)
+    shared = node.advertised in shared_addresses(cluster)
+    if not (pinned or shared or has_bound_address(cluster, node)):
+        return None
+    cause = f"--advertise-address is {old}, which these nodes do not have and which does not lead to the API."
+    fix = (
+        f"on one node at a time, set --advertise-address in {node.api_server_manifest} to the node's own address, "
+        "and wait for its API server. Then run verify."
+    )
+    if pinned:
+        places = " and ".join(pinned)
+        cause += f" It comes from advertise-address in apiServer.extraArgs of {places}, which every node gets."
+        fix = f"Remove that entry, or the next upgrade or join brings it back. Then, {fix}"
+    fix = fix[0].upper() + fix[1:]
+    return Finding("advertise-address", ERROR, old, cause, fix, [node.name], found=old)
+
+
+@rule("node-address-changed", "advertise-address")
+def nodes_have_their_addresses(cluster: Cluster) -> Iterator[Finding]:
+    for host, addresses in lost_addresses(cluster).items():
+        node = cluster.nodes[host]
+        own = [
+            text
+            for text in node.survey["addresses"]
+            if (ip := as_ip(text)) and not (ip.is_loopback or ip.is_link_local)
+        ]
+        for old, settings in addresses.items():
+            if settings == [ADVERTISED] and (finding := _wrong_flag(cluster, node, old)):
+                yield finding
+                continue
+            cause = f"The node no longer has this address, which is still in {' and '.join(dict.fromkeys(settings))}."
+            yield Finding("node-address-changed", ERROR, old, cause, _how_to_move(node, old), [host], old, some(own))
+
+
+def _why_down(node: Node) -> tuple[str, str]:
+    logs = "Read why with `crictl logs $(crictl ps -a -q -l --name {})`."
+    if not node.process("apiserver") and "kubelet" not in node.not_running and not node.process("kubelet"):
+        return "It is not running, and neither is the kubelet that would start it.", "Read `journalctl -u kubelet`."
+    if any(manifest.name == "etcd" for manifest in node.manifests.values()) and not node.process("etcd"):
+        return "The etcd beside it is not running.", logs.format("etcd")
+    state = "It is running, but may be waiting for etcd." if node.process("apiserver") else "It is not running."
+    return state, logs.format("kube-apiserver")
+
+
+@rule("api-server-down", SLOW)
+def api_servers_answer(cluster: Cluster) -> Iterator[Finding]:
+    for host, attempt in down_servers(cluster).items():
+        node = cluster.nodes[host]
+        if host in slow_servers(cluster):
+            yield slow_finding(cluster, [host])
+        elif host not in lost_addresses(cluster):
+            why, fix = _why_down(node)
+            cause = f"The API server on these nodes does not answer, even on its own node. {why}"
+            yield Finding("api-server-down", ERROR, "kube-apiserver", cause, fix, [host], found=attempt.state.value)
+
+
+def _published(cluster: Cluster) -> list[Address] | None:
+    if not (found := cluster.object("kubernetes-endpoints")):
+        return None
+    ips = [ip for entry in found.get("endpoints") or [] for ip in entry.get("addresses") or []]
+    return [Address(str(as_ip(ip) or ip), port.get("port", 0)) for ip in ips for port in found.get("ports") or []]
+
+
+def _stale_endpoints(cluster: Cluster) -> Finding | None:
+    published, endpoint = _published(cluster), intent(cluster).endpoint
+    advertised = [node.advertised for node in cluster.control_plane if node.advertised]
+    if published is None or not sees_every_server(cluster) or len(advertised) < len(cluster.control_plane):
+        return None
+    # With the reconciler turned off, a person may publish the load balancer.
+    balancer = cluster.reach(cluster.control_plane[0].name, endpoint).addresses if endpoint else ()
+    known = {*cluster.api_servers, *(Address(ip, endpoint.port) for ip in balancer if endpoint)}
+    stale = [str(address) for address in published if address not in known]
+    if published and not stale:
+        return None
+    return Finding(
+        "kubernetes-service-endpoints",
+        ERROR,
+        _SLICE,
+        f"It sends pods to {some(stale)}, which no API server advertises." if stale else "It sends pods nowhere.",
+        "Stop any API server that is left over at such an address, and remove --endpoint-reconciler-type from the "
+        "others. They then correct it within half a minute.",
+        expected=", ".join(map(str, dict.fromkeys(advertised))),
+        found=", ".join(map(str, published)),
+    )
+
+
+@rule("kubernetes-service-endpoints", "kubernetes-service-unreachable")
+def pods_reach_the_api(cluster: Cluster) -> Iterator[Finding | Path]:
+    if stale := _stale_endpoints(cluster):
+        yield stale
+    # The address of an API server that has just gone stays listed for a while.
+    explained = stale or dead_addresses(cluster) or not sees_every_server(cluster)
+    for (host, client), one in unhindered(cluster).items():
+        if client != "kube-proxy" or not (one.process.get("metrics") or {}).get("synced"):
+            continue
+        with contextlib.suppress(InputError):
+            address = parse_server(one.process.get("service") or "")
+            reach = cluster.reach(host, address)
+            # A node with no default route cannot dial a Service, although its pods can.
+            if not reach.checked or any("unreachable" in attempt.why for attempt in reach.attempts):
+                continue
+            backends = sorted({attempt.backend for attempt in reach.attempts if attempt.backend})
+            yield Path("pods", host, address.url, reach.state.value, backends)
+            if not reach.works and not explained and reach.state not in (State.EXPIRED, State.WRONG_NAME):
+                yield Finding(
+                    "kubernetes-service-unreachable",
+                    ERROR,
+                    "Service/default/kubernetes",
+                    f"{reach.worst.why}. Pods on these nodes reach the API through that address.",
+                    "Make each API server's --advertise-address and bind port reachable from these nodes.",
+                    [host],
+                    expected=", ".join(map(str, _published(cluster) or [])) or None,
+                    found=address.url,
+                    follows_from=SLOW if reach.is_late else None,
+                )
+
+
+def _only_server(cluster: Cluster, host: str, address: Address) -> str | None:
+    """A virtual address leads to one node too, but moves when that node fails."""
+    targets = {Address(ip, address.port) for ip in cluster.reach(host, address).addresses}
+    return None if targets & shared_addresses(cluster) else cluster.server_at(address, [host])
+
+
+@rule("single-point-of-failure")
+def no_node_stands_for_the_control_plane(cluster: Cluster) -> Iterator[Finding]:
+    if len(server_addresses(cluster)) < 2:
+        return
+    for copy in copies(cluster):
+        if copy.client not in ("kubelet", "kube-proxy") or not copy.address or copy in wrong_servers(cluster):
+            continue
+        for host in copy.hosts:
+            only = _only_server(cluster, host, copy.address)
+            if only and only != cluster.nodes[host].node_name:
+                move = cluster.context.command("migrate", endpoint="NAME:PORT")
+                yield Finding(
+                    "single-point-of-failure",
+                    WARNING,
+                    str(copy.address),
+                    f"From these nodes it leads to {only} alone, so they lose the API with {only} although others run.",
+                    f"Lead it to all the API servers, or put a load balancer in front of them and run: {move}",
+                    [host],
+                    found=only,
+                )
+
+
+@rule("token-issuer")
+def tokens_do_not_name_the_endpoint(cluster: Cluster) -> Iterator[Finding]:
+    meant = intent(cluster)
+    endpoints = {address.host for address in (meant.endpoint, meant.recorded, meant.declared) if address}
+    for node in cluster.control_plane:
+        own = node.certificates.get(node.serving_path or "", ())[:1]
+        for url, host in issuers(node).items():
+            if host.startswith("kubernetes.default") or host in LOCALHOST:
+                continue
+            # After a move, the certificate still shows that the name was the API server's.
+            if host in endpoints or any(host in certificate.names for certificate in own):
+                yield Finding(
+                    "token-issuer",
+                    WARNING,
+                    url,
+                    "--service-account-issuer holds an address of the API server. Changing it would void every token, "
+                    "so a move leaves it as it is. Whatever verifies tokens from outside fetches its keys there.",
+                    f"Keep {url} answering, and {host} in the certificate. To leave it, put a new "
+                    "--service-account-issuer before this one on every API server, "
+                    "and drop this one when its tokens have expired.",
+                    [node.name],
+                    found=url,
+                )
+
+
+def _middle(values: list[float]) -> float:
+    """The median, or of two the one nearer to zero."""
+    return min(median_low(values), median_high(values), key=abs)
+
+
+def _offsets(cluster: Cluster) -> dict[str, float]:
+    """How far each node's clock is from that of most. A probe gives a node's against one API server's."""
+    by_server: dict[str, dict[str, float]] = {}
+    for host, node in cluster.nodes.items():
+        for attempt in (attempt for address in node.probes for attempt in cluster.reach(host, address).attempts):
+            if attempt.skew is not None and (server := backend_node(cluster, attempt) or attempt.backend):
+                by_server.setdefault(server, {})[host] = attempt.skew
+    offsets: dict[str, list[float]] = {}
+    examined = {node.node_name: node.name for node in cluster.control_plane}
+    for server, skews in by_server.items():
+        # The server's own node agrees with it, whether or not it was examined.
+        usual = _middle(list({examined.get(server, ""): 0.0, **skews}.values()))
+        for host, skew in skews.items():
+            offsets.setdefault(host, []).append(skew - usual)
+    return {host: _middle(values) for host, values in offsets.items()}
+
+
+@rule("clock-skew")
+def clocks_agree(cluster: Cluster) -> Iterator[Finding]:
+    for host, offset in _offsets(cluster).items():
+        if abs(offset) > _TOKEN_LEEWAY:
+            found = f"about {round(abs(offset) / 60)} min {'ahead' if offset > 0 else 'behind'}"
+            yield Finding(
+                "clock-skew",
+                ERROR if abs(offset) > _BACKDATED else WARNING,
+                "clock",
+                f"The clock of these nodes is {found}, so new certificates and tokens can be refused.",
+                "Set the clock, and keep it set: `timedatectl set-ntp true`, or `chronyc makestep`.",
+                [host],
+                found=found,
+            )

@@ -1,0 +1,269 @@
+"""The SANs that each API server's certificate needs, lacks or should lose, and what a fault there calls for."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ....module_utils._errors import InputError
+from ..._base.address import LOCALHOST, Address, as_ip, canonical_host, covers, split_address
+from ..._base.rounds import CONTROLLER
+from ..._base.variables import VariableError
+from ..._cluster.cluster import Cluster, derived
+from ..._cluster.context import Goal
+from ..._cluster.copies import Use, copies, unreadable_copies
+from ..._cluster.edit_target import EditTarget, in_file
+from ..._cluster.intent import intent
+from ..._cluster.node import Node
+from ..._cluster.requests import Request, probe
+from ..._cluster.servers import issuers, unchecked_nodes
+from ..._cluster.wiring import wrong_servers
+from ..._formats.kubeadm import KubeadmConfig
+from . import pki
+from .pki import serving
+
+MISSING, NOT_ISSUED = "certificate-name-missing", "certificate-name-not-issued"
+RETIRED = "certificate-name-retired"
+_SERVICE = ("kubernetes", "kubernetes.default", "kubernetes.default.svc")
+
+
+@dataclass
+class Need:
+    name: str
+    rule: str
+    # Who needs it, as the start of a sentence.
+    why: str
+    # The control-plane hosts that need it.
+    hosts: set[str] = field(default_factory=set)
+    # By address, the nodes that dial it. Empty for a name that only outsiders use.
+    dialled: dict[Address, set[str]] = field(default_factory=dict)
+
+
+def _towards(cluster: Cluster, address: Address, hosts: Sequence[str], own: bool) -> list[str]:
+    """The control-plane hosts that a client may meet there. `own` says that it stands on one node."""
+    every = [node.name for node in cluster.control_plane]
+    if own and address.host in LOCALHOST:
+        server = cluster.nodes[hosts[0]].own_server
+        if server and server.port == address.port:
+            return list(hosts[:1])
+    # A name that leads to one node today may be given to another, so a new endpoint goes into every certificate.
+    moving = cluster.context.goal is Goal.MOVE and address == intent(cluster).endpoint
+    single = cluster.api_servers.get(address) if moving else cluster.server_at(address, hosts)
+    return [host for host in every if cluster.nodes[host].node_name == single] if single else every
+
+
+def _dialled(cluster: Cluster) -> Iterator[tuple[str, str, Address, Sequence[str], bool]]:
+    meant, hosts = intent(cluster), list(cluster.nodes)
+    if meant.endpoint:
+        yield meant.endpoint.host, "The endpoint is", meant.endpoint, hosts, False
+    for copy in copies(cluster):
+        # While the endpoint is unclear nothing moves, so no target needs a name.
+        address = (
+            copy.address
+            if copy not in wrong_servers(cluster)
+            else not meant.candidates and wrong_servers(cluster)[copy]
+        )
+        if address and copy.hosts:
+            name = (copy.server_name or address.host).lower()
+            yield name, f"{copy.client} dials", address, copy.hosts, copy.use in (Use.NODE, Use.JOIN)
+
+
+@derived
+def declared_names(cluster: Cluster) -> list[str]:
+    """What the operator asked for by name, without what an installer adds of its own accord."""
+    declared = cluster.context.declared
+    names = [name for name in declared.sans if name not in declared.incidental_sans]
+    return list(dict.fromkeys([*names, *(split_address(address)[0] for address in declared.external_endpoints)]))
+
+
+def canonical_names(written: Sequence[str]) -> list[str]:
+    """The certSANs that kubeadm would put in a certificate."""
+    names = []
+    for name in written:
+        with contextlib.suppress(InputError):
+            names.append(canonical_host(name))
+    return names
+
+
+def kubeadm_configs(cluster: Cluster) -> Iterator[tuple[EditTarget, KubeadmConfig]]:
+    """Where kubeadm takes the names of its next certificate from."""
+    if cluster.kubeadm and cluster.kubeadm.has_cluster and (held := cluster.configmap("kubeadm-config")):
+        yield held, cluster.kubeadm
+    for node in cluster.control_plane:
+        yield from ((in_file(node, path), one) for path, one in node.kubeadm_files.items() if one.has_cluster)
+
+
+@derived
+def retired_names(cluster: Cluster) -> list[str]:
+    try:
+        return list(dict.fromkeys(map(canonical_host, cluster.settings.retire_sans)))
+    except InputError as error:
+        raise VariableError("apiwire_retire_sans", f"is wrong: {error}") from None
+
+
+def balancer_address(cluster: Cluster, balancer: Address) -> str | None:
+    """The one address that its name has. A cloud's load balancer has several, and they change."""
+    resolved = {ip for host in cluster.nodes for ip in cluster.reach(host, balancer).addresses if ip not in LOCALHOST}
+    # A control-plane node may send the name to itself.
+    shared = {ip for ip in resolved if Address(ip, balancer.port) not in cluster.api_servers} or resolved
+    first_family = {ip for ip in shared if ":" not in ip} or shared
+    return balancer.host if as_ip(balancer.host) else first_family.pop() if len(first_family) == 1 else None
+
+
+def _wanted_by_kubespray(cluster: Cluster) -> list[str]:
+    """Once its inventory follows a move, it replaces the key of a certificate that lacks the balancer's address."""
+    balancer, theirs = intent(cluster).balancer, cluster.context.declared.by_installer
+    if cluster.context.goal is not Goal.MOVE or cluster.installer != "kubespray" or not balancer:
+        return []
+    if str(balancer) in theirs.get("endpoints", []):
+        return list(theirs["sans"])
+    return list(filter(None, [balancer_address(cluster, balancer)]))
+
+
+@derived
+def needs(cluster: Cluster) -> dict[str, Need]:
+    found: dict[str, Need] = {}
+    for name, why, address, hosts, own in _dialled(cluster):
+        need = found.setdefault(name, Need(name, MISSING, why))
+        need.hosts.update(_towards(cluster, address, hosts, own))
+        need.dialled.setdefault(address, set()).update(hosts)
+    every = [node.name for node in cluster.control_plane]
+    for name in declared_names(cluster):
+        found.setdefault(name, Need(name, MISSING, "The variables ask for")).hosts.update(every)
+    for name in _wanted_by_kubespray(cluster):
+        if name not in retired_names(cluster):
+            found.setdefault(name, Need(name, MISSING, "kubespray's next run will ask for")).hosts.update(every)
+    for name in canonical_names(cluster.kubeadm.cert_sans if cluster.kubeadm else []):
+        if name not in retired_names(cluster):
+            found.setdefault(name, Need(name, NOT_ISSUED, "certSANs in kubeadm-config lists")).hosts.update(every)
+    return found
+
+
+def _has(cluster: Cluster, host: str, name: str) -> bool:
+    node = cluster.nodes[host]
+    if serving(cluster)[host].certificate.covers(name):
+        return True
+    if "tls-sni-cert-key" not in node.api_server_flags or not node.own_server:
+        return False
+    # The server has further certificates, and picks one by the name that it is asked for.
+    met = [attempt.certificate for attempt in cluster.reach(host, node.own_server, name=name).attempts]
+    return all(one and one.covers(name) for one in met)
+
+
+@derived
+def lacking(cluster: Cluster) -> dict[str, list[str]]:
+    """By name, the hosts whose certificate on disk lacks it."""
+    found = {
+        name: [host for host in serving(cluster) if host in need.hosts and not _has(cluster, host, name)]
+        for name, need in needs(cluster).items()
+    }
+    return {name: hosts for name, hosts in found.items() if hosts}
+
+
+@derived
+def leftovers(cluster: Cluster) -> dict[str, list[str]]:
+    """By name, the hosts whose certificate has it. The list is empty for a name that only certSANs still has."""
+    listed = {name for _, config in kubeadm_configs(cluster) for name in canonical_names(config.cert_sans)}
+    found = {
+        name: [host for host, leaf in serving(cluster).items() if name in leaf.certificate.names]
+        for name in retired_names(cluster)
+    }
+    return {name: hosts for name, hosts in found.items() if hosts or name in listed}
+
+
+def built_in_names(cluster: Cluster, node: Node) -> list[str]:
+    """Those of the `kubernetes` Service."""
+    domain = (cluster.kubeadm and cluster.kubeadm.dns_domain) or "cluster.local"
+    names = [*_SERVICE, f"{_SERVICE[-1]}.{domain}"]
+    for network in node.api_server_flags.get("service-cluster-ip-range", "").split(",")[:1]:
+        with contextlib.suppress(ValueError, IndexError):
+            names.append(str(ipaddress.ip_network(network.strip(), strict=False)[1]))
+    return names
+
+
+def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
+    yield from ((name, "pods dial it, as the `kubernetes` Service") for name in built_in_names(cluster, node))
+    for url, host in issuers(node).items():
+        yield host, f"--service-account-issuer is {url}, where outsiders fetch the keys that verify tokens"
+    if node.advertised:
+        yield node.advertised.host, f"the API server on {node.name} advertises it"
+
+
+def _in_memory(node: Node) -> Iterator[tuple[str, str]]:
+    for server in ((node.process("kube-proxy") or {}).get("metrics") or {}).get("requests", {}):
+        with contextlib.suppress(InputError):
+            yield split_address(server)[0], f"the running kube-proxy on {node.name} dials it"
+
+
+def _planned_away(cluster: Cluster) -> bool:
+    """A real move drops a name on a second pass, once no client has it. Check mode has one pass, so it looks ahead."""
+    return cluster.context.check_mode and cluster.context.goal is Goal.MOVE
+
+
+def _users(cluster: Cluster) -> Iterator[tuple[str, str]]:
+    if endpoint := intent(cluster).endpoint:
+        yield endpoint.host, "it is the endpoint"
+    yield from ((name, "the variables also ask for it") for name in declared_names(cluster))
+    for copy in copies(cluster):
+        address = wrong_servers(cluster).get(copy, copy.address) if _planned_away(cluster) else copy.address
+        if address:
+            where = f" on {copy.hosts[0]}" if copy.use in (Use.NODE, Use.JOIN) and copy.hosts else ""
+            yield (copy.server_name or address.host).lower(), f"{copy.subject}{where} dials it"
+    for node in cluster.nodes.values():
+        yield from _built_in(cluster, node) if node.is_control_plane else ()
+        yield from () if _planned_away(cluster) else _in_memory(node)
+    if name := (cluster.reading(CONTROLLER, "operator") or {}).get("server_name"):
+        yield name, "your own kubeconfig dials it"
+
+
+@derived
+def _used(cluster: Cluster) -> dict[str, str]:
+    return dict(reversed(list(_users(cluster))))
+
+
+@derived
+def _doubt(cluster: Cluster) -> str | None:
+    """Why some client's server is not known."""
+    if gap := unchecked_nodes(cluster):
+        return gap.replace("every node uses this value", "any node may dial it")
+    for copy in unreadable_copies(cluster):
+        return f"{copy.subject} cannot be read, and may dial it"
+    for found in cluster.snapshot.objects.values():
+        if "error" in found and not found.get("own_errors"):
+            return f"{found['path'].partition('?')[0]} cannot be read, and may dial it"
+    for node in cluster.nodes.values():
+        for client, path in node.survey["kubeconfigs"].items():
+            process = None if client == "kube-proxy" else node.process(client)
+            if path in node.unreadable and client != "root":
+                return f"{path} on {node.name} cannot be read, and may dial it"
+            if process and process["started"] < node.files[path].get("changed", 0) - 1:
+                return f"the {client} on {node.name} is older than {path}, and may still dial it. Restart it"
+    return None
+
+
+def still_used(cluster: Cluster, name: str) -> str | None:
+    """Why a name must stay."""
+    remaining = [set(leaf.certificate.names) - set(retired_names(cluster)) for leaf in serving(cluster).values()]
+    for used, why in _used(cluster).items():
+        if used == name:
+            return why
+        if covers([name], used) and not all(covers(names, used) for names in remaining):
+            return f"it covers {used}, and {why}"
+    return _doubt(cluster)
+
+
+def collect(cluster: Cluster) -> Iterator[Request]:
+    changing = {host for found in (lacking(cluster), leftovers(cluster)) for hosts in found.values() for host in hosts}
+    for host, leaf in pki.serving(cluster).items():
+        node = cluster.nodes[host]
+        if host in changing and not pki.signer(cluster, leaf):
+            for path in (pki.request_path(leaf), pki.answer_path(leaf)):
+                yield Request(host, f"pem {path}", {"op": "pem", "path": path})
+        if pki.key_fault(cluster, leaf) == "mismatch":
+            spec = {"op": "public_key", "key_path": pki.about(cluster, leaf)["key_path"]}
+            yield Request(host, f"public key {leaf.path}", spec)
+        if node.own_server and "tls-sni-cert-key" in node.api_server_flags:
+            for name, hosts in lacking(cluster).items():
+                yield from probe(cluster, host, node.own_server, name) if host in hosts and not as_ip(name) else ()

@@ -1,0 +1,216 @@
+"""The certificates that the paths need, when they end, and who can sign them again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..._base.tbs_certificate import BACKDATE, DAY, LIFETIME, can_sign
+from ..._base.x509 import Certificate, issued_by, show_time
+from ..._cluster.cluster import Cluster, derived
+from ..._cluster.edit_target import EditTarget, in_file
+from ..._cluster.node import Client, Node
+
+SERVING = "the API server"
+EXPIRED, EXPIRING = "certificate-expired", "certificate-expiring"
+_NOTICE = 30 * DAY
+_API_SERVER_FLAGS = {
+    "tls-cert-file": SERVING,
+    "etcd-certfile": "the API server's etcd client",
+    "kubelet-client-certificate": "the API server's kubelet client",
+    "proxy-client-cert-file": "the front-proxy client",
+}
+_ETCD_FLAGS = {"cert-file": "etcd", "peer-cert-file": "etcd's peer"}
+_CLIENTS = ("admin", "super-admin", "root", "kubelet", "controller-manager", "scheduler", "kube-proxy")
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A certificate that a program or person presents."""
+
+    host: str
+    # The file that holds it, which is the kubeconfig itself if it is embedded.
+    path: str
+    # Who presents it, for a sentence.
+    owner: str
+    certificate: Certificate
+    client: Client | None = None
+
+    @property
+    def embedded(self) -> bool:
+        return bool(self.client and self.client.path == self.path)
+
+
+@dataclass(frozen=True)
+class Signer:
+    host: str
+    key_path: str
+    certificate: Certificate
+
+
+def etcd_flags(node: Node) -> dict[str, str]:
+    if process := node.process("etcd"):
+        return dict(process["flags"])
+    return next((one.flags for one in node.manifests.values() if one.name == "etcd"), {})
+
+
+def _server_files(node: Node) -> Iterator[tuple[str | None, str]]:
+    yield from ((node.api_server_flags.get(flag), owner) for flag, owner in _API_SERVER_FLAGS.items())
+    flags = etcd_flags(node)
+    yield from ((flags.get(flag), owner) for flag, owner in _ETCD_FLAGS.items())
+    if flags.get("cert-file"):
+        # No flag names it, but kubeadm's join and upgrade reach etcd with it.
+        yield os.path.join(os.path.dirname(flags["cert-file"]), "healthcheck-client.crt"), "etcd's health check"
+
+
+def _leaves_of(cluster: Cluster, node: Node) -> list[Leaf]:
+    found: dict[str, Leaf] = {}
+    for path, owner in _server_files(node) if node.is_control_plane else ():
+        if path and path in node.certificates:
+            found.setdefault(path, Leaf(node.name, path, owner, node.certificates[path][0]))
+    for client in filter(None, map(node.clients.get, _CLIENTS)):
+        # root's kubeconfig may be for another cluster.
+        if client.certificate and (client.name != "root" or set(client.authority) & set(cluster.authority)):
+            reference = client.config.cert_path
+            path = os.path.join(os.path.dirname(client.path), reference) if reference else client.path
+            leaf = Leaf(node.name, path, client.name, client.certificate, client)
+            found.setdefault(path if reference else node.files[path]["real"], leaf)
+    return list(found.values())
+
+
+@derived
+def leaves(cluster: Cluster) -> dict[str, list[Leaf]]:
+    """By host, in the order of renewal: a kubelet needs its API server, and a static pod needs the kubelet."""
+    return {name: _leaves_of(cluster, node) for name, node in cluster.nodes.items()}
+
+
+@derived
+def serving(cluster: Cluster) -> dict[str, Leaf]:
+    """By host, the API server's certificate on disk."""
+    on_servers = (leaf for node in cluster.control_plane for leaf in leaves(cluster)[node.name])
+    return {leaf.host: leaf for leaf in on_servers if leaf.owner == SERVING}
+
+
+def about(cluster: Cluster, leaf: Leaf) -> dict[str, str]:
+    """What the survey says of a certificate's file: `key`, `key_path`, `digest` and `changed`."""
+    return {} if leaf.embedded else dict(cluster.nodes[leaf.host].survey["certificates"][leaf.path])
+
+
+def key_fault(cluster: Cluster, leaf: Leaf) -> str | None:
+    """`mismatch`, `missing` or `unreadable`. An embedded pair is tried when a probe presents it."""
+    if leaf.client and not (leaf.client.config.cert_path and leaf.client.config.key_path):
+        probes = cluster.nodes[leaf.host].probes.get(leaf.client.address, [])
+        tried = [probe["identity"] for probe in probes if probe.get("credential") == leaf.client.path]
+        return "mismatch" if "mismatch" in tried else None
+    state = about(cluster, leaf).get("key", "match")
+    return None if state == "match" else state
+
+
+def held(cluster: Cluster, leaf: Leaf) -> EditTarget:
+    if leaf.embedded:
+        return in_file(cluster.nodes[leaf.host], leaf.path)
+    found = about(cluster, leaf)
+    return EditTarget(leaf.host, leaf.path, {"file": leaf.path}, [found["pem"]], [found["digest"]])
+
+
+@derived
+def _signers(cluster: Cluster) -> list[Signer]:
+    return [
+        Signer(node.name, found["key_path"], node.certificates[path][0])
+        for node in cluster.control_plane
+        for path, found in node.survey["certificates"].items()
+        if found.get("key") == "match" and path in node.certificates and node.certificates[path][0].is_authority
+    ]
+
+
+def signer(cluster: Cluster, leaf: Leaf) -> Signer | None:
+    """Where the key that signed it lies: on its own node, or else on another. None means an external CA."""
+    able = [one for one in _signers(cluster) if issued_by(leaf.certificate, one.certificate)]
+    able = [one for one in able if can_sign(one.certificate)]
+    return max(able, key=lambda one: (one.certificate.not_after, one.host == leaf.host), default=None)
+
+
+@derived
+def clock(cluster: Cluster) -> float:
+    """The time for a new certificate: the earliest of the controller's and the API servers'."""
+    return float(min([cluster.now, *(node.survey["time"] for node in cluster.control_plane)]))
+
+
+@derived
+def _configured_validity(cluster: Cluster) -> float | None:
+    """kubeadm's certificateValidityPeriod. Its ConfigMap cannot be read in an outage, but a file may hold it too."""
+    files = (config for node in cluster.control_plane for config in node.kubeadm_files.values() if config.has_cluster)
+    config = cluster.kubeadm or next(files, None)
+    return (config.certificate_validity or LIFETIME) if config else None
+
+
+def _issued_for(certificate: Certificate) -> float:
+    """kubeadm 1.31 and later start five minutes early. Earlier ones start with the CA, and always give a year."""
+    span = certificate.not_after - certificate.not_before - BACKDATE
+    days = round(span / DAY)
+    return days * DAY if days > 0 and abs(span - days * DAY) < 60 else LIFETIME
+
+
+def is_from_kubespray_script(cluster: Cluster, leaf: Leaf) -> bool:
+    """kubespray issues the certificates of a host's etcd itself, and names them after the inventory's hosts."""
+    return cluster.installer == "kubespray" and "etcd" in leaf.owner and leaf.path.endswith(".pem")
+
+
+def lifetime(cluster: Cluster, leaf: Leaf) -> float:
+    """How long the cluster's own tools would issue it for."""
+    certificate = leaf.certificate
+    if is_from_kubespray_script(cluster, leaf):
+        return max(certificate.not_after - certificate.not_before, LIFETIME)
+    period = _configured_validity(cluster) or _issued_for(certificate)
+    # A kubelet's come from the controller manager, which gives a year by default.
+    return min(period, LIFETIME) if leaf.owner == "kubelet" else period
+
+
+def expiry(cluster: Cluster, certificate: Certificate, rotates: bool = False, notice: float = _NOTICE) -> str | None:
+    """The rule that its end falls under. One clock that runs ahead must not set off a renewal."""
+    left = certificate.not_after - clock(cluster)
+    if rotates:
+        # A kubelet replaces its certificate by nine tenths of its life, however short that is.
+        notice = min(notice, (certificate.not_after - certificate.not_before) / 10)
+    return EXPIRED if left < 0 else EXPIRING if left < notice else None
+
+
+def is_out_of_date(cluster: Cluster, certificate: Certificate) -> bool:
+    """By the controller's clock and by every API server's. Where they disagree, the fault is a clock's."""
+    latest = max([cluster.now, *(node.survey["time"] for node in cluster.control_plane)])
+    return certificate.not_after < clock(cluster) or certificate.not_before > latest
+
+
+def leaf_expiry(cluster: Cluster, leaf: Leaf) -> str | None:
+    # Or a certificate for 30 days would be due on the day that it was issued.
+    notice = min(_NOTICE, lifetime(cluster, leaf) / 3)
+    return expiry(cluster, leaf.certificate, leaf.owner == "kubelet" and not leaf.embedded, notice)
+
+
+def is_ignored(cluster: Cluster, rule: str, subject: str, host: str) -> bool:
+    """For a remedy that mends several findings in one step, and must leave out those that the operator accepts."""
+    return not {rule, f"{rule}:{subject}", f"{rule}:{host}"}.isdisjoint(cluster.settings.ignore)
+
+
+def is_due(cluster: Cluster, leaf: Leaf) -> bool:
+    """Whether this run is to renew it."""
+    rule = leaf_expiry(cluster, leaf)
+    asked = rule == EXPIRED or rule in cluster.settings.also_repair
+    return bool(rule and asked and not is_ignored(cluster, rule, leaf.path, leaf.host))
+
+
+def cannot_sign(cluster: Cluster, by: Signer) -> str | None:
+    if by.certificate.valid_at(clock(cluster)):
+        return None
+    start, end = (show_time(at) for at in (by.certificate.not_before, by.certificate.not_after))
+    return f"the CA {by.certificate.common_name} is valid only from {start} to {end}"
+
+
+def request_path(leaf: Leaf) -> str:
+    """Where a request to an external CA is written. Its answer is expected beside it."""
+    return os.path.splitext(leaf.path)[0] + ".csr"
+
+
+def answer_path(leaf: Leaf) -> str:
+    return os.path.splitext(leaf.path)[0] + "-signed.pem"

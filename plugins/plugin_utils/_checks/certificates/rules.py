@@ -1,0 +1,287 @@
+"""Certificates with the wrong dates, key or SANs, and clients with another CA."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+
+from ..._base.address import covers
+from ..._base.rounds import API, CONTROLLER
+from ..._base.x509 import Certificate, issued_by, show_day, show_time, trusted
+from ..._cluster.cluster import Cluster
+from ..._cluster.intent import intent
+from ..._cluster.node import Node
+from ..._cluster.servers import absent_nodes
+from ..._repair.model import Phase, Remedy
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
+from ..processes.collect import LEADERS, stale_leases
+from . import pki
+from .authorities import distrusting, foreign_nodes
+from .collect import MISSING, NOT_ISSUED, RETIRED, canonical_names, declared_names, lacking, leftovers, needs
+from .pki import EXPIRED, EXPIRING, Leaf, serving
+from .repair_ca import SetAuthority, named
+from .repair_expiry import AwaitLoad, CertifyKey, Renew, key_on_disk, why_not_renew
+from .repair_sans import ChangeName, RecordName, Reissue, WriteRequest, exchange
+
+_AUTHORITY_FLAGS = ("client-ca-file", "requestheader-client-ca-file", "etcd-cafile")
+_KUBEADM_RENEWS = frozenset(
+    {"apiserver", "apiserver-etcd-client", "apiserver-kubelet-client", "front-proxy-client"}
+    | {"etcd-server", "etcd-peer", "etcd-healthcheck-client"}
+    | {"admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf"}
+)
+# An API server reads its certificate again every minute, whether or not it was told of a change.
+_RESYNC = 90
+SEVERAL_CLUSTERS = "several-clusters"
+
+
+def _ends(rule_id: str, certificate: Certificate) -> str:
+    # The day alone, since nodes that joined minutes apart have one cause.
+    return f"{'expired' if rule_id == EXPIRED else 'expires'} on {show_day(certificate.not_after)}"
+
+
+def _bundles(node: Node) -> Iterator[tuple[str, tuple[Certificate, ...]]]:
+    paths = [*map(node.api_server_flags.get, _AUTHORITY_FLAGS), pki.etcd_flags(node).get("trusted-ca-file")]
+    yield from ((path, node.certificates[path]) for path in paths if path and path in node.certificates)
+    for client in node.clients.values():
+        if client.name not in ("root", "bootstrap-kubelet", "discovery") and client.authority:
+            yield client.path, client.authority
+
+
+@lru_cache(maxsize=256)
+def _in_use(bundle: tuple[Certificate, ...], signed: tuple[Certificate, ...]) -> Certificate:
+    """A bundle may keep an old CA, or an old copy of the present one. What counts is the best that signed something."""
+    issuers = [one for one in bundle if any(issued_by(leaf, one) for leaf in signed)]
+    return max(issuers or bundle, key=lambda one: one.not_after)
+
+
+@rule("ca-expired", "ca-expiring")
+def authorities_last(cluster: Cluster) -> Iterator[Finding]:
+    signed = tuple(leaf.certificate for node in cluster.control_plane for leaf in pki.leaves(cluster)[node.name])
+    first_seen: dict[Certificate, str] = {}
+    for node in cluster.nodes.values():
+        found = [(path, _in_use(bundle, (*signed, *cluster.intermediates))) for path, bundle in _bundles(node)]
+        chain = node.certificates.get(node.serving_path or "", ())
+        found += [(node.serving_path or "", one) for one in chain[1:] if issued_by(chain[0], one)]
+        for path, authority in found:
+            if rule_id := pki.expiry(cluster, authority):
+                yield Finding(
+                    rule_id.replace("certificate", "ca"),
+                    ERROR if rule_id == EXPIRED else WARNING,
+                    first_seen.setdefault(authority, path),
+                    f"The CA {authority.common_name} {_ends(rule_id, authority)}. Nothing that it signed outlasts it.",
+                    "Issue the CA's certificate again with the same key and subject, put it in every file and "
+                    "ConfigMap that holds the old one, and restart their readers. Then `repair` renews the rest.",
+                    [node.name],
+                )
+
+
+def _by_hand(cluster: Cluster, leaf: Leaf) -> str:
+    if pki.is_from_kubespray_script(cluster, leaf):
+        return (
+            "Run kubespray's cluster.yml, which issues etcd's certificates again with the key on the first etcd host, "
+            "unless force_etcd_cert_refresh is false."
+        )
+    if leaf.owner == "root":
+        return "Replace it with a current kubeconfig, such as a copy of admin.conf."
+    if leaf.owner == "kubelet":
+        return (
+            "Join the node again, or put a bootstrap-kubelet.conf with a new token beside kubelet.conf and restart "
+            "the kubelet."
+        )
+    directory, name = os.path.split(leaf.path)
+    name = name.removesuffix(".crt")
+    name = f"etcd-{name}" if os.path.basename(directory) == "etcd" else name
+    restart = f", and restart the {leaf.owner}" if leaf.owner in ("controller-manager", "scheduler") else ""
+    if name not in _KUBEADM_RENEWS:
+        return f"Have its CA issue it again{restart}."
+    return (
+        f"Have its CA issue it again{restart}. With kubeadm, that is `kubeadm certs renew {name}`, or "
+        "`kubeadm certs generate-csr` for an external CA."
+    )
+
+
+@rule(EXPIRED, EXPIRING, "certificate-not-yet-valid")
+def certificates_last(cluster: Cluster) -> Iterator[Finding]:
+    owner = cluster.context.declared.owner
+    for host, leaves in pki.leaves(cluster).items():
+        for leaf in leaves:
+            if rule_id := pki.leaf_expiry(cluster, leaf):
+                fix, remedies = "Renew it.", [Renew(host)]
+                if owner:
+                    fix, remedies = f"Have the installer issue it again: `{owner['apply']}`.", []
+                elif why := why_not_renew(cluster, leaf):
+                    fix, remedies = f"It cannot be renewed from here: {why}. {_by_hand(cluster, leaf)}", []
+                cause = f"The certificate of {leaf.owner} {_ends(rule_id, leaf.certificate)}."
+                severity = ERROR if rule_id == EXPIRED else WARNING
+                yield Finding(rule_id, severity, leaf.path, cause, fix, [host], remedies=remedies)
+            elif pki.is_out_of_date(cluster, leaf.certificate):
+                cause = f"The certificate of {leaf.owner} is not valid before {show_time(leaf.certificate.not_before)}."
+                fix = f"Correct the clocks. If they are right, its signer's was not. {_by_hand(cluster, leaf)}"
+                yield Finding("certificate-not-yet-valid", ERROR, leaf.path, cause, fix, [host])
+
+
+@rule("certificate-key-mismatch")
+def keys_match(cluster: Cluster) -> Iterator[Finding]:
+    for host, leaves in pki.leaves(cluster).items():
+        for leaf in leaves:
+            if not (fault := pki.key_fault(cluster, leaf)):
+                continue
+            key = pki.about(cluster, leaf).get("key_path", leaf.path)
+            if fault == "unreadable":
+                cause = f"{key} cannot be read, so it is not known whether it belongs to this certificate."
+                yield Finding("certificate-key-mismatch", UNKNOWN, leaf.path, cause, "Run as root.", [host])
+                continue
+            state = "is missing" if fault == "missing" else "is not the key of this certificate"
+            cause = f"The key in {key} {state}, so {leaf.owner} fails when it next loads them."
+            fix, remedies = f"Restore the pair from a backup. Or: {_by_hand(cluster, leaf)}", list[Remedy]()
+            by, public_key = pki.signer(cluster, leaf), key_on_disk(cluster, leaf)
+            if by and public_key and not cluster.context.declared.owner:
+                fix, remedies = "Issue the certificate again, for that key.", [CertifyKey(leaf, by, public_key)]
+            yield Finding("certificate-key-mismatch", ERROR, leaf.path, cause, fix, [host], remedies=remedies)
+
+
+@rule("certificate-not-served")
+def disk_is_what_is_served(cluster: Cluster) -> Iterator[Finding]:
+    for host, leaf in pki.serving(cluster).items():
+        node = cluster.nodes[host]
+        served = cluster.served(node)
+        # A pair that does not match is never loaded, and with SNI certificates another may rightly answer.
+        if (
+            served in (None, leaf.certificate)
+            or pki.key_fault(cluster, leaf)
+            or "tls-sni-cert-key" in node.api_server_flags
+        ):
+            continue
+        cause = "The API server serves another certificate than the one in this file."
+        fix, remedies = "Restart the API server, once you are sure that the file is the right one.", []
+        if node.survey["time"] - float(pki.about(cluster, leaf)["changed"]) < _RESYNC:
+            fix, remedies = "The file has only just changed. Wait a minute for it to be loaded.", [AwaitLoad(leaf)]
+        yield Finding("certificate-not-served", ERROR, leaf.path, cause, fix, [host], remedies=remedies)
+
+
+def _mending(cluster: Cluster, name: str, hosts: list[str], phase: Phase) -> tuple[str, list[Remedy]]:
+    change = f"Add {name} to" if phase is Phase.WIDEN else f"Take {name} out of"
+    if owner := cluster.context.declared.owner:
+        return f"{change} {owner['names_setting']}, and run `{owner['apply']}`.", []
+    fix = f"{change} the API server's certificate and kubeadm's certSANs."
+    if cluster.installer == "kubespray" and (phase is Phase.NARROW or not needs(cluster)[name].dialled):
+        fix += " Do the same with supplementary_addresses_in_ssl_keys, or kubespray's next run undoes it."
+    return fix, [ChangeName(name, phase), *(Reissue(host, phase) for host in hosts)]
+
+
+def _is_a_guess(cluster: Cluster, name: str) -> bool:
+    """The name of a recorded endpoint that leads nowhere. The record is the fault, and has its own finding."""
+    meant = intent(cluster)
+    if not meant.candidates or not meant.endpoint or name != meant.endpoint.host:
+        return False
+    return not any(cluster.reach(host, meant.endpoint).partly_ours for host in cluster.nodes)
+
+
+@rule(MISSING, NOT_ISSUED)
+def certificates_have_their_names(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    for name, hosts in lacking(cluster).items():
+        if not _is_a_guess(cluster, name):
+            need = needs(cluster)[name]
+            cause = f"{need.why} {name}, but the API server's certificate on these nodes is not valid for that name."
+            fix, remedies = _mending(cluster, name, hosts, Phase.WIDEN)
+            yield Finding(need.rule, ERROR, name, cause, fix, hosts, expected=name, remedies=remedies)
+    if left_out := [one.name for one in absent_nodes(cluster) if one.control_plane]:
+        yield OutOfScope("the API server's certificate", "These control-plane nodes were not examined.", left_out)
+
+
+@rule(RETIRED)
+def retired_names_are_gone(cluster: Cluster) -> Iterator[Finding]:
+    for name, hosts in leftovers(cluster).items():
+        holder = "the API server's certificate on these nodes" if hosts else "kubeadm's certSANs"
+        cause = f"apiwire_retire_sans names {name}, but {holder} still has it."
+        fix, remedies = _mending(cluster, name, hosts, Phase.NARROW)
+        yield Finding(RETIRED, ERROR, name, cause, fix, hosts, found=name, remedies=remedies)
+
+
+@rule("certificate-request-missing")
+def external_authority_was_asked(cluster: Cluster) -> Iterator[Finding]:
+    for host in () if cluster.context.declared.owner else serving(cluster):
+        external = exchange(cluster, host)
+        if external and external.waiting() and not external.is_requested:
+            cause = "The certificate's names must change, no node has the CA's key, and no request has been written."
+            fix, remedies = "Write the request, for the CA to sign.", [WriteRequest(host)]
+            yield Finding(
+                "certificate-request-missing", ERROR, external.request_path, cause, fix, [host], remedies=remedies
+            )
+
+
+@rule("certificate-name-unrecorded")
+def declared_names_are_recorded(cluster: Cluster) -> Iterator[Finding]:
+    if not cluster.kubeadm:
+        return
+    recorded = [*canonical_names(cluster.kubeadm.cert_sans), *(address.host for address in cluster.api_servers)]
+    recorded += [address.host for address in filter(None, [intent(cluster).recorded])]
+    for name in declared_names(cluster):
+        if name not in lacking(cluster) and not covers(recorded, name):
+            yield Finding(
+                "certificate-name-unrecorded",
+                WARNING,
+                "ConfigMap/kube-system/kubeadm-config",
+                f"certSANs lacks {name}, so a control-plane node that joins later will lack it too.",
+                f"Add {name} to apiServer.certSANs.",
+                expected=name,
+                remedies=[RecordName(name)],
+            )
+
+
+@rule("kubeconfig-ca", "cluster-info-ca")
+def kubeconfigs_trust_this_cluster(cluster: Cluster) -> Iterator[Finding]:
+    expected = named(cluster.authority)
+    for copy, bundle in distrusting(cluster).items():
+        if copy.held.place in foreign_nodes(cluster):
+            continue
+        name, hosts, remedies = "cluster-info-ca", [], [SetAuthority(copy, bundle)]
+        cause = "Its CA did not sign the API servers' certificates, so the next join fails."
+        fix = "Put this cluster's ca.crt in its certificate-authority-data."
+        if copy.held.place != API:
+            name, hosts, node = "kubeconfig-ca", list(copy.hosts), cluster.nodes[copy.hosts[0]]
+            cause, own = "Its CA did not sign the API servers' certificates.", node.clients[copy.client].certificate
+            if (process := node.process(copy.client)) and process["started"] < node.files[copy.subject]["changed"]:
+                cause += f" The running {copy.client} has not loaded this file, and will fail at its next restart."
+            if own and not trusted(own, cluster.authority, cluster.intermediates):
+                cause, remedies = "Both its CA and its client certificate belong to another cluster.", []
+                fix = "Take this host out of the inventory, or run `kubeadm reset` on it and join it to this cluster."
+        yield Finding(name, ERROR, copy.subject, cause, fix, hosts, expected, named(bundle), remedies)
+    # root's kubeconfig may be for any cluster, unless it names this one's endpoint.
+    for node in cluster.nodes.values():
+        root = node.clients.get("root")
+        if not root or root.address != intent(cluster).endpoint or not (root.authority and cluster.authority):
+            continue
+        if set(root.authority).isdisjoint(cluster.authority) and not root.config.proxy_url:
+            cause = "It names this cluster's endpoint with another CA, as when the cluster was built again."
+            fix = f"Replace it with {node.survey['directory']}/admin.conf from a control-plane node."
+            yield Finding("kubeconfig-ca", WARNING, root.path, cause, fix, [node.name], expected, named(root.authority))
+
+
+@rule("cluster-info-signatures")
+def cluster_info_is_signed(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    held, via = cluster.configmap("cluster-info"), cluster.snapshot.api.get("via")
+    if not held or not via:
+        return
+    if via == CONTROLLER or not cluster.runs_controller_manager:
+        why = "Checking them takes the bootstrap tokens, and a control-plane node with a controller manager."
+        yield OutOfScope("cluster-info's signatures", why)
+        return
+    reading = cluster.reading(via, "signatures") or {"error": "they were not read"}
+    if "error" in reading:
+        cause = f"Its signatures could not be checked: {reading['error']}"
+        yield Finding("cluster-info-signatures", UNKNOWN, held.subject, cause, "Run again once the API answers.")
+    # With no leader, that is the finding.
+    elif reading["unsigned"] and "kube-controller-manager" not in stale_leases(cluster).get(LEADERS, ()):
+        cause = f"It has no valid signature for {reading['unsigned']} bootstrap token(s), so a join with one fails."
+        fix = "Check that a controller manager leads, and that its --controllers flag includes bootstrapsigner."
+        yield Finding("cluster-info-signatures", ERROR, held.subject, cause, fix)
+
+
+@rule(SEVERAL_CLUSTERS)
+def nodes_are_of_one_cluster(cluster: Cluster) -> Iterator[Finding]:
+    if hosts := foreign_nodes(cluster):
+        cause = "These nodes have joined another cluster than the rest, so nothing is repaired in this run."
+        fix = "Run on one cluster at a time, with --limit. If they belong to this one, `kubeadm reset` and join them."
+        yield Finding(SEVERAL_CLUSTERS, ERROR, "inventory", cause, fix, list(hosts))

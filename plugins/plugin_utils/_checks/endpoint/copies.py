@@ -1,0 +1,129 @@
+"""The copies of the address in kubeconfigs, and in kubeadm's configuration in the cluster and on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from ....module_utils._errors import InputError
+from ....module_utils._files import Edit
+from ..._base.address import Address, parse_address, parse_server, without_empty_port
+from ..._cluster.cluster import Cluster
+from ..._cluster.copies import Copy, Unreadable, Use
+from ..._cluster.edit_target import EditTarget, Rewrite, editing, in_file
+from ..._cluster.node import Client, Node
+from ..._formats.kubeadm import read_kubeadm, set_discovery_endpoint, set_endpoint
+from ..._formats.kubeconfig import read_kubeconfig, set_server
+
+# In order of precedence, for when two of them are one file.
+_ON_NODES = {
+    "kubelet": Use.NODE,
+    "controller-manager": Use.NODE,
+    "scheduler": Use.NODE,
+    "kube-proxy": Use.NODE,
+    "admin": Use.NODE,
+    "super-admin": Use.NODE,
+    "root": Use.NODE,
+    "bootstrap-kubelet": Use.JOIN,
+    "discovery": Use.JOIN,
+}
+_IN_CONFIGMAPS = {"kube-proxy": Use.EVERY_NODE, "cluster-info": Use.FUTURE}
+
+
+def rewrite_server(held: EditTarget) -> Callable[[Address], Rewrite]:
+    return lambda address: editing(lambda text: set_server(text, held.subject, address.url))
+
+
+def is_ours(cluster: Cluster, client: Client) -> bool:
+    """root's kubeconfig may be for another cluster, or go by a route of its owner's choosing."""
+    return client.name != "root" or bool(set(client.authority) & set(cluster.authority) and not client.config.proxy_url)
+
+
+def _on_node(cluster: Cluster, node: Node) -> Iterator[Copy]:
+    seen = set()
+    for name, use in _ON_NODES.items():
+        client = node.clients.get(name)
+        if client and is_ours(cluster, client) and node.files[client.path]["real"] not in seen:
+            seen.add(node.files[client.path]["real"])
+            held = in_file(node, client.path)
+            yield Copy(
+                rule="kubeconfig-server",
+                client=name,
+                use=use,
+                held=held,
+                hosts=(node.name,),
+                written=client.config.server,
+                address=client.address,
+                rewrite=rewrite_server(held),
+                credential=client.path,
+                server_name=client.config.tls_server_name,
+            )
+
+
+def find_in_kubeconfigs(cluster: Cluster) -> Iterator[Copy | Unreadable]:
+    for node in cluster.nodes.values():
+        yield from _on_node(cluster, node)
+    for name, use in _IN_CONFIGMAPS.items():
+        if held := cluster.configmap(name):
+            try:
+                config = read_kubeconfig(held.text, held.subject)
+                address = parse_server(config.server)
+            except InputError as error:
+                yield Unreadable(held.subject, str(error))
+                continue
+            yield Copy(
+                rule=f"{name}-server",
+                client=name,
+                use=use,
+                held=held,
+                hosts=tuple(cluster.nodes),
+                written=config.server,
+                address=address,
+                rewrite=rewrite_server(held),
+                server_name=config.tls_server_name,
+            )
+
+
+def _copy(
+    rule: str,
+    use: Use,
+    held: EditTarget,
+    hosts: tuple[str, ...],
+    written: str | None,
+    default_port: int,
+    setter: Callable[[str, str, str], list[Edit]],
+) -> Copy | Unreadable:
+    try:
+        address = parse_address(without_empty_port(written), default_port) if written else None
+    except InputError as error:
+        return Unreadable(held.subject, f"{held.subject}: {error}")
+    return Copy(
+        rule=rule,
+        client="kubeadm" if use is Use.FUTURE else "kubeadm-join",
+        use=use,
+        held=held,
+        hosts=hosts,
+        written=written or "",
+        address=address,
+        rewrite=lambda new: editing(lambda text: setter(text, held.subject, str(new))),
+        spell=str,
+    )
+
+
+def find_in_kubeadm(cluster: Cluster) -> Iterator[Copy | Unreadable]:
+    if held := cluster.configmap("kubeadm-config"):
+        try:
+            written = read_kubeadm(held.text, held.subject).control_plane_endpoint
+        except InputError as error:
+            yield Unreadable(held.subject, str(error))
+        else:
+            # With no port, kubeadm takes the API server's bind port, and not 443.
+            hosts, port = tuple(cluster.nodes), cluster.bind_port
+            yield _copy("control-plane-endpoint", Use.FUTURE, held, hosts, written, port, set_endpoint)
+    for node in cluster.nodes.values():
+        for path, config in node.kubeadm_files.items():
+            rule, held, hosts = "kubeadm-file-endpoint", in_file(node, path), (node.name,)
+            if config.has_cluster:
+                port = config.bind_port or cluster.bind_port
+                yield _copy(rule, Use.FUTURE, held, hosts, config.control_plane_endpoint, port, set_endpoint)
+            if config.discovery_endpoint:
+                yield _copy(rule, Use.JOIN, held, hosts, config.discovery_endpoint, 443, set_discovery_endpoint)

@@ -1,0 +1,113 @@
+"""Whether each external address leads to this cluster, and whether the installer's own command can reach it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..._base.address import Address, parse_server
+from ..._base.rounds import CONTROLLER
+from ..._base.x509 import read_certificates, trusted
+from ..._cluster.cluster import Cluster
+from ..._cluster.intent import intent
+from ..._installers.registry import KOPS_PLACEHOLDER, bridge
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, rule
+
+_VARIABLE = "apiwire_external_endpoints"
+
+
+@rule("external-endpoint-unreachable", "external-endpoint-certificate")
+def outside_addresses_answer(cluster: Cluster) -> Iterator[Finding | Path]:
+    for text in cluster.context.declared.external_endpoints:
+        address, seen = parse_server(text), cluster.reading(CONTROLLER, f"external {text}")
+        if seen is None or "error" in seen:
+            yield Path("outside", None, address.url, "unchecked")
+            cause = f"It was not dialled: {seen['error'] if seen else 'the CA to hold it to is not known'}."
+            fix = "Correct that." if seen else "Run with the nodes in the inventory, or a kubeconfig that has the CA."
+            yield Finding("external-endpoint-unreachable", UNKNOWN, text, cause, fix)
+            continue
+        yield Path("outside", None, address.url, seen["step"] or "ok")
+        if seen["step"] in ("certificate", "dates", "name"):
+            yield from _wrong_certificate(cluster, address, seen)
+        elif seen["step"]:
+            # The controller may itself be inside, where such an address is not meant to work.
+            yield Finding(
+                "external-endpoint-unreachable",
+                WARNING,
+                text,
+                f"The controller could not check this address: {seen['detail']}. That is no fault if it stands inside.",
+                "Run from outside, or with a kubeconfig that has your proxy-url. If it fails there too, mend the "
+                "public DNS record, the NAT rule or the firewall.",
+            )
+
+
+def _wrong_certificate(cluster: Cluster, address: Address, seen: dict[str, Any]) -> Iterator[Finding]:
+    served = [certificate for node in cluster.control_plane if (certificate := cluster.served(node))]
+    # The rules about certificates report these, with their repair.
+    if seen["step"] == "name" and not all(certificate.covers(address.host) for certificate in served):
+        return
+    if seen["step"] == "dates" and not all(certificate.valid_at(cluster.now) for certificate in served):
+        return
+    if seen["step"] == "certificate":
+        fix = "Point its DNS record or NAT rule at this cluster, and let TLS pass through to the API servers."
+    else:
+        fix = "Run `repair` with every control-plane node in the inventory, or have their owner reissue it."
+    yield Finding("external-endpoint-certificate", ERROR, str(address), f"From outside: {seen['detail']}.", fix)
+
+
+@rule("external-endpoint-in-use")
+def nodes_stay_inside(cluster: Cluster) -> Iterator[Finding]:
+    """Where a variable declares the endpoint, the plan reports the clash."""
+    meant = intent(cluster)
+    if not meant.declared and str(meant.endpoint) in cluster.context.declared.external_endpoints:
+        yield Finding(
+            "external-endpoint-in-use",
+            WARNING,
+            str(meant.endpoint),
+            f"{_VARIABLE} lists this address, but {meant.source} gives it to the nodes as their endpoint.",
+            "If the nodes are meant to dial it, take it off the list. Otherwise move them: "
+            + cluster.context.command("migrate", endpoint="INSIDE_ADDRESS"),
+        )
+
+
+def _why_not(cluster: Cluster, address: str, any_certificate: bool) -> str | None:
+    found = cluster.reading(CONTROLLER, f"kops {address}") or {"error": "it was not tried"}
+    if "error" in found:
+        return str(found["error"])
+    if KOPS_PLACEHOLDER in found["addresses"]:
+        return f"it still resolves to kops's DNS placeholder, {KOPS_PLACEHOLDER}"
+    attempt = found["attempts"][0]
+    if "certificate" not in attempt:
+        return f"it fails: {attempt['detail']}"
+    operator = (cluster.reading(CONTROLLER, "operator") or {}).get("authority")
+    authority = cluster.authority or (read_certificates(operator, "apiwire_kubeconfig") if operator else ())
+    served = read_certificates(attempt["certificate"], address)[0]
+    if authority and not any_certificate and not trusted(served, authority, cluster.intermediates):
+        return "it leads to a server that is not of this cluster"
+    return None
+
+
+@rule("installer-address")
+def kops_reaches_its_cluster(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
+    declared = cluster.context.declared
+    if cluster.installer != "kops":
+        return
+    if not declared.owner:
+        yield OutOfScope("the address that kops dials", "apiwire_kops_manifest is not set.")
+        return
+    dials = declared.owner["dials"]
+    if error := (cluster.reading(CONTROLLER, f"kops {dials}") or {}).get("error"):
+        yield Finding(
+            "installer-address", UNKNOWN, dials, f"It could not be tried: {error}", "Correct that, and run again."
+        )
+        return
+    # A load balancer may present a certificate of the cloud's own.
+    why = _why_not(cluster, dials, any_certificate=declared.owner["asks_cloud"])
+    yield Path("kops", None, f"https://{dials}", "unreachable" if why else "ok")
+    if not why:
+        return
+    route = cluster.reading(CONTROLLER, "operator route") or {}
+    outside = (f"https://{one}" for one in declared.external_endpoints if not _why_not(cluster, one, False))
+    works, proxy = (route["server"], route["proxy"]) if route.get("works") else (next(outside, None), None)
+    cause, fix = bridge("kops", declared.owner, why, works, proxy)
+    yield Finding("installer-address", WARNING, dials, cause, fix, expected=works, found=f"https://{dials}")

@@ -1,0 +1,65 @@
+"""What a rule is. It reads the cluster and yields findings, paths, and what was left out of scope."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from .._cluster.cluster import Cluster
+from .._repair.model import Remedy
+
+ERROR, WARNING, UNKNOWN = "error", "warning", "unknown"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Findings that differ only in hosts and remedies are merged, so keep host names out of the sentences."""
+
+    rule: str
+    severity: str
+    subject: str
+    cause: str
+    fix: str
+    hosts: Sequence[str] = ()
+    expected: str | None = None
+    found: str | None = None
+    remedies: Sequence[Remedy] = ()
+    # Repair only if `apiwire_also_repair` names the rule. Warnings always are.
+    opt_in: bool = False
+    accepted: bool = False
+    # A rule whose finding, if there is one, is the cause of this one and is reported in its place.
+    follows_from: str | None = None
+    # Why the remedies cannot be applied now. Set by the judge.
+    blocked: str | None = None
+
+
+@dataclass(frozen=True)
+class Path:
+    client: str
+    host: str | None
+    server: str
+    # "ok", "unchecked", or the kind of fault.
+    status: str
+    # The API servers, or the pods, that answered.
+    backends: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class OutOfScope:
+    subject: str
+    reason: str
+    hosts: Sequence[str] = ()
+
+
+Check = Callable[[Cluster], Iterable[Finding | Path | OutOfScope]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    check: Check
+    ids: tuple[str, ...]
+
+
+def rule(*ids: str) -> Callable[[Check], Rule]:
+    """Declare a rule, with the ids of the findings that it can give. Each has a section in docs/rules.md."""
+    return lambda check: Rule(check, ids)

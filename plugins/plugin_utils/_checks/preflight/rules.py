@@ -1,0 +1,405 @@
+"""Judge a topology that has no cluster yet: its nodes, the routes between them, and those from outside."""
+
+from __future__ import annotations
+
+import ipaddress
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..._base.address import Address, as_ip, covers, parse_server
+from ..._base.rounds import CONTROLLER
+from ..._cluster.context import Context
+from ..._installers.registry import KOPS_PLACEHOLDER, bridge
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path
+from .collect import CONTROL_PLANE_PORTS, KUBELET_PORT, direct_routes, failures, is_node_name, outside_routes
+from .model import Reading, Site
+
+# These concern only the exactness of the plan, and those below what a running API server says for itself.
+_IRRELEVANT = ("facts-missing", "kubernetes-version-unknown")
+_MOOT_WHEN_RUNNING = ("node-address-unknown", "duplicate-address")
+_REASONS = {
+    "refused": "the connection is refused",
+    "no-route": "there is no route to it",
+    "timeout": "nothing answers",
+}
+
+
+def plan_problems(site: Site) -> Iterator[Finding]:
+    if site.proposal.tentative and site.nodes and not site.running and not site.proposal.owner:
+        fix = "You: put the first nodes in the group kube_control_plane, or set apiwire_role on every node."
+        yield Finding("no-control-plane", ERROR, "apiwire_role", "No host is meant to run an API server.", fix)
+        return
+    unexamined = any(host not in site.nodes for host in site.control_plane)
+    for problem in site.proposal.problems:
+        rule, variable = problem["rule"], problem["variable"]
+        moot = rule in _MOOT_WHEN_RUNNING and (site.running or site.proposal.tentative)
+        if rule not in _IRRELEVANT and not moot:
+            # A node that could not be visited has given no facts, which is not the inventory's fault.
+            severity = UNKNOWN if rule == "node-address-unknown" and unexamined else problem["severity"]
+            yield Finding(rule, severity, variable, problem["message"], f"You: change {variable}.")
+
+
+def coverage(site: Site, context: Context) -> Iterator[Finding | OutOfScope]:
+    machines, accepted = site.proposal.machines, context.settings.accept_unchecked
+    lost = {host: {"error": "it failed earlier in this playbook"} for host in context.lost if host in machines}
+    for host, found in {**site.hosts, **lost}.items():
+        if "error" in found:
+            cause = f"These nodes could not be examined: {found['error']}"
+            fix = "You: restore access, or accept the gap with -e apiwire_accept_unchecked=HOST."
+            yield Finding("node-unreachable", UNKNOWN, "node", cause, fix, [host], accepted=host in accepted)
+        elif "other_layout" in found:
+            cause = f"These are {found['other_layout']} nodes, which a probe can change, so no route was tried."
+            yield Finding("unknown-layout", UNKNOWN, "node", cause, "You: take them out of the inventory.", [host])
+    if absent := [host for host in machines if host not in site.hosts and host not in lost]:
+        yield OutOfScope("node", "These nodes were not part of the run.", absent)
+    # kops creates its own machines, so its manifest is all that there is to examine.
+    if not site.nodes and site.proposal.installer != "kops":
+        yield Finding("nothing-examined", ERROR, "cluster", "No node was examined.", "You: give an inventory with -i.")
+
+
+def listeners(site: Site) -> Iterator[Finding]:
+    for host in site.control_plane if site.probes else []:
+        if why := site.listeners.get(host, {}).get("error"):
+            cause, fix = f"No listener could be started: {why}", "You: run as root, with openssl installed."
+        elif host in site.troubles and not site.troubles[host]:
+            cause, fix = "The listener ended before the probes did.", "You: run again, with more forks."
+        elif host not in site.answering and "api" in site.nodes.get(host, {}):
+            cause, fix = "The API server does not answer on its own node.", "You: run apiwire.k8s.verify."
+        else:
+            continue
+        yield Finding("route-unchecked", UNKNOWN, f"port {site.api_port(host)}", cause, fix, [host])
+    for host, why in site.troubles.items():
+        if why:
+            fix = "You: wait three minutes before installing; it ends by itself."
+            yield Finding(
+                "listener-left", UNKNOWN, f"port {site.api_port(host)}", f"The listener may remain: {why}", fix, [host]
+            )
+
+
+def is_foreign(site: Site, host: str) -> bool:
+    """The host's advertised address is on none of its interfaces."""
+    api = site.api(host)
+    if not api or host not in site.nodes or not as_ip(api.host) or api.is_loopback:
+        return False
+    return api.host not in site.nodes[host]["addresses"]
+
+
+def addresses(site: Site) -> Iterator[Finding]:
+    for host in site.control_plane:
+        if not (api := site.api(host)) or not is_foreign(site, host):
+            continue
+        usable = (ip for ip in map(ipaddress.ip_address, site.nodes[host]["addresses"]) if not ip.is_link_local)
+        own = ", ".join([str(ip) for ip in usable if not ip.is_loopback][:5])
+        variable = site.proposal.machines[host].address_variable or "apiwire_node_address"
+        outside = "access_ip" if site.proposal.installer == "kubespray" else "apiwire_external_endpoints"
+        # etcd binds this address under kubeadm and kubespray, but not under Pharos.
+        works = host in site.reached(site.probe(host, api)) and (site.running or site.proposal.installer == "pharos")
+        yield Finding(
+            "address-not-local",
+            WARNING if works else ERROR,
+            api.host,
+            "The API server would advertise an address that is on none of this node's interfaces.",
+            f"You: set {variable} to one of the node's own. An address that NAT gives it belongs in {outside}.",
+            [host],
+            expected=own or None,
+            found=api.host,
+        )
+
+
+def ports(site: Site) -> Iterator[Finding]:
+    for host, found in site.nodes.items():
+        needs: dict[int, str] = {}
+        if not found["joined"] and "api" not in found:
+            needs[KUBELET_PORT] = "the kubelet"
+            if host in site.control_plane:
+                needs |= dict(zip(CONTROL_PLANE_PORTS, ("the controller manager", "the scheduler"), strict=True))
+        proxy_port = None if found["joined"] else site.proposal.machines[host].proxy_port
+        held = [
+            (entry, needs.get(entry["port"], "the node-local proxy"))
+            for entry in found["listeners"]
+            if (entry["port"] in needs and entry["program"] != "kubelet")
+            or (entry["port"] == proxy_port and entry["address"] in ("127.0.0.1", "0.0.0.0", "::"))
+        ]
+        if site.listeners.get(host, {}).get("taken"):
+            port = site.api_port(host)
+            holder = next((entry for entry in found["listeners"] if entry["port"] == port), {"port": port})
+            held.append((holder, "the API server"))
+        for entry, user in held:
+            yield Finding(
+                "port-in-use",
+                ERROR,
+                f"port {entry['port']}",
+                f"{entry.get('program') or 'Another program'} listens on this port, which {user} needs.",
+                "The node's owner: stop it or move it. A load balancer on a node needs a port of its own.",
+                [host],
+            )
+
+
+def _overlap(severity: str, one: dict[str, str], what: str, hosts: list[str]) -> Finding:
+    cause = f"The {one['kind']} range overlaps {what}."
+    fix = f"You, with the network's owner: set {one['variable']} to a range that is used nowhere else."
+    return Finding("range-overlap", severity, one["network"], cause, fix, hosts)
+
+
+def ranges(site: Site) -> Iterator[Finding | OutOfScope]:
+    if site.running:
+        yield OutOfScope("address ranges", "The cluster is running, and has routes of its own for them.")
+        return
+    planned = [(one, ipaddress.ip_network(one["network"])) for one in site.proposal.ranges]
+    for (one, network), (other, second) in itertools.combinations(planned, 2):
+        if one["kind"] != other["kind"] and network.overlaps(second):
+            one, other = (other, one) if one["kind"] == "node" else (one, other)
+            yield _overlap(ERROR, one, f"the {other['kind']} range {other['network']} ({other['variable']})", [])
+    if site.proposal.endpoint and not any(one["kind"] == "pod" for one, _ in planned):
+        yield OutOfScope("the pod range", "None is declared, or pods take addresses of the nodes' network.")
+    for one, network in planned:
+        for host, found in site.nodes.items() if one["kind"] != "node" else ():
+            dialled = site.probe(host, site.endpoint).get("addresses", []) if site.endpoint else []
+            routes = [route for route in found["routes"] if _claims(route["network"], network)]
+            if any(ipaddress.ip_address(ip) in network for ip in found["addresses"]):
+                yield _overlap(ERROR, one, "these nodes' own addresses", [host])
+            elif any(ipaddress.ip_address(ip) in network for ip in dialled):
+                yield _overlap(ERROR, one, "the endpoint's address", [host])
+            elif routes:
+                route = max(routes, key=lambda route: route["direct"])
+                what = f"the route to {route['network']} on {route['device']}, which these nodes would lose"
+                yield _overlap(ERROR if route["direct"] else WARNING, one, what, [host])
+
+
+def _claims(route: str, network: ipaddress.IPv4Network | ipaddress.IPv6Network) -> bool:
+    # A VPN often writes its default route as two halves.
+    destination = ipaddress.ip_network(route, strict=False)
+    return destination.prefixlen > 3 and destination.overlaps(network)
+
+
+@dataclass(frozen=True)
+class Fault:
+    # unresolved, unreachable, wrong-server or unchecked.
+    status: str
+    why: str
+
+
+def fault_of(site: Site, probe: Reading, targets: set[str]) -> Fault | None:
+    """What is wrong with a route that should lead to some of `targets`."""
+    if "error" in probe:
+        return Fault("unchecked", probe["error"])
+    if KOPS_PLACEHOLDER in probe["addresses"] and site.proposal.installer == "kops":
+        return Fault("unreachable", "it still resolves to kops's DNS placeholder")
+    attempts, failed = probe["attempts"], failures(probe)
+    if failed and failed[0]["stage"] == "resolve":
+        return Fault("unresolved", "the name does not resolve")
+    served = [attempt["certificate"] for attempt in attempts if "certificate" in attempt]
+    if all(targets & site.owners.get(certificate, set()) for certificate in served) and not failed:
+        return None
+    if not targets <= site.answering or not targets:
+        return Fault("unchecked", "some control-plane nodes had nothing listening, so a failure proves nothing")
+    if not failed:
+        return Fault("wrong-server", "it is answered with another server's certificate")
+    first = failed[0]
+    why = _REASONS.get(first.get("reason", ""), first["detail"])
+    why = "it accepts the connection, but no TLS server is behind it" if first["stage"] == "tls" else why
+    at = f" at {first['address']}" if first.get("address") and first["address"] not in probe["server"] else ""
+    return Fault("unreachable", f"{'on some attempts ' * bool(served)}{why}{at}")
+
+
+def unchecked(server: Address, fault: Fault, hosts: list[str]) -> Finding:
+    cause = f"This route could not be judged: {fault.why}."
+    return Finding(
+        "route-unchecked", UNKNOWN, str(server), cause, "You: mend the other findings, and run again.", hosts
+    )
+
+
+def backends(site: Site) -> str:
+    return ", ".join(str(site.api(host) or f"{host}:{site.api_port(host)}") for host in site.control_plane)
+
+
+def _seen_anywhere(site: Site) -> set[str]:
+    return set().union(*site.seen.values())
+
+
+def _lacks_hairpin(site: Site, host: str, endpoint: Address) -> bool:
+    own = site.seen.get(host, set())
+    if host in own or host not in _seen_anywhere(site) or host not in site.answering or not site.proposal.balanced:
+        return False
+    # A node that reaches no backend at all is more likely cut off from the load balancer.
+    return host in site.alone or (
+        bool(failures(site.probe(host, endpoint))) and (bool(own) or len(site.control_plane) == 1)
+    )
+
+
+def _endpoint_finding(site: Site, endpoint: Address, host: str, fault: Fault, outside_only: bool) -> Finding:
+    source, subject = site.proposal.source, str(endpoint)
+    if outside_only:
+        cause = (
+            f"This address works from the controller, but on the nodes {fault.why}, and {source} makes them dial it."
+        )
+        fix = (
+            f"You: set {source} to an address that the nodes reach, and list this one in apiwire_external_endpoints. "
+            "Or the network's owner: give the name an inside address, or enable hairpin NAT."
+        )
+        return Finding("endpoint-outside-only", ERROR, subject, cause, fix, [host])
+    if fault.status == "unresolved":
+        fix = f"The DNS owner: publish {endpoint.host} to these nodes, with the load balancer's address."
+        return Finding("name-unresolved", ERROR, endpoint.host, "These nodes cannot resolve the endpoint.", fix, [host])
+    if fault.status == "wrong-server":
+        cause = "This leads to another server, or to a load balancer that ends TLS and so stops client certificates."
+        fix = f"The load balancer's owner: pass TCP through unchanged to {backends(site)}."
+        return Finding("endpoint-wrong-server", ERROR, subject, cause, fix, [host])
+    if fault.status == "unchecked":
+        return unchecked(endpoint, fault, [host])
+    fix = f"The load balancer's owner: forward TCP port {endpoint.port} to {backends(site)}, and let the nodes in."
+    return Finding("endpoint-unreachable", ERROR, subject, f"From these nodes, {fault.why}.", fix, [host])
+
+
+def _before_the_installer(site: Site, endpoint: Address) -> Iterator[Finding | OutOfScope]:
+    provider = site.proposal.provider
+    yield OutOfScope(f"the route to {endpoint}", f"{provider} brings this endpoint up during the install.")
+    for host in [] if site.proposal.owner else site.nodes:
+        probe = site.probe(host, endpoint)
+        fault = fault_of(site, probe, set(site.control_plane))
+        if fault and (fault.status == "unresolved" or "error" in probe):
+            yield _endpoint_finding(site, endpoint, host, fault, outside_only=False)
+        # A refusal may come from a firewall on the way, so only a connection proves that the address is held.
+        elif any(attempt["stage"] != "connect" for attempt in probe["attempts"]):
+            cause = f"Something already answers at the address that {provider} is to claim."
+            fix = "The network's owner: reserve an address that nothing uses."
+            yield Finding("address-in-use", ERROR, str(endpoint), cause, fix, [host])
+
+
+def to_endpoint(site: Site) -> Iterator[Finding | Path | OutOfScope]:
+    endpoint = site.endpoint
+    if endpoint and site.awaits_installer:
+        yield from _before_the_installer(site, endpoint)
+        return
+    if not endpoint or not site.probes or endpoint in map(site.api, site.answering):
+        return
+    inside = any(site.seen.get(host) for host in site.nodes)
+    outside_only = not inside and bool(site.seen.get(CONTROLLER))
+    for host in site.nodes:
+        fault = fault_of(site, site.probe(host, endpoint), set(site.control_plane))
+        status = fault.status if fault else "ok"
+        if inside and _lacks_hairpin(site, host, endpoint):
+            status = "no-hairpin"
+            cause = (
+                "The load balancer leads others to these nodes, but a node's own connection fails when it is sent back."
+            )
+            fix = "The load balancer's owner: enable hairpin (source NAT), or turn off client address preservation."
+            yield Finding("no-hairpin", ERROR, str(endpoint), cause, fix, [host])
+        elif fault:
+            yield _endpoint_finding(site, endpoint, host, fault, outside_only and status != "unchecked")
+        yield Path("endpoint", host, endpoint.url, status, sorted(site.seen.get(host, ())))
+    seen = _seen_anywhere(site)
+    for host in site.control_plane if inside and site.proposal.balanced else []:
+        if host in site.answering and host not in seen:
+            yield _missing_backend(site, endpoint, host)
+
+
+def _missing_backend(site: Site, endpoint: Address, host: str) -> Finding:
+    if host in site.alone:
+        severity, cause = ERROR, "The load balancer did not lead to this node, even when no other was listening."
+    elif is_node_name(site):
+        severity, cause = WARNING, "The endpoint is a name for other control-plane nodes, and fails with them."
+    else:
+        severity, cause = WARNING, "No connection through the endpoint reached this node. It may be a standby."
+    fix = (
+        f"The load balancer's owner: make {site.api(host) or host} a backend. If its health checks are slow, raise "
+        "apiwire_preflight_wait."
+    )
+    return Finding("backend-missing", severity, str(endpoint), cause, fix, [host], expected=str(site.api(host) or host))
+
+
+def to_api_servers(site: Site) -> Iterator[Finding | Path]:
+    for host in site.nodes if site.probes else []:
+        for address, target in direct_routes(site, host).items():
+            probe = site.probe(host, address)
+            fault = fault_of(site, probe, {target})
+            yield Path("api-server", host, address.url, fault.status if fault else "ok", sorted(site.reached(probe)))
+            if not fault or (address == site.api(target) and is_foreign(site, target) and as_ip(address.host)):
+                continue
+            if fault.status == "unchecked":
+                yield unchecked(address, fault, [host])
+                continue
+            users = "The kubernetes Service leads" if address == site.api(target) else "The node-local proxy forwards"
+            cause = f"{users} to this address of {target}, but from these nodes {fault.why}."
+            fix = f"The network's owner: route it, and open TCP port {address.port} between the nodes."
+            yield Finding("api-server-unreachable", ERROR, str(address), cause, fix, [host])
+
+
+def _fault(site: Site, address: Address) -> Fault | None:
+    return fault_of(site, site.probe(CONTROLLER, address), set(site.control_plane))
+
+
+def external_endpoints(site: Site) -> Iterator[Finding | Path | OutOfScope]:
+    owner = site.proposal.owner or {}
+    for address in map(parse_server, site.proposal.external if CONTROLLER in site.probes else []):
+        fault, dialled = _fault(site, address), str(address) == owner.get("dials")
+        if site.awaits_installer and (not fault or dialled):
+            yield OutOfScope(f"the route to {address}", "Nothing can answer there before the install.")
+            continue
+        reached = sorted(site.reached(site.probe(CONTROLLER, address)))
+        yield Path("operator", None, address.url, fault.status if fault else "ok", reached)
+        also = (
+            f" {site.proposal.installer} gives it to its own client too, from {owner['dials_setting']}."
+            if dialled
+            else ""
+        )
+        if fault and fault.status == "unchecked":
+            yield unchecked(address, fault, [])
+        elif fault and fault.status == "unresolved":
+            cause = f"The controller cannot resolve this outside name.{also}"
+            fix = f"The DNS owner: publish {address.host} outside. The nodes need not resolve it."
+            yield Finding("name-unresolved", ERROR, address.host, cause, fix)
+        elif fault:
+            fix = f"The network's owner: forward TCP port {address.port} there, unchanged, to one of {backends(site)}."
+            yield Finding(
+                "outside-address-unreachable", ERROR, str(address), f"From the controller, {fault.why}.{also}", fix
+            )
+
+
+def installer_address(site: Site) -> Iterator[Finding]:
+    proposal, owner = site.proposal, site.proposal.owner
+    if not owner or owner["dials"] in proposal.external or site.awaits_installer or CONTROLLER not in site.probes:
+        return
+    fault = _fault(site, parse_server(owner["dials"]))
+    if fault and fault.status != "unchecked":
+        works = next((address for address in outside_routes(site) if not _fault(site, address)), None)
+        cause, fix = bridge(proposal.installer or "", owner, fault.why, works.url if works else None, None)
+        yield Finding("installer-address", WARNING, owner["dials"], cause, fix)
+
+
+def missing_address(site: Site) -> Iterator[Finding | OutOfScope]:
+    """Before an install: no name that the certificates will carry leads from here to an API server."""
+    proposal = site.proposal
+    if site.running or site.awaits_installer or proposal.external or CONTROLLER not in site.probes:
+        return
+    for address in outside_routes(site):
+        reached = site.reached(site.probe(CONTROLLER, address))
+        if reached and all(covers(proposal.machines[host].names, address.host) for host in reached):
+            return
+    found = {}
+    for host in filter(site.answering.__contains__, site.control_plane):
+        if ssh := proposal.machines[host].ssh:
+            address = Address(ssh, site.api_port(host))
+            probe = site.probe(CONTROLLER, address)
+            if host in site.reached(probe):
+                own = {str(as_ip(ip)) for ip in probe.get("addresses", ())} & set(site.nodes[host]["addresses"])
+                found[host] = address, not own
+    if not found:
+        yield OutOfScope(
+            "access from outside", "The controller reaches no API server, and no outside address is given."
+        )
+        return
+    listed, behind_nat = ", ".join(str(address) for address, _ in found.values()), any(nat for _, nat in found.values())
+    setting = proposal.owner["names_setting"] if proposal.owner else "apiwire_external_endpoints"
+    if proposal.installer == "kubespray":
+        setting += " and supplementary_addresses_in_ssl_keys"
+    yield Finding(
+        "outside-address-missing",
+        ERROR if behind_nat else WARNING,
+        listed,
+        f"The controller reaches the control plane only {'through NAT' if behind_nat else 'on another network'}, at "
+        "addresses that no certificate will carry, so kubectl from here will fail on x509.",
+        f"You: give the outside address, or a name for it, in {setting}. Leave the nodes' endpoint as it is.",
+        list(found),
+    )

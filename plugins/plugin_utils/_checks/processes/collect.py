@@ -1,0 +1,225 @@
+"""What the running clients use, and whether they renew their leases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ....module_utils._api import seconds_of
+from ....module_utils._errors import InputError
+from ..._base.address import Address, parse_server
+from ..._base.rounds import CONTROLLER
+from ..._cluster.cluster import Cluster, derived
+from ..._cluster.copies import Copy, Use, copies
+from ..._cluster.node import Node
+from ..._cluster.requests import Request, query
+from ..._cluster.servers import SILENT
+from ..._cluster.wiring import wrong_servers
+from ..._formats.proxy_variables import Proxy, choose_proxy
+from ..certificates.authorities import distrusting
+
+CLIENTS = ("kubelet", "controller-manager", "scheduler", "kube-proxy")
+# A process may take this long to make its first connection.
+STARTING = 15
+NODES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+LEADERS = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+QUERIES = {NODES: "node-leases", LEADERS: "leader-leases"}
+ELECTED = {"kube-scheduler": "scheduler", "kube-controller-manager": "controller-manager"}
+_LEASE = ["metadata.name", "spec.renewTime", "spec.leaseDurationSeconds"]
+_SLICE = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
+_PODS = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-proxy"
+_LONGEST_WATCH = 60
+
+
+def loaded_by_proxy(process: dict[str, Any]) -> dict[Address, list[str]]:
+    """The servers that a kube-proxy's metrics say it dials, each with the codes that it was answered with."""
+    try:
+        return {parse_server(host): codes for host, codes in (process.get("metrics") or {}).get("requests", {}).items()}
+    except InputError:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Running:
+    """A process, and the copy that it should have loaded."""
+
+    node: Node
+    copy: Copy
+    address: Address
+    process: dict[str, Any]
+
+    @property
+    def age(self) -> float:
+        return float(self.node.survey["time"] - self.process["started"])
+
+    @property
+    def requests(self) -> dict[Address, list[str]]:
+        return loaded_by_proxy(self.process)
+
+    @property
+    def proxy(self) -> Proxy | None:
+        """The proxy that its environment sends it through."""
+        try:
+            return choose_proxy(self.address, "", self.process["env"])
+        except InputError:
+            return None  # Go passes over a value that it cannot parse.
+
+
+def running(node: Node, copy: Copy) -> Running | None:
+    process = node.process(copy.client) if copy.client in CLIENTS and copy.client not in node.not_running else None
+    return Running(node, copy, copy.address, process) if process and copy.address else None
+
+
+def used_instead(cluster: Cluster, one: Running) -> str | None:
+    """What the process uses in place of the written server, if it has not loaded that."""
+    if one.process["flags"].get("master"):
+        return None  # The flag overrides any kubeconfig, so a restart would change nothing.
+    if requests := one.requests:
+        return None if one.address in requests else ", ".join(address.url for address in requests)
+    peers = {Address(*peer) for peer in one.process["connections"]}
+    # Go tries ::1 for localhost even if the C library omits it.
+    addresses = [*cluster.reach(one.node.name, one.address).addresses, *["::1"] * (one.address.host == "localhost")]
+    if any(Address(ip, one.address.port) in peers for ip in addresses):
+        return None
+    if one.copy.use is Use.NODE and one.node.files[one.copy.subject]["changed"] < one.process["started"]:
+        return None  # It has loaded this file. If it cannot connect, the cause lies elsewhere.
+    # Through a proxy, its connections say nothing of its server.
+    return None if one.proxy else "no connection to it"
+
+
+def is_dormant(cluster: Cluster, copy: Copy, hosts: list[str]) -> bool:
+    """Whether these hosts' processes still work on an earlier value, so that the fault waits for a restart."""
+    processes = [running(cluster.nodes[host], copy) for host in hosts]
+    return bool(hosts) and all(one and one.process["connections"] and used_instead(cluster, one) for one in processes)
+
+
+def is_sound(cluster: Cluster, copy: Copy, host: str, always: bool = True) -> bool:
+    """The copy is right and its path works, so that what else is wrong lies with the process."""
+    if not copy.address or copy in wrong_servers(cluster) or copy in distrusting(cluster):
+        return False
+    reach = cluster.reach(host, copy.address, copy.credential, copy.server_name)
+    return reach.works or (not always and reach.sometimes_works and reach.state in SILENT)
+
+
+def client_copies(cluster: Cluster) -> Iterator[tuple[Node, Copy]]:
+    for copy in copies(cluster):
+        for host in copy.hosts if copy.client in CLIENTS else ():
+            node = cluster.nodes[host]
+            # A kube-proxy with a kubeconfig on its node does not read the ConfigMap.
+            if copy.client not in node.not_running and (copy.use is Use.NODE or copy.client not in node.clients):
+                yield node, copy
+
+
+@derived
+def sound_processes(cluster: Cluster) -> list[Running]:
+    found = (running(node, copy) for node, copy in client_copies(cluster) if is_sound(cluster, copy, node.name))
+    return [one for one in found if one]
+
+
+@derived
+def unhindered(cluster: Cluster) -> dict[tuple[str, str], Running]:
+    """By host and client, the processes for which no other rule has a reason why they should not work."""
+    return {
+        (one.node.name, one.copy.client): one
+        for one in sound_processes(cluster)
+        if not used_instead(cluster, one) and not is_captured(one)
+    }
+
+
+def is_captured(one: Running) -> bool:
+    """It is sent to a proxy and holds no connection to one. A proxy closes a tunnel that it refuses."""
+    proxy = one.proxy
+    return bool(proxy and all(port != proxy.address.port for _, port in one.process["connections"]))
+
+
+def candidates(cluster: Cluster, lease: str) -> list[Node]:
+    """The nodes whose process should hold a leader's lease."""
+    name = ELECTED[lease]
+    nodes = [node for node in cluster.control_plane if name not in node.not_running]
+    return [
+        node for node in nodes if (process := node.process(name)) and process["flags"].get("leader-elect") != "false"
+    ]
+
+
+@derived
+def by_node_name(cluster: Cluster) -> dict[str, Node]:
+    return {node.node_name: node for node in cluster.nodes.values()}
+
+
+def _watched(cluster: Cluster, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A process that is missing, and a node that was not examined, have findings of their own."""
+    listed = {item["metadata"]["name"] for item in cluster.items("nodes") or []}
+    for item in cluster.items(QUERIES[path]) or []:
+        name = item["metadata"]["name"]
+        if not cluster.context.hosts:
+            ours = name in (listed if path == NODES else ELECTED)
+        elif path == NODES:
+            node = by_node_name(cluster).get(name)
+            ours = bool(node and "kubelet" not in node.not_running and node.process("kubelet"))
+        else:
+            ours = name in ELECTED and bool(candidates(cluster, name))
+        if ours:
+            yield name, item.get("spec") or {}
+
+
+def _renewed(spec: dict[str, Any]) -> float:
+    return seconds_of(spec["renewTime"]) if spec.get("renewTime") else 0
+
+
+@derived
+def overdue_leases(cluster: Cluster) -> dict[str, dict[str, dict[str, Any]]]:
+    """By list and name, those that have run out by the clock. Clocks differ, so this only says what to watch."""
+    via = cluster.nodes.get(cluster.snapshot.api.get("via", ""))
+    now = via.survey["time"] if via else cluster.now
+    found = {
+        path: {
+            name: spec
+            for name, spec in _watched(cluster, path)
+            if now > _renewed(spec) + (spec.get("leaseDurationSeconds") or 0)
+        }
+        for path in QUERIES
+    }
+    return {path: leases for path, leases in found.items() if leases}
+
+
+def watch(cluster: Cluster) -> dict[str, Any]:
+    return cluster.reading(cluster.snapshot.api.get("via", ""), "leases") or {}
+
+
+def stale_leases(cluster: Cluster) -> dict[str, list[str]]:
+    """By list, those that were then watched and not renewed."""
+    return dict(watch(cluster).get("stale", {}))
+
+
+def _patience(cluster: Cluster, path: str, name: str, spec: dict[str, Any]) -> float:
+    """How long a sound process may take to renew. There is no waiting for one that is known to be cut off."""
+    duration = spec.get("leaseDurationSeconds") or 15
+    if cluster.context.hosts:
+        nodes = [by_node_name(cluster)[name]] if path == NODES else candidates(cluster, name)
+        client = "kubelet" if path == NODES else ELECTED[name]
+        if not any((node.name, client) in unhindered(cluster) for node in nodes):
+            return 0
+    # A kubelet renews four times in a lease's life. A new leader first watches the old lease for the whole of it.
+    return float(duration / 2 if path == NODES else duration * 1.5)
+
+
+def collect(cluster: Cluster) -> Iterator[Request]:
+    for path in (NODES, LEADERS):
+        yield query(QUERIES[path], path, _LEASE, list=True, public=True)
+    if cluster.context.hosts:
+        yield query("kubernetes-endpoints", _SLICE, ["endpoints.addresses", "ports.port"], public=True)
+    if any(copy.use is Use.EVERY_NODE and not node.process(copy.client) for node, copy in client_copies(cluster)):
+        yield query("kube-proxy-pods", _PODS, ["spec.nodeName"], list=True, public=True)
+
+    # Before any has answered, this is the node that is asked for the API's objects.
+    first = next((host for host, role in cluster.context.hosts.items() if role != "worker"), None)
+    via = cluster.snapshot.api.get("via") or (None if cluster.snapshot.readings else first)
+    if via and via != CONTROLLER:
+        yield Request(via, "signatures", {"op": "signatures"})
+    if via and (overdue := overdue_leases(cluster)):
+        seconds = max(_patience(cluster, path, *entry) for path, leases in overdue.items() for entry in leases.items())
+        seen = {
+            path: {name: spec.get("renewTime") for name, spec in leases.items()} for path, leases in overdue.items()
+        }
+        yield Request(via, "leases", {"op": "leases", "leases": seen, "seconds": min(seconds, _LONGEST_WATCH)})

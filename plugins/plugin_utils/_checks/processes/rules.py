@@ -1,0 +1,270 @@
+"""What the processes do, which can differ from what their files and manifests say."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from ..._cluster.cluster import Cluster
+from ..._cluster.copies import Use
+from ..._cluster.node import Node
+from ..._cluster.servers import down_servers, lost_addresses
+from ..._cluster.wiring import wrong_servers
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, rule
+from .collect import (
+    ELECTED,
+    LEADERS,
+    NODES,
+    STARTING,
+    by_node_name,
+    candidates,
+    client_copies,
+    is_captured,
+    is_sound,
+    overdue_leases,
+    running,
+    sound_processes,
+    stale_leases,
+    unhindered,
+    used_instead,
+    watch,
+)
+from .repair import Restart
+
+# kube-proxy lists every Service and EndpointSlice before its first sync.
+_FIRST_SYNC = 30
+_PROCESSES = {
+    "kube-apiserver": "apiserver",
+    "kube-controller-manager": "controller-manager",
+    "kube-scheduler": "scheduler",
+}
+# The flags that decide where a client connects, and what it finds there.
+_WIRING = (
+    "advertise-address",
+    "bind-address",
+    "secure-port",
+    "tls-cert-file",
+    "client-ca-file",
+    "kubeconfig",
+    "master",
+)
+# An API server drains its connections before it makes way for the next.
+_REPLACING = 90
+
+
+@rule("not-loaded")
+def processes_use_what_is_written(cluster: Cluster) -> Iterator[Finding]:
+    for one in sound_processes(cluster):
+        copy, host, found = one.copy, one.node.name, used_instead(cluster, one)
+        if found and not one.requests and one.age < STARTING:
+            cause = f"The {copy.client} has only just started, and has not connected yet."
+            yield Finding("not-loaded", UNKNOWN, copy.subject, cause, "Run again in a moment.", [host])
+        elif found:
+            cause = f"The value is right, but the running {copy.client} has not loaded it."
+            # From 1.34 it shows no metrics until the API has answered it, so the two look alike. A new pod mends both.
+            if copy.use is Use.EVERY_NODE and not one.requests and not one.process["connections"]:
+                cause = f"{cause[:-1]}, or its token is refused."
+            yield Finding(
+                "not-loaded",
+                ERROR,
+                copy.subject,
+                cause,
+                f"Restart the {copy.client} on these nodes.",
+                [host],
+                expected=one.address.url,
+                found=found,
+                remedies=[Restart(copy, host)],
+            )
+
+
+def _should_run(cluster: Cluster, node: Node, client: str, use: Use, with_pods: set[str]) -> bool:
+    if client == "kubelet":
+        return True
+    # Only a kubelet starts the others, so without one that is the finding.
+    if "kubelet" not in node.not_running and not node.process("kubelet"):
+        return False
+    if use is Use.EVERY_NODE:
+        return node.node_name in with_pods
+    return any(manifest.name == f"kube-{client.removeprefix('kube-')}" for manifest in node.manifests.values())
+
+
+@rule("process-not-running")
+def processes_run(cluster: Cluster) -> Iterator[Finding]:
+    with_pods = {pod.get("spec", {}).get("nodeName") for pod in cluster.items("kube-proxy-pods") or []}
+    for node, copy in client_copies(cluster):
+        client = copy.client
+        # A process whose path is broken may exit for that reason. Without root, none can be seen.
+        if (
+            node.process(client)
+            or not is_sound(cluster, copy, node.name, always=False)
+            or "kubelet" not in node.clients
+        ):
+            continue
+        if _should_run(cluster, node, client, copy.use, with_pods) and node.name not in lost_addresses(cluster):
+            fix = f"Read why it exits: `crictl logs $(crictl ps -a -q -l --name {client})`, or the kubelet's log."
+            if client == "kubelet":
+                fix = "Read `journalctl -u kubelet`, then `systemctl start kubelet`."
+            yield Finding(
+                "process-not-running",
+                ERROR,
+                client,
+                f"The {client} should run on these nodes and does not, although its server answers.",
+                fix,
+                [node.name],
+                remedies=[Restart(copy, node.name)] if client == "kubelet" else [],
+                # Someone may have stopped it on purpose.
+                opt_in=True,
+            )
+
+
+@rule("process-not-running")
+def etcd_runs(cluster: Cluster) -> Iterator[Finding]:
+    """An API server that has lost its etcd still answers a probe, and fails every request for an object."""
+    for node in cluster.control_plane:
+        explained = node.name in down_servers(cluster) or node.name in lost_addresses(cluster)
+        if explained or "etcd" in node.not_running or node.process("etcd") or not node.process("apiserver"):
+            continue
+        if any(manifest.name == "etcd" for manifest in node.manifests.values()):
+            cause = "etcd should run on these nodes and does not, so their API servers cannot serve."
+            fix = "Read why it exits: `crictl logs $(crictl ps -a -q -l --name etcd)`."
+            yield Finding("process-not-running", ERROR, "etcd", cause, fix, [node.name])
+
+
+@rule("kube-proxy-not-synced")
+def kube_proxy_has_synced(cluster: Cluster) -> Iterator[Finding]:
+    for (host, client), one in unhindered(cluster).items():
+        metrics = one.process.get("metrics")
+        # From 1.34 it opens no port until it has read its Node.
+        if client != "kube-proxy" or (metrics["synced"] if metrics else one.process["listens"]):
+            continue
+        if one.age < _FIRST_SYNC:
+            cause = "kube-proxy has only just started, and has not synced yet."
+            yield Finding("kube-proxy-not-synced", UNKNOWN, client, cause, "Run again in a moment.", [host])
+            continue
+        refused = sorted({"401", "403"} & set(one.requests.get(one.address, ())))
+        answers = f"answers it with HTTP {' and '.join(refused)}" if refused else "answers"
+        yield Finding(
+            "kube-proxy-not-synced",
+            ERROR,
+            client,
+            f"kube-proxy has written no rule since it started, so Services are stale. Its server {answers}.",
+            "Read its log. `kubeadm init phase addon kube-proxy` restores its permissions; a new pod gets a new token.",
+            [host],
+            remedies=[Restart(one.copy, host)],
+            opt_in=True,
+        )
+
+
+@rule("proxy-variable")
+def no_proxy_is_in_the_way(cluster: Cluster) -> Iterator[Finding]:
+    for node, copy in client_copies(cluster):
+        one = running(node, copy)
+        if not one or not (proxy := one.proxy) or copy in wrong_servers(cluster):
+            continue
+        broken = is_captured(one)
+        effect = "It has no connection through it." if broken else "It works for as long as that proxy does."
+        where = {
+            "kubelet": "its systemd drop-in, then run `systemctl daemon-reload` and `systemctl restart kubelet`",
+            "kube-proxy": "the env of its DaemonSet",
+        }.get(copy.client, "the env of its manifest, and to the shell that runs kubeadm, which copies it there")
+        yield Finding(
+            "proxy-variable",
+            ERROR if broken else WARNING,
+            copy.client,
+            f"{proxy.source} sends the {copy.client} to {one.address} by way of {proxy}. {effect}",
+            f"Add {one.address.host} to NO_PROXY in {where}.",
+            [node.name],
+            expected=one.address.url,
+            found=str(proxy),
+        )
+
+
+def _stalled(cluster: Cluster, nodes: list[Node], client: str) -> list[Restart]:
+    found = (unhindered(cluster).get((node.name, client)) for node in nodes)
+    return [Restart(one.copy, one.node.name) for one in found if one]
+
+
+@rule("node-lease-stale", "leader-lease-stale")
+def leases_are_renewed(cluster: Cluster) -> Iterator[Finding]:
+    if "error" in watch(cluster):
+        cause = f"Some leases have run out, and could not be watched: {watch(cluster)['error']}"
+        for path in overdue_leases(cluster):
+            name = "node-lease-stale" if path == NODES else "leader-lease-stale"
+            yield Finding(name, UNKNOWN, "Lease", cause, "Run again once the API answers.")
+    stale, api_alone = stale_leases(cluster), not cluster.context.hosts
+    for name in stale.get(NODES, ()):
+        node = by_node_name(cluster).get(name)
+        restarts = _stalled(cluster, [node] if node else [], "kubelet")
+        if restarts or api_alone:
+            cause = "The kubelet on these nodes does not renew its lease, so they are or will be NotReady."
+            fix = "Read `journalctl -u kubelet` there. If it has stalled, restart it."
+            hosts = [restart.host for restart in restarts] or [name]
+            subject = "Namespace/kube-node-lease"
+            yield Finding("node-lease-stale", ERROR, subject, cause, fix, hosts, remedies=restarts, opt_in=True)
+    for name in stale.get(LEADERS, ()):
+        restarts = _stalled(cluster, candidates(cluster, name), ELECTED[name])
+        if restarts or api_alone:
+            cause = f"No {ELECTED[name]} renews this lease, so none is at work, whatever its /healthz says."
+            fix = f"Read the log of {name} for `Unauthorized` or `forbidden`. If it has stalled, restart it."
+            hosts, subject = [restart.host for restart in restarts], f"Lease/kube-system/{name}"
+            yield Finding("leader-lease-stale", ERROR, subject, cause, fix, hosts)
+
+
+def _by_pod(node: Node) -> dict[tuple[str, str], list[str]]:
+    """The files that define each pod, in the kubelet's order: the last one wins."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for path, manifest in sorted(node.manifests.items()):
+        namespace = manifest.document["metadata"].get("namespace") or "default"
+        found.setdefault((str(namespace), manifest.name), []).append(path)
+    return found
+
+
+@rule("manifest-duplicate")
+def each_pod_has_one_manifest(cluster: Cluster) -> Iterator[Finding]:
+    for node in cluster.nodes.values():
+        for (_, name), paths in _by_pod(node).items():
+            own = min(paths, key=lambda path: (os.path.basename(path) != f"{name}.yaml", len(path)))
+            for path in paths:
+                if path == own:
+                    continue
+                differs = node.manifests[path].document != node.manifests[own].document
+                effect = "can run it in place of that file" if differs else "can ignore the next edit to that file"
+                yield Finding(
+                    "manifest-duplicate",
+                    ERROR if differs else WARNING,
+                    path,
+                    f"It defines {name}, as {os.path.basename(own)} does, so the kubelet {effect}.",
+                    f"Check that {os.path.basename(own)} is what you want, then move this file out of the directory, "
+                    "on one node at a time: the pod restarts.",
+                    [node.name],
+                )
+
+
+@rule("manifest-not-loaded")
+def static_pods_run_as_written(cluster: Cluster) -> Iterator[Finding]:
+    for node in cluster.control_plane:
+        for (_, name), (path, *others) in _by_pod(node).items():
+            if others or not (process := node.process(_PROCESSES.get(name, ""))):
+                continue
+            written, loaded = node.manifests[path].flags, process["flags"]
+            # The kubelet fills in $(NAME) from the pod's environment.
+            flags = [one for one in _WIRING if written.get(one) != loaded.get(one) and "$" not in written.get(one, "")]
+            if not flags or not written:
+                continue
+            expected, found = (
+                " ".join(f"--{one}={side[one]}" for one in flags if one in side) for side in (written, loaded)
+            )
+            if node.survey["time"] - node.files[path]["changed"] < _REPLACING:
+                severity, cause, fix = UNKNOWN, "It has just been edited.", "Run again in a minute or two."
+            else:
+                severity, cause = (
+                    ERROR,
+                    "A kubelet that has not reached the API since it started replaces no static pod.",
+                )
+                fix = "Check that the manifest is what you want, mend the kubelet's path, and restart the kubelet."
+            cause = (
+                f"The running {name} has other flags than its manifest, and will change at its next restart. {cause}"
+            )
+            yield Finding(
+                "manifest-not-loaded", severity, path, cause, fix, [node.name], expected or None, found or None
+            )

@@ -1,0 +1,112 @@
+"""What each feature adds to a run: its copies of the address, what it collects, and its rules."""
+
+from __future__ import annotations
+
+from .._cluster.cluster import Cluster
+from .._cluster.context import Context
+from .._cluster.snapshot import Snapshot
+from .addons import kube_vip
+from .addons import rules as addons
+from .addons.collect import collect as collect_addons
+from .addons.copies import find_copies as find_in_addons
+from .api_servers import rules as api_servers
+from .certificates import rules as certificates
+from .certificates.collect import collect as collect_certificates
+from .coverage import rules as coverage
+from .endpoint import path_rules as path
+from .endpoint import rules as endpoint
+from .endpoint.collect import collect as collect_endpoint
+from .endpoint.collect import collect_retries
+from .endpoint.copies import find_in_kubeadm, find_in_kubeconfigs
+from .external import access_rules as access
+from .external import rules as external
+from .external.collect import collect_external, collect_for_installer
+from .local_proxy import rules as local_proxy
+from .local_proxy.collect import collect as collect_local_proxies
+from .processes import rules as processes
+from .processes.collect import collect as collect_processes
+from .webhooks import front_proxy
+from .webhooks import rules as webhooks
+from .webhooks.collect import collect as collect_webhooks
+
+COPY_FINDERS = (find_in_addons, find_in_kubeadm, find_in_kubeconfigs)
+COLLECTORS = (
+    collect_addons,
+    collect_certificates,
+    collect_endpoint,
+    collect_webhooks,
+    collect_external,
+    collect_for_installer,
+    collect_processes,
+    collect_retries,
+    collect_local_proxies,
+)
+# In the order of a report. A fault in one group tends to cause those in later ones.
+RULES = (
+    # The run's input
+    coverage.examined_something,
+    endpoint.variables_can_work,
+    certificates.nodes_are_of_one_cluster,
+    # Nodes and their files
+    coverage.hosts_were_examined,
+    coverage.files_were_read,
+    processes.each_pod_has_one_manifest,
+    api_servers.nodes_have_their_addresses,
+    api_servers.clocks_agree,
+    # Certificates
+    certificates.kubeconfigs_trust_this_cluster,
+    certificates.certificates_have_their_names,
+    certificates.retired_names_are_gone,
+    certificates.external_authority_was_asked,
+    certificates.declared_names_are_recorded,
+    certificates.authorities_last,
+    certificates.certificates_last,
+    certificates.keys_match,
+    certificates.disk_is_what_is_served,
+    access.operator_is_safe,
+    # The endpoint
+    endpoint.endpoint_is_settled,
+    external.nodes_stay_inside,
+    kube_vip.kube_vip_announces_the_endpoint,
+    access.operator_followed_the_cluster,
+    api_servers.api_servers_answer,
+    api_servers.no_node_stands_for_the_control_plane,
+    api_servers.tokens_do_not_name_the_endpoint,
+    # Copies of its address
+    addons.addon_copies_suit_their_pods,
+    addons.network_can_start_without_itself,
+    addons.agents_reach_their_server,
+    endpoint.copies_suit_their_clients,
+    kube_vip.kube_vip_can_start_without_itself,
+    local_proxy.local_proxies_lead_to_the_api_servers,
+    local_proxy.hosts_files_lead_to_the_cluster,
+    # The paths to it
+    external.outside_addresses_answer,
+    external.kops_reaches_its_cluster,
+    processes.no_proxy_is_in_the_way,
+    access.operator_gets_in,
+    path.paths_work,
+    # Running processes
+    addons.addon_pods_have_their_template,
+    addons.addon_pods_have_read_their_configmap,
+    certificates.cluster_info_is_signed,
+    processes.leases_are_renewed,
+    processes.processes_use_what_is_written,
+    processes.processes_run,
+    processes.etcd_runs,
+    processes.kube_proxy_has_synced,
+    processes.static_pods_run_as_written,
+    api_servers.pods_reach_the_api,
+    # Webhooks and aggregated APIs
+    webhooks.extensions_can_be_called,
+    front_proxy.front_proxy_is_accepted,
+    # What could not be checked
+    addons.addon_copies_were_read,
+    coverage.left_out,
+    coverage.api_was_read,
+    local_proxy.local_proxies_were_read,
+)
+
+
+def read_cluster(context: Context, snapshot: Snapshot) -> Cluster:
+    return Cluster(context, snapshot, COPY_FINDERS)

@@ -1,0 +1,306 @@
+"""What each backend serves, whether the API server would accept it, and what the workload's Secrets hold."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from cryptography import x509
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from ....module_utils._probe import SYSTEM
+from ..._base.address import Address
+from ..._base.text import some
+from ..._base.x509 import Certificate, issued_by, show_time, trusted
+from ..._cluster.cluster import Cluster, derived
+from ..._cluster.node import Node
+from ..._cluster.path import State
+from ..._cluster.requests import Request
+from . import queries
+from .callers import certificates_in
+from .queries import calling_nodes, is_managed, proxied, routes_to_endpoints
+from .targets import Backend, Target, targets
+
+UNREACHED = (State.UNRESOLVED, State.NO_ROUTE, State.TIMEOUT)
+# A URL may lead to a load balancer, whose backends no object lists.
+_SAMPLES = 4
+Bundle = tuple[Certificate, ...] | None
+
+
+@dataclass(frozen=True)
+class BackendProbe:
+    backend: Backend
+    # None for a port-forward.
+    host: str | None
+    want: Request
+    # OK means that a certificate was shown, and no more.
+    state: State
+    detail: str = ""
+    certificate: Certificate | None = None
+    # The server's TLS alert, if it turned down the client's certificate or the lack of one.
+    alert: str | None = None
+
+    @property
+    def hosts(self) -> list[str]:
+        return [self.host] if self.host else []
+
+    def verification(self, bundle: tuple[Certificate, ...] | None) -> Request:
+        """The same probe by a client that verifies. Only that can use the intermediates that the server sends."""
+        ca = SYSTEM if bundle is None else "".join(one.pem for one in bundle)
+        spec = {key: value for key, value in self.want.spec.items() if key != "pair"}
+        name = f"{self.want.name} trusting {hashlib.sha256(ca.encode()).hexdigest()[:12]}"
+        return Request(self.want.place, name, {**spec, "ca": ca, "path": None})
+
+
+def _from_node(node: Node, address: Address, target: Target) -> Request:
+    spec: dict[str, Any] = {"op": "probe", "server": address.url, "server_name": target.name, "path": None}
+    pair = [node.api_server_flags.get(f"proxy-client-{part}-file") for part in ("cert", "key")]
+    if (path := next(filter(None, (caller.discovery for caller in target.callers)), None)) and all(pair):
+        # In TLS 1.3 a refused certificate shows only once something is read. No user is named in the request.
+        spec.update(pair=pair, path=queries.discovery(path).spec["path"])
+    if target.is_outside:
+        spec["samples"] = _SAMPLES
+    return Request(node.name, f"extension {target.address} at {address}", spec)
+
+
+def _state(attempt: dict[str, Any]) -> State:
+    if attempt.get("certificate"):
+        return State.OK
+    if attempt["stage"] == "resolve":
+        return State.UNRESOLVED
+    if attempt.get("reason") == "timeout":
+        return State.TIMEOUT
+    if attempt["stage"] == "connect":
+        return State.REFUSED if attempt.get("reason") == "refused" else State.NO_ROUTE
+    return State.NO_TLS
+
+
+def _read(backend: Backend, host: str | None, want: Request, found: dict[str, Any]) -> Iterator[BackendProbe]:
+    attempts = found.get("attempts")
+    if not attempts:
+        yield BackendProbe(backend, host, want, State.UNCHECKED, found.get("error", "it was not probed"))
+        return
+    # Go moves on to a name's next address if one cannot be connected to.
+    for attempt in [one for one in attempts if one["stage"] not in ("resolve", "connect")] or attempts[:1]:
+        state, detail = _state(attempt), attempt.get("detail", "")
+        served = certificates_in(attempt.get("certificate", ""))[:1]
+        alert = detail if "_ALERT_" in detail and ("CERTIFICATE" in detail or "UNKNOWN_CA" in detail) else None
+        if state is State.OK and not served:
+            state, detail = State.UNCHECKED, "its certificate cannot be parsed"
+        elif state is State.NO_TLS and "_ALERT_" in detail:
+            state, detail = (
+                State.UNCHECKED,
+                f"it ends the handshake with {detail}, maybe for want of a client certificate",
+            )
+        yield BackendProbe(backend, host, want, state, detail, served[0] if served else None, alert)
+
+
+class BackendProbes:
+    def __init__(self, cluster: Cluster, target: Target) -> None:
+        self.cluster, self.target = cluster, target
+        self.nodes = calling_nodes(cluster)
+        if target.is_outside and target.address:
+            # What a proxy would find at an address says nothing about what the node finds there.
+            self.nodes = [node for node in self.nodes if proxied(node, target.address) is False]
+
+    @cached_property
+    def probes(self) -> list[tuple[Backend, str | None, Request]]:
+        target = self.target
+        if self.nodes:
+            pairs = ((backend, node) for backend in target.backends for node in self.nodes)
+            return [(backend, node.name, self._dialled(node, backend.address)) for backend, node in pairs]
+        return [(backend, None, self._forwarded(backend)) for backend in target.backends if backend.pod]
+
+    def _dialled(self, node: Node, address: Address) -> Request:
+        """All backends are dialled at once, which can be too much for a busy node. So a time-out is tried again."""
+        want = _from_node(node, address, self.target)
+        late = any(one.get("reason") == "timeout" for one in queries.answer(self.cluster, want).get("attempts", []))
+        return replace(want, name=f"{want.name} again") if late else want
+
+    def _forwarded(self, backend: Backend) -> Request:
+        target, port = self.target, backend.address.port
+        spec = {"namespace": target.namespace, "pod": backend.pod, "port": port, "server_name": target.name}
+        name = f"extension {target.address} in {backend.pod}"
+        return Request(self.cluster.snapshot.api["via"], name, {"op": "forwarded_probe", **spec})
+
+    @cached_property
+    def cluster_ip_probes(self) -> list[tuple[Backend, str | None, Request]]:
+        address = self.target.cluster_ip
+        if not address or not self.target.backends:
+            return []
+        nodes = (node for node in self.nodes if not routes_to_endpoints(node))
+        return [(Backend(address), node.name, self._dialled(node, address)) for node in nodes]
+
+    def _seen(self, probes: list[tuple[Backend, str | None, Request]]) -> list[BackendProbe]:
+        return [one for probe in probes for one in _read(*probe, queries.answer(self.cluster, probe[2]))]
+
+    @cached_property
+    def of_cluster_ip(self) -> list[BackendProbe]:
+        return self._seen(self.cluster_ip_probes)
+
+    @cached_property
+    def _first(self) -> list[BackendProbe]:
+        return [one if one.host else self._doubt(one) for one in self._seen(self.probes)]
+
+    def _doubt(self, one: BackendProbe) -> BackendProbe:
+        """A port-forward has failures of its own, and ends on loopback, where the server may not listen."""
+        pod, port = self.target.pod(one.backend), one.backend.address.port
+        if one.state is State.REFUSED and not (pod and pod.ports and port not in pod.ports):
+            detail = f"nothing listens on port {port} of its loopback, which is all that a port-forward reaches"
+            return replace(one, state=State.UNCHECKED, detail=detail)
+        return replace(one, state=State.UNCHECKED) if one.state in UNREACHED else one
+
+    @cached_property
+    def second_look(self) -> list[Request]:
+        """A pod that does not answer may just have been replaced."""
+        key = self.target.reference
+        failed = (one for one in self._first if one.state is not State.OK and queries.answer(self.cluster, one.want))
+        return (
+            [queries.slices(key.namespace, key.name, again=True)]
+            if key and any(one.backend.pod for one in failed)
+            else []
+        )
+
+    @cached_property
+    def all(self) -> list[BackendProbe]:
+        for want in self.second_look:
+            if "items" in queries.answer(self.cluster, want):
+                still = set(self.target.ready_in(want))
+                return [one for one in self._first if one.state is State.OK or one.backend in still]
+        return self._first
+
+    @cached_property
+    def served(self) -> list[tuple[BackendProbe, Certificate]]:
+        """Each certificate of each backend, once."""
+        distinct: dict[object, tuple[BackendProbe, Certificate]] = {}
+        for one in self.all:
+            if one.certificate:
+                distinct.setdefault((one.backend, one.certificate), (one, one.certificate))
+        return list(distinct.values())
+
+    @cached_property
+    def _hosts(self) -> dict[Backend, list[str]]:
+        found: dict[Backend, list[str]] = {}
+        for one in self.all:
+            if one.certificate:
+                found.setdefault(one.backend, []).extend(one.hosts)
+        return found
+
+    def hosts_meeting(self, backends: list[Backend]) -> list[str]:
+        return list(dict.fromkeys(host for backend in backends for host in self._hosts.get(backend, [])))
+
+
+@derived
+def backend_probes(cluster: Cluster) -> list[BackendProbes]:
+    return [BackendProbes(cluster, target) for target in targets(cluster)]
+
+
+def allows(certificate: Certificate, usage: x509.ObjectIdentifier) -> bool:
+    try:
+        usages = certificate.parsed.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
+    except x509.ExtensionNotFound:
+        return True
+    return usage in usages or ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE in usages
+
+
+def _out_of_date(certificate: Certificate, now: float) -> str | None:
+    if now > certificate.not_after:
+        return f"expired on {show_time(certificate.not_after)}"
+    return f"is not valid before {show_time(certificate.not_before)}" if now < certificate.not_before else None
+
+
+def own_fault(certificate: Certificate, name: str, now: float) -> str | None:
+    """What no caBundle could make up for, as the end of a sentence that starts "a certificate that"."""
+    if not certificate.names:
+        return "has no subject alternative name, and the API server ignores a common name"
+    if not certificate.covers(name):
+        return f"is valid for {some(certificate.names)}, not {name}"
+    if not allows(certificate, ExtendedKeyUsageOID.SERVER_AUTH):
+        return "is not for servers: its extended key usage lacks serverAuth"
+    return _out_of_date(certificate, now)
+
+
+def current(bundle: tuple[Certificate, ...], now: float) -> list[Certificate]:
+    return [one for one in bundle if one.valid_at(now)]
+
+
+def bundles(target: Target) -> list[Bundle]:
+    return list(dict.fromkeys(caller.bundle for caller in target.callers if caller.verifies))
+
+
+def _needs_handshake(seen: BackendProbe, served: Certificate, bundle: Bundle) -> bool:
+    if bundle is None:
+        # The controller's own CAs say nothing about the API server's.
+        return seen.host is not None
+    return bool(bundle) and not trusted(served, bundle) and not issued_by(served, served)
+
+
+def verifications(seen: BackendProbes) -> Iterator[Request]:
+    for bundle in bundles(seen.target):
+        for one, served in seen.served:
+            if served.covers(seen.target.name) and _needs_handshake(one, served, bundle):
+                yield one.verification(bundle)
+
+
+def is_trusted(cluster: Cluster, seen: BackendProbe, served: Certificate, bundle: Bundle) -> bool | None:
+    """Whether a chain leads from the bundle to this certificate, whose own dates are left aside. None if unknown."""
+    if not _needs_handshake(seen, served, bundle):
+        if bundle is None:
+            # No public CA signs for .svc, and a provider's API server has no other.
+            return False if is_managed(cluster) or issued_by(served, served) else None
+        return served in bundle or trusted(served, current(bundle, cluster.now))
+    verdicts = set()
+    for attempt in queries.answer(cluster, seen.verification(bundle)).get("attempts", []):
+        detail = attempt.get("detail", "")
+        if attempt["stage"] == "done" or "_ALERT_" in detail:
+            verdicts.add(True)
+        elif attempt.get("reason") == "tls" and not detail.isupper():
+            # OpenSSL words a verdict on a certificate in lower case, and gives other failures as codes.
+            verdicts.add(not served.valid_at(cluster.now) and ("expired" in detail or "not yet valid" in detail))
+    return all(verdicts) if verdicts else None
+
+
+@dataclass(frozen=True, eq=False)
+class Secret:
+    subject: str
+    metadata: dict[str, Any]
+    chain: tuple[Certificate, ...]
+    declared: tuple[Certificate, ...]
+
+    @property
+    def leaf(self) -> Certificate:
+        return self.chain[0]
+
+    def is_trusted_by(self, bundle: tuple[Certificate, ...], now: float) -> bool:
+        return trusted(self.leaf, current(bundle, now), current(self.chain[1:], now))
+
+    def authority(self, now: float) -> tuple[Certificate, ...]:
+        """ca.crt, or else the root that ends tls.crt. Empty unless that vouches for the certificate."""
+        found = self.declared or tuple(one for one in self.chain[-1:] if issued_by(one, one))
+        return found if self.is_trusted_by(found, now) else ()
+
+
+def secret_lookups(target: Target, backend: Backend) -> list[Request]:
+    pod = target.pod(backend)
+    return [queries.secret(target.namespace, name) for name in pod.secrets] if pod else []
+
+
+def source(cluster: Cluster, target: Target, backend: Backend, served: Certificate) -> Secret | None:
+    """The mounted Secret that holds the served certificate, or else the one that holds its successor."""
+    mounted = []
+    for want in secret_lookups(target, backend):
+        found = queries.answer(cluster, want).get("object") or {}
+        chain, declared = (certificates_in(found.get("data", {}).get(key, "")) for key in ("tls.crt", "ca.crt"))
+        if chain:
+            subject = f"Secret/{target.namespace}/{want.spec['path'].rpartition('/')[2]}"
+            mounted.append(Secret(subject, found.get("metadata", {}), chain, declared))
+    if same := [one for one in mounted if one.leaf == served]:
+        return same[0]
+    usable = [one for one in mounted if not own_fault(one.leaf, target.name, cluster.now)]
+    # A pod that has something newer, and sound, makes its own certificates.
+    newer = [one for one in usable if one.leaf.not_before >= served.not_before]
+    candidates = usable if own_fault(served, target.name, cluster.now) else newer
+    return candidates[0] if len(candidates) == 1 else None

@@ -1,0 +1,240 @@
+"""A Service that leads nowhere or to other pods, and a backend that the API server cannot connect to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..._base.text import some
+from ..._cluster.cluster import Cluster
+from ..._cluster.owners import Owner, owner_of
+from ..._cluster.path import State
+from ..._cluster.requests import Request
+from ..finding import ERROR, UNKNOWN, WARNING, Finding
+from . import queries
+from .backends import BackendProbe, BackendProbes
+from .callers import Caller, what_is_blocked
+from .collect import Mix, applications, narrowed
+from .queries import api_server_nodes, proxied, routes_to_endpoints
+from .repair import NarrowSelector
+from .targets import Backend, Target
+
+_RESOURCE = re.compile(r"/namespaces/([^/]+)/(\w+)")
+_HOW = {
+    State.UNRESOLVED: "the name does not resolve",
+    State.NO_ROUTE: "there is no route",
+    State.TIMEOUT: "connections time out",
+    State.REFUSED: "connections are refused",
+    State.NO_TLS: "no TLS handshake is completed",
+}
+
+
+def fault(rule: str, subject: str, suffering: Sequence[Caller], cause: str, fix: str, **more: Any) -> Finding:
+    """An error that says what it blocks, or a warning while nothing makes the API server call."""
+    severity = WARNING if all(caller.idle for caller in suffering) else ERROR
+    return Finding(rule, severity, subject, f"{cause} {what_is_blocked(suffering)}", fix, opt_in=True, **more)
+
+
+def listed(things: Iterable[object]) -> str:
+    return some(sorted(set(map(str, things))))
+
+
+def lasting(owner: Owner | None) -> str:
+    return f" {owner} would undo a patch: make the change in {owner.source}." if owner else ""
+
+
+def unread(cluster: Cluster, want: Request) -> list[Finding]:
+    """A question that failed. All that lack the same permission make one finding."""
+    found = queries.answer(cluster, want)
+    if "error" not in found:
+        return []
+    if want.spec.get("op") == "forwarded_probe":
+        permission = "get and create pods/portforward"
+    else:
+        match = _RESOURCE.search(want.spec["path"])
+        permission = f"{'list' if want.spec.get('list') else 'get'} {match[2] if match else want.spec['path']}"
+    if found.get("status") == 403:
+        cause = f"This identity may not {permission}, so webhooks and aggregated APIs were not checked in full."
+        return [Finding("api-forbidden", UNKNOWN, permission, cause, "Grant it, as examples/rbac.yaml does.")]
+    if "path" not in want.spec or want.spec.get("op"):
+        return []
+    subject = want.spec["path"].partition("?")[0]
+    return [Finding("object-unreadable", UNKNOWN, subject, found["error"], "Run again once the API answers.")]
+
+
+def unchecked(target: Target, why: str, hosts: Sequence[str] = ()) -> Finding:
+    fix = "Run again with an inventory of the control-plane nodes, or accept the gap with apiwire_accept_unchecked."
+    return Finding("extension-unchecked", UNKNOWN, target.subject, why, fix, hosts)
+
+
+def _dead_port(target: Target, state: State, dead: list[BackendProbe]) -> Finding:
+    ports = listed(one.backend.address.port for one in dead)
+    where = listed(one.backend.pod or one.backend.address.host for one in dead)
+    cause = f"Nothing listens on port {ports} of {where}."
+    if state is State.NO_TLS:
+        cause = f"Port {ports} of {where} accepts connections but does not speak TLS."
+    pods = filter(None, (target.pod(one.backend) for one in dead))
+    if declared := listed(port for pod in pods for port in pod.ports if isinstance(port, int)):
+        cause += f" The pods declare {declared}."
+    fix = f"Start the server, or set {'the address' if target.is_outside else 'targetPort'} to where it serves TLS."
+    hosts = list(dict.fromkeys(host for one in dead for host in one.hosts))
+    return fault("extension-port", target.subject, target.callers, cause, fix, hosts=hosts)
+
+
+def _no_route(target: Target, cause: str, fix: str, host: str | None) -> Finding:
+    return fault("extension-route", target.subject, target.callers, cause, fix, hosts=[host] if host else [])
+
+
+def connection_faults(cluster: Cluster, seen: BackendProbes, own: list[BackendProbe]) -> Iterator[Finding]:
+    """`own` leaves out the pods of other workloads."""
+    target = seen.target
+    states: dict[Backend, set[State]] = {}
+    for one in own:
+        states.setdefault(one.backend, set()).add(one.state)
+    dead: dict[State, list[BackendProbe]] = {}
+    cut_off: dict[tuple[str | None, State], list[BackendProbe]] = {}
+    unseen: dict[tuple[str | None, str], list[Backend]] = {}
+    for one in own:
+        if one.state is State.UNCHECKED:
+            forbidden = unread(cluster, one.want)
+            yield from forbidden
+            if not forbidden:
+                unseen.setdefault((one.host, one.detail.rpartition("portforward: ")[2]), []).append(one.backend)
+        elif one.state in (State.REFUSED, State.NO_TLS) and State.OK not in states[one.backend]:
+            dead.setdefault(one.state, []).append(one)
+        elif one.state is not State.OK:
+            cut_off.setdefault((one.host, one.state), []).append(one)
+    yield from (_dead_port(target, state, found) for state, found in dead.items())
+    for (host, why), backends in unseen.items():
+        yield unchecked(target, f"No certificate of {listed(backends)} was seen: {why}.", [host] if host else [])
+
+    reaching = {one.host for one in own if one.state is State.OK}
+    through_service = {one.host for one in seen.of_cluster_ip if one.state is State.OK}
+    for (host, state), found in cut_off.items():
+        where = listed(
+            f"{one.backend.pod} at {one.backend.address}" if one.backend.pod else one.backend for one in found
+        )
+        if host in through_service - reaching:
+            why = f"Its cluster IP answers these nodes, but {where} cannot be dialled directly."
+            yield unchecked(target, why, found[0].hosts)
+        else:
+            cause = f"These API servers cannot reach {where}: {_HOW[state]}."
+            fix = "Open the way from these nodes: see their routes, the pod network, firewalls and NetworkPolicies."
+            yield _no_route(target, cause, fix, host)
+
+    troubled = {one.host for one in seen.all if one.state is not State.OK}
+    for one in seen.of_cluster_ip:
+        if one.host not in troubled and one.state in _HOW:
+            cause = f"Its pods answer these nodes, but its cluster IP {one.backend} does not: {_HOW[one.state]}."
+            fix = "Run kube-proxy, or what replaces it, on these nodes, or set --enable-aggregator-routing=true."
+            yield _no_route(target, cause, fix, one.host)
+
+
+def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
+    """A webhook's request is matched against NO_PROXY by its Service's name, and an aggregated API's by address."""
+    if not target.address:
+        raise AssertionError("the caller passes only targets that have an address")
+    hooks = [caller for caller in target.callers if not caller.discovery]
+    apis = [caller for caller in target.callers if caller.discovery]
+    answering = all("object" in queries.answer(cluster, queries.discovery(caller.discovery or "")) for caller in apis)
+    for node in api_server_nodes(cluster):
+        endpoints = routes_to_endpoints(node) or not target.cluster_ip
+        addresses = [backend.address for backend in target.backends] if endpoints else [target.cluster_ip]
+        network = "the pod network's CIDR" if endpoints else "the Service network's CIDR"
+        for suffering, dialled, entry in ((hooks, [target.address], ".svc"), (apis, addresses, network)):
+            verdicts = {address: proxied(node, address) for address in dialled if address and suffering}
+            if sent := [address.host for address, verdict in verdicts.items() if verdict]:
+                cause = f"These API servers have HTTPS_PROXY set, and their NO_PROXY omits {listed(sent)}."
+                fix = f"Add {entry} to NO_PROXY in the API server's manifest, and where your installer takes it from."
+                found = fault("extension-no-proxy", target.subject, suffering, cause, fix, hosts=[node.name])
+                if suffering is apis and answering:
+                    found = replace(found, severity=WARNING, cause=f"{cause} Calls succeed, but through the proxy.")
+                yield found
+            elif None in verdicts.values():
+                why = "These API servers have HTTPS_PROXY set, and a part of their NO_PROXY could not be read."
+                yield unchecked(target, why, [node.name])
+
+
+def missing_service(target: Target) -> Iterator[Finding]:
+    cause = f"{target.subject} does not exist."
+    if hooks := [caller for caller in target.callers if not caller.discovery]:
+        fix = "Install what serves it again, or correct the name in the webhook's clientConfig."
+        yield fault("extension-service", target.subject, hooks, cause, fix + lasting(owner_of(hooks[0].metadata)))
+    for caller in target.callers:
+        if caller.discovery:
+            name, owner = caller.metadata["name"], owner_of(caller.metadata)
+            fix = f"Install what serves it again. If that was removed for good: `kubectl delete apiservice {name}`."
+            yield fault("apiservice-orphaned", caller.subject, [caller], cause, fix + lasting(owner))
+
+
+def _why_no_endpoint(target: Target) -> tuple[str, str]:
+    selector, port = queries.show_labels(target.selector), (target.port or {}).get("targetPort")
+    if not selector:
+        return "It has no selector, and nothing has given it a ready endpoint.", "Start what keeps its EndpointSlices."
+    if target.pods is None:
+        return "It has no ready endpoint.", f"Start the pods that {selector} selects."
+    if not target.pods:
+        return f"Its selector {selector} matches no pod.", "Start its workload, or correct the selector."
+    if isinstance(port, str) and not any(port in pod.ports for pod in target.pods.values()):
+        return f"Its targetPort is {port}, but no pod that it selects has a port of that name.", "Correct targetPort."
+    return f"None of its pods is ready ({listed(target.pods)}).", "See why with `kubectl describe pod`."
+
+
+def service_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
+    """Of a Service that exists and has endpoints of its own."""
+    if not (target.service and target.address):
+        raise AssertionError("the caller passes only Services that exist")
+    owned = lasting(owner_of(target.service.get("metadata", {})))
+
+    def found(cause: str, fix: str, **more: object) -> Finding:
+        return fault("extension-service", target.subject, target.callers, cause, fix, **more)
+
+    if not target.port:
+        ports = some([str(one["port"]) for one in target.spec.get("ports") or [] if one.get("protocol") == "TCP"])
+        cause = f"It is called on port {target.address.port}, which it does not have."
+        fix = "Add that port to it, or correct the caller's." + owned
+        yield found(cause, fix, expected=f"port {target.address.port}", found=f"port {ports}" if ports else "no port")
+    elif not target.backends:
+        yield found(*_why_no_endpoint(target))
+    elif not target.cluster_ip and (
+        hosts := [one.name for one in api_server_nodes(cluster) if not routes_to_endpoints(one)]
+    ):
+        cause = "It is headless, and without --enable-aggregator-routing the API server dials only a cluster IP."
+        yield found(cause, "Create it again with a cluster IP." + owned, hosts=hosts)
+
+
+def mixed_pods(cluster: Cluster, mix: Mix) -> Finding:
+    target = mix.target
+    selector, better = queries.show_labels(target.selector), narrowed(cluster, mix)
+    names = [name for one, served in mix.seen.served if one.backend in mix.strangers for name in served.names[:1]]
+    how = f"serve certificates for {listed(names)}, not {target.name}" if names else "complete no TLS handshake"
+    cause = (
+        f"Its selector {selector} matches the pods of {listed(pod.workload for pod in mix.strangers.values())}, "
+        f"which {how}. A call fails whenever it meets one: {len(mix.strangers)} of {len(target.backends)} ready pods."
+    )
+    if better:
+        fix = f"Set its selector to {queries.show_labels(better)}."
+    else:
+        own = listed(pod.workload for pod in mix.right.values()) or "the workload that should serve it"
+        fix = f"Give the pods of {own} a label that the others lack, and add it to the selector."
+    return fault(
+        "extension-selector",
+        target.subject,
+        target.callers,
+        cause,
+        fix + lasting(owner_of((target.service or {}).get("metadata", {}))),
+        expected=better and queries.show_labels(better),
+        found=selector,
+        remedies=[NarrowSelector(mix)],
+    )
+
+
+def several_applications(target: Target) -> Iterator[Finding]:
+    """Where no certificate tells the pods apart, their labels still give a hint."""
+    if len(names := applications(target)) > 1:
+        selector = queries.show_labels(target.selector)
+        cause = f"Its selector {selector} matches the pods of several applications: {some(names)}."
+        fix = "Unless each of them serves these calls, add app.kubernetes.io/name to the selector."
+        yield Finding("extension-selector", WARNING, target.subject, cause, fix, found=selector)

@@ -1,0 +1,106 @@
+"""What the action plugins share."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from ansible import constants as C
+from ansible.plugins.action import ActionBase
+from ansible.release import __version__
+
+from ...module_utils._errors import ApiwireError
+from .._base.rounds import CONTROLLER, Conversation, carry_out
+from .._base.settings import read_node_settings
+from .._base.variables import Evaluated
+
+_FLATCAR_PYTHON = "/opt/bin/python"
+# The options that doc_fragments/_common.py describes.
+TIMEOUT: dict[str, dict[str, Any]] = {"timeout": {"type": "int", "default": 5}}
+OPERATOR: dict[str, dict[str, Any]] = {"kubeconfig": {"type": "str"}, "context": {"type": "str"}}
+
+
+def last_line(text: object) -> str:
+    return (str(text).strip().splitlines() or [""])[-1][:500]
+
+
+def why_no_reply(result: dict[str, Any]) -> str:
+    # With a terminal, the module's errors come on standard output, and only ssh's own farewell on standard error.
+    stderr = re.sub(r"(?m)^(?:Shared c|C)onnection to \S+ closed\.\s*", "", result.get("module_stderr") or "").strip()
+    message = str(result.get("msg") or "the module gave no reply")
+    said = last_line(stderr or (result.get("module_stdout") or "").strip() or message)
+    if result.get("rc") == 127:
+        return (
+            f"Python was not found ({said}). Set ansible_python_interpreter; "
+            f"on Flatcar, kubespray installs it as {_FLATCAR_PYTHON}"
+        )
+    if said.startswith("SyntaxError") or re.search(r"requires (?:a minimum of )?Python", message):
+        needed = "3.9" if tuple(map(int, __version__.split(".")[:2])) >= (2, 20) else "3.8"
+        return (
+            f"Python is too old: with ansible-core {__version__}, a node needs {needed} or later. "
+            f"Set ansible_python_interpreter to such a Python ({said})"
+        )
+    return said
+
+
+class Carrier(ActionBase):
+    """Carries requests to the task's host."""
+
+    def _call(self, request: dict[str, Any], layout: dict[str, Any], writes: bool, task_vars: Any) -> Any:
+        # One JSON string each way, so that Ansible neither templates nor rewrites anything inside.
+        arguments = {"request": json.dumps({**request, "layout": layout})}
+        module = f"apiwire.k8s.internal_{'apply' if writes else 'observe'}"
+        # kubespray adds this place too, but only for the length of its own run.
+        places = [*C.config.get_config_value("INTERPRETER_PYTHON_FALLBACK", variables=task_vars), _FLATCAR_PYTHON]
+        task_vars = {**task_vars, "ansible_interpreter_python_fallback": places}
+        try:
+            result = self._execute_module(module_name=module, module_args=arguments, task_vars=task_vars)
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)
+        if "reply" in result:
+            return json.loads(result["reply"])
+        return {"error": why_no_reply(result)}
+
+
+class PublicAction(Carrier):
+    """A module that is one conversation with the task's host, or with the controller.
+
+    A subclass gives `OPTIONS` and `converse`, whose value is the task's result. An ApiwireError fails the task.
+    """
+
+    OPTIONS: ClassVar[dict[str, dict[str, Any]]]
+    # Further arguments of `validate_argument_spec`, such as `mutually_exclusive`.
+    CONSTRAINTS: ClassVar[dict[str, Any]] = {}
+
+    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+        """`context` is a Context with the task's host as its only one, and no host if `kubeconfig` is used."""
+        raise NotImplementedError
+
+    def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
+        # Imported here, so that the visits of the roles do not pay for it.
+        from .controller import Controller, answer
+        from .start import start_module
+
+        def carry(place: str, request: dict[str, Any], writes: bool) -> dict[str, Any]:
+            if place == CONTROLLER:
+                reply = answer(Controller(context.settings, own.state_dir), request, writes)
+            else:
+                reply = self._call(request, {**asdict(own), "timeout": context.settings.timeout}, writes, task_vars)
+            return {**reply, "at": time.time(), "not_running": own.not_running}
+
+        super().run(tmp, task_vars)
+        _, options = self.validate_argument_spec(self.OPTIONS, **self.CONSTRAINTS)
+        # Under delegate_to the files are the other host's, and so are the variables that say where they lie.
+        delegate = self._task.delegate_to
+        variables = task_vars.get("ansible_delegated_vars", {}).get(delegate) or task_vars
+        name, host = type(self).__module__.rpartition(".")[2], str(delegate or task_vars["inventory_hostname"])
+        try:
+            own = read_node_settings(Evaluated(variables, self._templar.template))
+            context = start_module(name, host, options, bool(self._task.check_mode))
+            result = {"changed": False, **carry_out(self.converse(context, options), carry)}
+        except ApiwireError as error:
+            return {"failed": True, "msg": str(error)}
+        return result if self._task.diff else {key: value for key, value in result.items() if key != "diff"}

@@ -1,0 +1,157 @@
+"""A kops cluster manifest, v1alpha2 or v1alpha3."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .._base.address import Address, canonical_host
+from .._base.variables import VariableError, lookup
+from . import fields
+from .fields import Document, read_documents
+from .kubeadm_rules import service_names
+from .model import CONTROL_PLANE, WORKER, Cluster, Context, Endpoint, Inventory, Layout, Node, Owner, Range, Variables
+
+VARIABLE = "apiwire_kops_manifest"
+MARKERS = (VARIABLE,)
+_PORT = 443
+_ROLE_TAGS = {
+    "k8s.io/role/control-plane": CONTROL_PLANE,
+    "k8s.io/role/master": CONTROL_PLANE,
+    "k8s.io/role/node": WORKER,
+}
+
+
+@dataclass(frozen=True)
+class _Paths:
+    """Where one version of the manifest keeps the fields that moved."""
+
+    public_name: str
+    names: str
+    network: str
+    dns: str
+    internal_balancer: str
+
+
+_VERSIONS = {
+    "v1alpha2": _Paths(
+        "spec.masterPublicName", "spec.additionalSans", "spec", "spec.topology.dns.type", "useForInternalApi"
+    ),
+    "v1alpha3": _Paths(
+        "spec.api.publicName",
+        "spec.api.additionalSANs",
+        "spec.networking",
+        "spec.networking.topology.dns",
+        "useForInternalAPI",
+    ),
+}
+
+
+def _read(variables: Variables) -> tuple[Document, _Paths]:
+    clusters = [found for found in read_documents(variables, VARIABLE) or [] if found.get("kind") == "Cluster"]
+    if len(clusters) != 1:
+        raise VariableError(VARIABLE, "must hold one Cluster: the text of `kops get cluster NAME -o yaml`, not a path")
+    group, _, version = clusters[0].text("apiVersion").partition("/")
+    if group not in ("kops.k8s.io", "kops") or version not in _VERSIONS:
+        raise VariableError(clusters[0].name("apiVersion"), "must be kops.k8s.io/v1alpha2 or kops.k8s.io/v1alpha3")
+    return clusters[0], _VERSIONS[version]
+
+
+def _hosts(manifest: Document, path: str) -> list[str]:
+    with fields.blaming(manifest.name(path)):
+        return [canonical_host(text) for text in manifest.texts(path)]
+
+
+def read_role(variables: Variables) -> str | None:
+    """From the tags that kops gives its instances, as cloud inventories report them."""
+    if VARIABLE not in variables:
+        return None
+    tags = lookup(variables, "ec2_tags" if "ec2_tags" in variables else "tags", verbatim=True)
+    return next((role for tag, role in _ROLE_TAGS.items() if isinstance(tags, Mapping) and tag in tags), None)
+
+
+def _internal_name(manifest: Document, cluster_name: str, context: Context) -> Endpoint:
+    path, derived = "spec.masterInternalName", f"api.internal.{cluster_name}"
+    written = next(iter(_hosts(manifest, path)), derived)
+    if written != derived:
+        if context.installer_version and context.installer_version < (1, 26):
+            return Endpoint(written, _PORT, manifest.name(path))
+        context.problems.warning(
+            "setting-ignored",
+            manifest.name(path),
+            f"kops from 1.26 ignores {path}, and nodes dial {derived}. Remove it, or set apiwire_installer_version.",
+        )
+    return Endpoint(derived, _PORT, manifest.name("metadata.name"))
+
+
+def read_cluster(variables: Variables, context: Context) -> Cluster:
+    manifest, paths = _read(variables)
+    cluster_name = next(iter(_hosts(manifest, "metadata.name")), None)
+    if not cluster_name:
+        raise VariableError(manifest.name("metadata.name"), "is missing")
+    for other in _VERSIONS.values():
+        for path, right in ((other.public_name, paths.public_name), (other.names, paths.names)):
+            if path != right and manifest.get(path):
+                context.problems.warning(
+                    "setting-ignored",
+                    manifest.name(path),
+                    f"{path} belongs to another apiVersion than this manifest's. Write it as {right}.",
+                )
+    dns = manifest.text(paths.dns, "Public")
+    public = _hosts(manifest, paths.public_name)[:1] or ([f"api.{cluster_name}"] if dns == "Public" else [])
+    balancer = manifest.part("spec.api.loadBalancer")
+    has_balancer = manifest.get("spec.api.loadBalancer") is not None
+    # The first listener then ends TLS itself, which client certificates cannot pass.
+    second_listener = balancer.text("sslCertificate") and balancer.text("class") == "Network"
+    host = public[0] if public else f"api.{cluster_name}"
+    return Cluster(
+        endpoint=_internal_name(manifest, cluster_name, context),
+        api_port=_PORT,
+        sans=(*public, *_hosts(manifest, paths.names)),
+        balanced=has_balancer and (dns == "None" or bool(balancer.switch(paths.internal_balancer))),
+        provider="kops",
+        owner=Owner(
+            names_setting=paths.names,
+            apply="kops update cluster --yes, then kops rolling-update cluster --yes",
+            dials=Address(host, 8443 if second_listener else _PORT),
+            dials_setting=paths.public_name,
+            asks_cloud=has_balancer,
+        ),
+    )
+
+
+def _ranges(manifest: Document, paths: _Paths) -> list[Range]:
+    def read(kind: str, key: str, default: str = "") -> list[Range]:
+        path = f"{paths.network}.{key}"
+        return fields.ranges(kind, manifest.texts(path) or [default], manifest.name(path))
+
+    whole = ipaddress.ip_network(read("pod", "nonMasqueradeCIDR", "100.64.0.0/10")[0].network)
+    services = read("service", "serviceClusterIPRange", "100.64.0.0/13" if whole.version == 4 else "fd00:5e4f:ce::/108")
+    nodes = read("node", "networkCIDR") + read("node", "additionalNetworkCIDRs")
+    # With these, pods take their addresses from the nodes' network on purpose.
+    native = (
+        whole.version == 6
+        or any(manifest.get(f"spec.networking.{name}") is not None for name in ("amazonvpc", "amazonVPC", "gce", "gcp"))
+        or manifest.text("spec.networking.cilium.ipam") == "eni"
+    )
+    return services + nodes + ([] if native else read("pod", "podCIDR", str(list(whole.subnets())[-1])))
+
+
+def read_layout(inventory: Inventory, context: Context) -> Layout:
+    manifest, paths = _read(inventory.shared)
+    ranges = _ranges(manifest, paths)
+    deployed = manifest.switch("spec.kubeProxy.enabled") is not False
+    names = (
+        *service_names(next(iter(_hosts(manifest, "spec.clusterDNSDomain")), "cluster.local")),
+        fields.service_address(ranges[0].network, ranges[0].variable),
+        "127.0.0.1",
+    )
+    own = Address("127.0.0.1", _PORT)
+    nodes = {host: Node(CONTROL_PLANE, sans=names, own_server=own) for host in inventory.control_plane}
+    return Layout(
+        nodes | dict.fromkeys(inventory.workers, Node(WORKER)),
+        kube_proxy_deployed=deployed,
+        kubelet_local=True,
+        ranges=tuple(ranges),
+    )

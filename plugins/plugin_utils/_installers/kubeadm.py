@@ -1,0 +1,221 @@
+"""Plain kubeadm: its configuration where one is given, and our own variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .._base.address import Address, is_loopback
+from .._base.variables import VariableError, as_bool, as_list, as_text, as_version, lookup
+from . import fields
+from . import kubeadm_rules as rules
+from .fields import Document, read_documents
+from .model import (
+    CONTROL_PLANE,
+    DEFAULT_PORT,
+    WORKER,
+    Cluster,
+    Context,
+    Inventory,
+    Layout,
+    Node,
+    Range,
+    Variables,
+    Version,
+)
+
+VARIABLE = "apiwire_kubeadm_config"
+_GROUP = "kubeadm.k8s.io/"
+_ABSENT = Document(VARIABLE)
+MARKERS = (VARIABLE,)
+_SERVICES = "10.96.0.0/12"
+
+
+@dataclass(frozen=True)
+class Config:
+    cluster: Document = _ABSENT
+    init: Document = _ABSENT
+    join: Document = _ABSENT
+
+    def __bool__(self) -> bool:
+        return bool(self.cluster or self.init or self.join)
+
+
+def read_config(variables: Variables) -> Config:
+    """A host's configuration, which is empty if it has none."""
+    documents = read_documents(variables, VARIABLE)
+    if documents is None:
+        return Config()
+    kinds: dict[str, Document] = {}
+    for document in documents:
+        version, kind = str(document.get("apiVersion")), str(document.get("kind"))
+        if not version.startswith(_GROUP):
+            continue
+        if version not in (f"{_GROUP}v1beta3", f"{_GROUP}v1beta4"):
+            raise VariableError(VARIABLE, f"uses {version}; run `kubeadm config migrate` on it")
+        if kind in kinds:
+            raise VariableError(VARIABLE, f"has more than one {kind}")
+        kinds[kind] = document
+    config = Config(*(kinds.get(f"{kind}Configuration", _ABSENT) for kind in ("Cluster", "Init", "Join")))
+    if not config:
+        raise VariableError(
+            VARIABLE,
+            "holds no ClusterConfiguration, InitConfiguration or JoinConfiguration; give a file's text, not its path",
+        )
+    return config
+
+
+def _name(path: str) -> str:
+    return f"{path} in {VARIABLE}"
+
+
+def _api_port(variables: Variables, document: Document, default: int) -> int:
+    bind_port = document.get("localAPIEndpoint.bindPort") or None
+    return fields.port(variables, "apiwire_api_port", fields.as_port(bind_port, _name("bindPort"), default))
+
+
+def read_role(variables: Variables) -> str | None:
+    config = read_config(variables)
+    if config.init or config.join.get("controlPlane") is not None:
+        return CONTROL_PLANE
+    return WORKER if config.join else None
+
+
+def read_cluster(variables: Variables, context: Context) -> Cluster:
+    config = read_config(variables)
+    written = config.cluster.text("controlPlaneEndpoint")
+    endpoint = rules.read_endpoint(written, _name("controlPlaneEndpoint"), context.problems) if written else None
+    names = config.cluster.get("apiServer.certSANs") or []
+    if not isinstance(names, list):
+        context.problems.error("kubeadm-config-rejected", _name("certSANs"), f"Make {_name('certSANs')} a list.")
+    return Cluster(
+        endpoint=endpoint,
+        api_port=_api_port(variables, config.init or config.join.part("controlPlane"), DEFAULT_PORT),
+        sans=tuple(rules.accepted_sans(as_list(names, _name("certSANs")), _name("certSANs"), context.problems)),
+    )
+
+
+def _check_format(config: Config, version: Version | None, context: Context) -> None:
+    newer = [str(part.get("apiVersion")).endswith("v1beta4") for part in (config.cluster, config.init, config.join)]
+    if any(newer) and version and version < (1, 31):
+        context.problems.error(
+            "kubeadm-config-rejected",
+            _name("apiVersion"),
+            f"kubeadm reads v1beta4 from 1.31. Change {_name('apiVersion')} to kubeadm.k8s.io/v1beta3.",
+        )
+    shape, wanted = (list, "a list of name and value in v1beta4") if newer[0] else (dict, "a mapping in v1beta3")
+    for path in ("apiServer.extraArgs", "controllerManager.extraArgs", "scheduler.extraArgs", "etcd.local.extraArgs"):
+        if not isinstance(config.cluster.get(path), shape | None):
+            context.problems.error("kubeadm-config-rejected", _name(path), f"{_name(path)} must be {wanted}.")
+
+
+def _control_plane_node(host: str, variables: Variables, first: Config, is_first: bool, context: Context) -> Node:
+    config = read_config(variables)
+    # An InitConfiguration that every host shares describes the first one alone.
+    joins = not is_first and (config.join or config.init == first.init)
+    document = config.join if joins or not config.init else config.init
+    local = document if document is config.init else document.part("controlPlane")
+    advertised = fields.as_address(local.get("localAPIEndpoint.advertiseAddress"), _name("advertiseAddress"))
+    address = (
+        fields.address(variables, "apiwire_node_address")
+        or ("" if advertised in ("0.0.0.0", "::") else advertised)
+        or (fields.address(variables, "ip") if not config else "")
+        or (fields.default_route(variables, 4) if advertised != "::" else "")
+        or fields.default_route(variables, 6)
+    )
+    name = (
+        fields.text(variables, "apiwire_node_name")
+        or document.text("nodeRegistration.name")
+        or as_text(fields.fact(variables, "nodename") or fields.fact(variables, "hostname"), "ansible_nodename")
+    )
+    if not address:
+        context.problems.error(
+            "node-address-unknown",
+            "apiwire_node_address",
+            f"The address of {host} is not known. Gather facts, or set apiwire_node_address.",
+        )
+    elif is_loopback(address):
+        context.problems.error(
+            "kubeadm-config-rejected",
+            _name("advertiseAddress"),
+            f"kubeadm does not advertise the loopback address of {host}. Change its advertiseAddress or "
+            "apiwire_node_address.",
+        )
+    if not name:
+        context.problems.warning(
+            "facts-missing",
+            "apiwire_node_name",
+            f"The node name of {host} is not known, so cert_sans lacks it. Gather facts, or set apiwire_node_name.",
+        )
+    return Node(
+        CONTROL_PLANE,
+        api=Address(address, _api_port(variables, local, DEFAULT_PORT)) if address else None,
+        sans=(
+            *rules.accepted_sans([name, address], "apiwire_node_name", context.problems),
+            *_common(variables, first, context),
+        ),
+        address_variable=_name("advertiseAddress") if address == advertised else "apiwire_node_address",
+        bind=_bind_address(first),
+    )
+
+
+def _bind_address(config: Config) -> str:
+    arguments = config.cluster.get("apiServer.extraArgs")
+    if isinstance(arguments, list):
+        arguments = {one.text("name"): one.get("value") for one in config.cluster.parts("apiServer.extraArgs")}
+    written = arguments.get("bind-address") if isinstance(arguments, dict) else None
+    return fields.as_address(written, _name("bind-address"))
+
+
+def _ranges(variables: Variables, config: Config, kind: str, default: str) -> list[Range]:
+    variable = f"apiwire_{kind}_subnet"
+    if ours := as_list(lookup(variables, variable), variable):
+        return fields.ranges(kind, ours, variable)
+    theirs = config.cluster.texts(f"networking.{kind}Subnet")
+    return fields.ranges(kind, theirs or [default], _name(f"{kind}Subnet") if config else variable)
+
+
+def _common(variables: Variables, config: Config, context: Context) -> list[str]:
+    first = _ranges(variables, config, "service", _SERVICES)[0]
+    service = fields.service_address(first.network, first.variable)
+    domain = fields.text(variables, "apiwire_dns_domain")
+    names = rules.service_names(domain or config.cluster.text("networking.dnsDomain") or "cluster.local")
+    variable = "apiwire_dns_domain" if domain else _name("dnsDomain")
+    return rules.accepted_sans([*names, service], variable, context.problems)
+
+
+def _deploys_kube_proxy(variables: Variables, config: Config) -> bool:
+    if (chosen := lookup(variables, "apiwire_kube_proxy")) is not None:
+        return as_bool(chosen, "apiwire_kube_proxy")
+    skipped = {"addon", "addon/kube-proxy"}.intersection(config.init.texts("skipPhases"))
+    return not skipped and not config.cluster.switch("proxy.disabled")
+
+
+def read_layout(inventory: Inventory, context: Context) -> Layout:
+    hosts = {host: inventory.variables(host) for host in inventory.control_plane}
+    first_host, variables = next(iter(hosts.items()))
+    config = read_config(variables)
+    written = config.cluster.text("kubernetesVersion")
+    # Labels such as "stable-1" name no release.
+    version = context.kubernetes_version or (
+        as_version(written, _name("kubernetesVersion")) if "." in written else None
+    )
+    _check_format(config, version, context)
+    gate = config.cluster.switch(f"featureGates.{rules.LOCAL_MODE_GATE}")
+    nodes = {host: _control_plane_node(host, own, config, host == first_host, context) for host, own in hosts.items()}
+    if (
+        len(nodes) > 1
+        and not config.cluster.text("controlPlaneEndpoint")
+        and not fields.text(variables, "apiwire_endpoint")
+    ):
+        context.problems.error(
+            "endpoint-missing",
+            "apiwire_endpoint",
+            "kubeadm joins no second control-plane node to a cluster without a controlPlaneEndpoint. Set "
+            f"apiwire_endpoint, or {_name('controlPlaneEndpoint')}.",
+        )
+    return Layout(
+        nodes | dict.fromkeys(inventory.workers, Node(WORKER)),
+        kube_proxy_deployed=_deploys_kube_proxy(variables, config),
+        kubelet_local=rules.kubelet_is_local(version, gate, _name("featureGates"), context.problems),
+        ranges=(*_ranges(variables, config, "service", _SERVICES), *_ranges(variables, config, "pod", "")),
+    )

@@ -1,0 +1,226 @@
+"""What the operator meant, whichever installer's variables said it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._base.address import Address, is_loopback
+
+CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
+CLUSTER_GROUP = "k8s_cluster"
+CONTROL_PLANE = "control_plane"
+WORKER = "worker"
+DEFAULT_PORT = 6443
+Variables = Mapping[str, Any]
+Version = tuple[int, int]
+# Each is described in docs/topologies.md.
+PROBLEM_IDS = (
+    "bind-address",
+    "duplicate-address",
+    "endpoint-ambiguous",
+    "endpoint-fixed",
+    "endpoint-missing",
+    "endpoint-overridden",
+    "endpoint-rejected",
+    "endpoint-without-port",
+    "export-not-in-certificate",
+    "external-endpoint-inside",
+    "facts-missing",
+    "group-variables-not-loaded",
+    "hosts-disagree",
+    "installer-too-old",
+    "installer-unknown",
+    "ipv6-endpoint",
+    "kube-vip-port",
+    "kube-vip-unused",
+    "kubeadm-config-rejected",
+    "kubernetes-version-unknown",
+    "load-balancer-unused",
+    "local-proxy-port",
+    "local-proxy-type",
+    "name-not-in-installer",
+    "name-not-provided",
+    "no-control-plane",
+    "node-address-unknown",
+    "old-group-names",
+    "san-rejected",
+    "setting-ignored",
+    "single-point-of-failure",
+    "string-boolean",
+    "variable-unreadable",
+)
+
+# The current name, the old name, and the role.
+GROUPS = (
+    ("kube_control_plane", "kube-master", CONTROL_PLANE),
+    ("kube_node", "kube-node", WORKER),
+    ("calico_rr", "calico-rr", WORKER),
+)
+
+
+def cluster_hosts(groups: Mapping[str, Sequence[str]]) -> dict[str, str] | None:
+    """Each cluster host's role, control plane first and in its group's order. None without such groups."""
+    roles: dict[str, str] = {}
+    for current, old, role in GROUPS:
+        for host in (*groups.get(current, ()), *groups.get(old, ())):
+            roles.setdefault(str(host), role)
+    return roles or None
+
+
+class Problems:
+    """One entry for each cause. An error replaces a warning about the same rule and variable."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str], dict[str, str]] = {}
+
+    def error(self, rule: str, variable: str, message: str) -> None:
+        if self._found.get((rule, variable), {}).get("severity") != "error":
+            self._found[rule, variable] = {"rule": rule, "severity": "error", "message": message, "variable": variable}
+
+    def warning(self, rule: str, variable: str, message: str) -> None:
+        entry = {"rule": rule, "severity": "warning", "message": message, "variable": variable}
+        self._found.setdefault((rule, variable), entry)
+
+    def has(self, rule: str) -> bool:
+        return any(found == rule for found, _ in self._found)
+
+    def soften(self, rules: Iterable[str]) -> None:
+        for entry in self._found.values():
+            if entry["rule"] in rules:
+                entry["severity"] = "warning"
+
+    def as_list(self) -> list[dict[str, str]]:
+        return sorted(self._found.values(), key=lambda entry: entry["severity"])
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a reader knows besides the variables."""
+
+    installer: str | None
+    installer_version: Version | None
+    kubernetes_version: Version | None
+    # A plan takes the installer's defaults, and its newest release, for what is unsaid. A running cluster does not.
+    use_defaults: bool
+    planning: bool
+    problems: Problems = field(default_factory=Problems)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """The shared endpoint as declared, and the variable that declared it."""
+
+    host: str
+    port: int | None
+    source: str
+
+    def __str__(self) -> str:
+        return str(Address(self.host, self.port)) if self.port else self.host
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+
+@dataclass(frozen=True)
+class Owner:
+    """An installer that rebuilds its nodes' files, so that only its own settings last."""
+
+    names_setting: str
+    # The command that brings a changed setting to the nodes.
+    apply: str
+    # What its command-line tool dials, or writes into a kubeconfig.
+    dials: Address
+    dials_setting: str
+    # The tool prefers its load balancer's own name, which only the cloud knows. `dials` is an alias of that.
+    asks_cloud: bool = False
+    # Names that only one node's certificate carries.
+    own_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Range:
+    kind: str  # pod, service or node
+    network: str
+    variable: str
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The part that needs no facts and no list of nodes."""
+
+    endpoint: Endpoint | None = None
+    api_port: int = DEFAULT_PORT
+    local_proxy_port: int | None = None
+    # The variables turn the node-local proxy off, and give no load balancer in its place.
+    no_local_proxy: bool = False
+    # What older releases of the installer make of the same variables, if that differs and the release is unknown.
+    older_endpoint: Endpoint | None = None
+    sans: tuple[str, ...] = ()
+    # Those of `sans` that the installer adds of its own accord, and that nobody need dial.
+    incidental_sans: tuple[str, ...] = ()
+    external_endpoints: tuple[Address, ...] = ()
+    # Our variable names another endpoint than the installer would use.
+    overridden: bool = False
+    # Whether the endpoint is a load balancer. None if that has to be told from the nodes' addresses.
+    balanced: bool | None = None
+    # What brings the endpoint to life during the install. Without one it must exist beforehand.
+    provider: str | None = None
+    # The address that the installer writes to /etc/hosts for the endpoint's name.
+    pinned_address: str | None = None
+    owner: Owner | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    role: str
+    # Where this node's own API server is advertised.
+    api: Address | None = None
+    # Its certificate's names, besides those of the Cluster.
+    sans: tuple[str, ...] = ()
+    # The load balancer that this host's own variables give, for an installer that reads them host by host.
+    balancer: Address | None = None
+    # Where the API server answers on the node itself.
+    own_server: Address | None = None
+    # Where other nodes reach the API server, if that is not `api`.
+    access: Address | None = None
+    address_variable: str | None = None
+    # What the API server listens on. Empty for every address.
+    bind: str = ""
+    # The loopback port on which the installer runs a proxy here.
+    proxy_port: int | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The nodes, control plane first, and what the installer decides from them."""
+
+    nodes: Mapping[str, Node]
+    kube_proxy_deployed: bool = True
+    kube_proxy_works: bool = True
+    # The load balancer or loopback port that the installer takes for every node's, when it points kube-proxy.
+    every_node: Node = Node(WORKER)
+    # Whether a control-plane kubelet dials its own API server. None if that cannot be told.
+    kubelet_local: bool | None = None
+    ranges: tuple[Range, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """Cluster hosts and their roles, control plane first. A call of `variables` is costly: make one a host."""
+
+    roles: Mapping[str, str]
+    groups: Mapping[str, Sequence[str]]
+    variables: Callable[[str], Variables]
+    # The variables that speak for the whole cluster: the first host's.
+    shared: Variables
+
+    @property
+    def control_plane(self) -> list[str]:
+        return [host for host, role in self.roles.items() if role == CONTROL_PLANE]
+
+    @property
+    def workers(self) -> list[str]:
+        return [host for host, role in self.roles.items() if role == WORKER]

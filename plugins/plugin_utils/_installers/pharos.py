@@ -1,0 +1,181 @@
+"""A Pharos cluster.yml. Every client dials localhost:6443, which on a worker is pharos-proxy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...module_utils._errors import InputError
+from .._base.address import Address, as_ip, canonical_host, split_address
+from .._base.text import some
+from .._base.variables import VariableError, as_text
+from . import fields
+from . import kubeadm_rules as rules
+from .fields import Document, read_documents
+from .model import (
+    CONTROL_PLANE,
+    DEFAULT_PORT,
+    WORKER,
+    Cluster,
+    Context,
+    Endpoint,
+    Inventory,
+    Layout,
+    Node,
+    Owner,
+    Variables,
+)
+
+VARIABLE = "apiwire_pharos_config"
+MARKERS = (VARIABLE,)
+_ROLES = {"master": CONTROL_PLANE, "worker": WORKER}
+_REGION = "failure-domain.beta.kubernetes.io/region"
+
+
+@dataclass(frozen=True)
+class _Host:
+    role: str
+    address: str
+    private_address: str
+    private_interface: str
+    region: str
+
+
+def _read(variables: Variables) -> Document:
+    documents = read_documents(variables, VARIABLE) or []
+    if len(documents) != 1 or not documents[0].get("hosts"):
+        raise VariableError(VARIABLE, "must be the text of a cluster.yml with hosts, not its path")
+    return documents[0]
+
+
+def _hosts(config: Document) -> list[_Host]:
+    hosts = []
+    for index, entry in enumerate(config.parts("hosts")):
+        name = config.name(f"hosts[{index}]")
+        if entry.text("role") not in _ROLES or not entry.text("address"):
+            raise VariableError(name, "needs an address, and the role master or worker")
+        with fields.blaming(name):
+            address, private = (
+                text and canonical_host(text) for text in map(entry.text, ("address", "private_address"))
+            )
+        region = as_text(entry.part("labels").data.get(_REGION), name)
+        hosts.append(_Host(_ROLES[entry.text("role")], address, private, entry.text("private_interface"), region))
+    if not any(host.role == CONTROL_PLANE for host in hosts):
+        raise VariableError(config.name("hosts"), "has no host with the role master")
+    return hosts
+
+
+def _spelling(text: str) -> str:
+    return str(as_ip(text) or text.lower().removesuffix("."))
+
+
+def _known_as(name: str, variables: Variables) -> list[str]:
+    return [_spelling(text) for text in (fields.text(variables, "ansible_host"), name) if text]
+
+
+def _api_endpoint(config: Document, context: Context) -> str | None:
+    written, variable = config.text("api.endpoint"), config.name("api.endpoint")
+    # Pharos hands it to kubeadm as a certificate name, so it cannot carry a port.
+    rules.accepted_sans([written], variable, context.problems)
+    try:
+        return split_address(written)[0]
+    except InputError:
+        return None
+
+
+def read_cluster(variables: Variables, context: Context) -> Cluster:
+    config = _read(variables)
+    first = next(host for host in _hosts(config) if host.role == CONTROL_PLANE)
+    outside = _api_endpoint(config, context)
+    return Cluster(
+        endpoint=Endpoint("localhost", DEFAULT_PORT, VARIABLE),
+        sans=(outside,) if outside else (),
+        external_endpoints=(Address(outside, DEFAULT_PORT),) if outside else (),
+        provider="pharos-proxy",
+        owner=Owner(
+            names_setting="api.endpoint",
+            apply="pharos up",
+            dials=Address(outside or first.address, DEFAULT_PORT),
+            dials_setting="api.endpoint",
+            own_names=tuple(
+                name
+                for host in _hosts(config)
+                if host.role == CONTROL_PLANE
+                for name in (host.address, host.private_address)
+            ),
+        ),
+    )
+
+
+def _interface_address(host: _Host, variables: Variables) -> str:
+    found = fields.fact(variables, host.private_interface.replace("-", "_")) if host.private_interface else None
+    ipv4 = found.get("ipv4") if isinstance(found, dict) else None
+    return fields.as_address(ipv4.get("address"), f"ansible_{host.private_interface}") if isinstance(ipv4, dict) else ""
+
+
+def _control_plane_node(host: _Host, variables: Variables, config: Document, regions: int, context: Context) -> Node:
+    interface = _interface_address(host, variables)
+    peer = host.private_address or (interface if host.private_interface else host.address)
+    advertised = peer if regions == 1 else host.address
+    if not advertised:
+        context.problems.error(
+            "node-address-unknown",
+            config.name("private_address"),
+            f"The address on {host.private_interface} of {host.address} is not known. Gather facts, or set "
+            f"{config.name('private_address')}.",
+        )
+    elif not as_ip(advertised):
+        context.problems.error(
+            "kubeadm-config-rejected",
+            config.name("private_address"),
+            f"Pharos would advertise {advertised}, and kubeadm takes only an IP address there. Set "
+            f"{config.name('private_address')} to one.",
+        )
+    path = "network.service_cidr"
+    names = [
+        *rules.service_names("cluster.local"),
+        fields.service_address(config.text(path, "10.96.0.0/12"), config.name(path)),
+        host.address,
+        host.private_address,
+        interface,
+        as_text(fields.fact(variables, "hostname"), "ansible_hostname"),
+    ]
+    return Node(
+        CONTROL_PLANE,
+        api=Address(advertised, DEFAULT_PORT) if advertised else None,
+        sans=tuple(rules.accepted_sans(names, config.name("hosts"), context.problems)),
+        address_variable=config.name("private_address"),
+    )
+
+
+def read_layout(inventory: Inventory, context: Context) -> Layout:
+    """cluster.yml lists the nodes. One that is also in the inventory takes its name there, and its facts."""
+    config = _read(inventory.shared)
+    hosts = sorted(_hosts(config), key=lambda host: host.role != CONTROL_PLANE)
+    names: dict[str, str] = {}
+    for name in inventory.roles or inventory.groups["all"]:
+        names |= dict.fromkeys(_known_as(name, inventory.variables(name)), str(name))
+    regions = len({host.region for host in hosts})
+    nodes = {}
+    for host in hosts:
+        known = names.get(host.address) or names.get(host.private_address)
+        if host.role == WORKER:
+            nodes[known or host.address] = Node(WORKER, proxy_port=DEFAULT_PORT)
+        else:
+            variables = inventory.variables(known) if known else {}
+            nodes[known or host.address] = _control_plane_node(host, variables, config, regions, context)
+    if strangers := [name for name in inventory.roles if name not in nodes]:
+        context.problems.warning(
+            "hosts-disagree",
+            config.name("hosts"),
+            f"No entry of {config.name('hosts')} has the name or ansible_host of {some(strangers)}. Add them, or "
+            "set ansible_host to their address there.",
+        )
+    ranges = [
+        found
+        for kind, key, default in (
+            ("service", "service_cidr", "10.96.0.0/12"),
+            ("pod", "pod_network_cidr", "10.32.0.0/12"),
+        )
+        for found in fields.ranges(kind, [config.text(f"network.{key}", default)], config.name(f"network.{key}"))
+    ]
+    return Layout(nodes, kubelet_local=False, ranges=tuple(ranges))

@@ -1,0 +1,128 @@
+"""Steps, and the remedies that give them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import Any, ClassVar
+
+from .._base.address import Address
+from .._base.rounds import Conversation
+from .._cluster.cluster import Cluster
+from .._cluster.edit_target import EditTarget, Rewrite
+
+# A check, a restart or a proof: {"op": ...}, as module_utils/_actions.py names them.
+Action = dict[str, Any]
+
+
+class Phase(IntEnum):
+    """Widen, move, then narrow."""
+
+    RENEW = 0
+    # What lies between a client and the API servers: local proxies and /etc/hosts.
+    ROUTE = 1
+    WIDEN = 2
+    GATE = 3
+    # Kubelets go before pods, since a pod whose kubelet is cut off cannot be replaced.
+    NODES = 4
+    SHARED = 5
+    PODS = 6
+    # controlPlaneEndpoint goes last, so that a move that was cut short still shows where it came from.
+    RECORD = 7
+    EXTENSIONS = 8
+    NARROW = 9
+
+
+# Journals store these, so none may change or go.
+STORED_PHASES = {
+    Phase.RENEW: "RENEW",
+    Phase.ROUTE: "ROUTE",
+    Phase.WIDEN: "WIDEN",
+    Phase.GATE: "GATE",
+    Phase.NODES: "NODES",
+    Phase.SHARED: "SHARED",
+    Phase.PODS: "PODS",
+    Phase.RECORD: "RECORD",
+    Phase.EXTENSIONS: "EXTENSIONS",
+    Phase.NARROW: "NARROW",
+}
+
+
+@dataclass(frozen=True)
+class Reload:
+    """How a running process comes to use a value."""
+
+    checks: Sequence[Action] = ()
+    actions: Sequence[Action] = ()
+    proofs: Sequence[Action] = ()
+    # What is restarted, for the operator.
+    restarts: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    phase: Phase
+    # A host, or API.
+    place: str
+    title: str
+    subject: str
+    # The value that moves, for the diff. Never a key, a token or PEM.
+    before: str | None = None
+    after: str | None = None
+    held: EditTarget | None = None
+    rewrite: Rewrite | None = None
+    reload: Reload = Reload()
+    # The same for the old value, after a failed proof or in a rollback.
+    unload: Reload = Reload()
+    # Whether a failed proof puts the old value back. Never set it for one that is known to be broken.
+    restore: bool = True
+    # Kept in the journal for a rollback. `server` is the address that `client` would return to; `refuse` says why
+    # the old value must not come back unless forced.
+    remember: dict[str, Any] | None = None
+    # In an outage no node can be proved alone, so all that have such steps in a phase go at once.
+    together: bool = False
+    # In a rollback, the sequence of the journal entry whose old content comes back.
+    undoes: int | None = None
+    # For a step that redirects a client or a proxy, the servers that `subject` will name.
+    servers: Sequence[Address] | None = None
+    # The operator has accepted that its process may not work afterwards.
+    forced: bool = False
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Before a client on `host` moves to `address`, that must verify in full from there."""
+
+    host: str
+    address: Address
+    server_name: str | None = None
+    # The process that will connect, whose own route counts too.
+    client: str | None = None
+
+
+class Touches(Enum):
+    SETTING = "a file or object that an installer writes"
+    PROCESS = "a running process, and no file"
+    OBJECT = "an object whose metadata names its owner"
+
+
+class Remedy:
+    """What would mend a finding. Subclasses are frozen dataclasses, so that equal ones are applied once."""
+
+    touches: ClassVar[Touches] = Touches.SETTING
+
+    def obstacle(self, cluster: Cluster) -> str | None:
+        """Why it is not safe now. The first gate, and a gap among the nodes, are judged here."""
+        return None
+
+    def gates(self, cluster: Cluster) -> list[Gate]:
+        return []
+
+    def steps(self, cluster: Cluster) -> list[Step]:
+        raise NotImplementedError
+
+    def prepare(self, cluster: Cluster) -> Conversation[list[Step]]:
+        """The steps, for a remedy that must first ask a node for something. It may only read."""
+        yield from ()
+        return self.steps(cluster)

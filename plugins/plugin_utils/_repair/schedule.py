@@ -1,0 +1,138 @@
+"""Put steps in order, and turn them into requests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from ...module_utils._errors import StepError
+from ...module_utils._files import apply_edits
+from .._base.rounds import API
+from .._cluster.cluster import Cluster
+from .model import STORED_PHASES, Phase, Reload, Step
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    step: Step
+    # With API resolved to the place that reaches it.
+    place: str
+    request: dict[str, Any]
+
+
+# Steps that run side by side, one call on each place.
+Wave = list[Scheduled]
+
+
+def _waves(cluster: Cluster, steps: list[Step]) -> Iterator[tuple[list[Step], bool]]:
+    """The waves of one phase, and whether each is the canary."""
+    if together := [step for step in steps if step.together]:
+        yield together, False
+    by_place: dict[str, list[Step]] = {}
+    for step in steps:
+        if not step.together:
+            by_place.setdefault(step.place, []).append(step)
+    alone = [node.name for node in cluster.control_plane if node.name in by_place]
+    workers = [name for name, node in cluster.nodes.items() if name in by_place and not node.is_control_plane]
+    size = cluster.settings.batch_size
+    # A worker is the cheapest place to learn that a change does harm, so the canary goes first.
+    batches = [
+        workers[:1],
+        *([name] for name in alone),
+        *(workers[at : at + size] for at in range(1, len(workers), size)),
+    ]
+    batches = [batch for batch in batches if batch]
+    for number, batch in enumerate(batches):
+        wave = [step for place in batch for step in by_place.pop(place)]
+        yield wave, number == 0 and len(batches) > 1
+    for rest in by_place.values():
+        yield rest, False
+
+
+def _distinct(steps: Iterable[Step]) -> list[Step]:
+    """Two remedies may ask for the same restart or the same edit. Steps that only read alike are both kept."""
+    alike: dict[object, list[Step]] = {}
+    for step in steps:
+        known = alike.setdefault((step.phase, step.place, step.title, step.subject), [])
+        if all(_effect(step) != _effect(other) for other in known):
+            known.append(step)
+    return [step for known in alike.values() for step in known]
+
+
+def _effect(step: Step) -> object:
+    edits = step.rewrite(step.held.content) if step.held and step.rewrite else None
+    return step.before, step.after, step.held and step.held.target, edits, step.reload
+
+
+def _actions(reload: Reload) -> dict[str, Any]:
+    return {"reload": list(reload.actions), "prove": list(reload.proofs)}
+
+
+class _Requests:
+    """Follows each place's content from step to step, since an edit is worked out on the text that it will meet."""
+
+    def __init__(self, sequence: int) -> None:
+        self.sequence = sequence
+        self._written: dict[str, tuple[int, list[Any]]] = {}
+
+    def _change(self, step: Step) -> dict[str, Any] | None:
+        if not (step.held and step.rewrite):
+            return None
+        key = repr((step.held.place, step.held.target))
+        earlier, content = self._written.get(key, (None, step.held.content))
+        parts = step.rewrite(content)
+        new = [
+            apply_edits(old, part["edits"]) if "edits" in part else part.get("value", old)
+            for old, part in zip(content, parts, strict=True)
+        ]
+        self._written[key] = self.sequence, new
+        guard = {"follows": earlier} if earlier else {"expect": step.held.digests}
+        return {"target": step.held.target, "parts": parts, **guard}
+
+    def make(self, step: Step) -> dict[str, Any]:
+        self.sequence += 1
+        phase = STORED_PHASES[step.phase]
+        shown = {"phase": phase, "before": step.before, "after": step.after, "together": step.together}
+        remembered = {**shown, **(step.remember or {})}
+        return {
+            "sequence": self.sequence,
+            "title": step.title,
+            "subject": step.subject,
+            "checks": list(step.reload.checks),
+            "change": self._change(step),
+            **_actions(step.reload),
+            "restarts": step.reload.restarts,
+            "restore": step.restore,
+            "forced": step.forced,
+            **({"undoes": step.undoes} if step.undoes else {}),
+            "undo": {
+                **remembered,
+                **_actions(step.unload),
+                "checks": list(step.unload.checks),
+                "restarts": step.unload.restarts,
+            },
+        }
+
+
+def resolve(cluster: Cluster, place: str) -> str:
+    if place == API and "via" not in cluster.snapshot.api:
+        raise StepError("the API cannot be reached, so no object can be changed")
+    return str(cluster.snapshot.api["via"]) if place == API else place
+
+
+def schedule(cluster: Cluster, steps: Iterable[Step], last_sequence: int = 0) -> list[Wave]:
+    return schedule_as_given(cluster, sorted(_distinct(steps), key=lambda step: step.phase), last_sequence)
+
+
+def schedule_as_given(cluster: Cluster, steps: Iterable[Step], last_sequence: int) -> list[Wave]:
+    """Keep the steps' order of phases, which a rollback has in reverse."""
+    requests, waves, pause = _Requests(last_sequence), [], cluster.settings.canary_pause
+    for phase, of_phase in groupby(steps, lambda step: step.phase):
+        for wave, canary in _waves(cluster, list(of_phase)):
+            if canary and pause and phase in (Phase.NODES, Phase.PODS):
+                hold = Reload(actions=[{"op": "hold", "seconds": pause}])
+                wave.append(Step(Phase(phase), wave[0].place, f"Pause for {pause} s after the canary", "", reload=hold))
+            waves.append([Scheduled(step, resolve(cluster, step.place), requests.make(step)) for step in wave])
+    return waves

@@ -1,0 +1,261 @@
+"""A run that writes: its lock, its record in the journals, and the account of its steps.
+
+Every job and every rollback passes through here, so the rules of repair that concern a whole run are kept here.
+Those about a single restart are kept on the node, in module_utils/_restarts.py.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...module_utils._errors import StepError
+from ...module_utils._files import digest
+from ...module_utils._journal import held_message
+from .._base.rounds import CONTROLLER, Conversation, Replies, Round, read
+from .._base.text import some
+from .._checks.kube_proxy.repair import daemonsets, keeping_pods, why_no_new_pod
+from .._cluster.cluster import Cluster
+from .._cluster.context import Context
+from .._cluster.runs import journals, runs
+from .._cluster.servers import absent_nodes
+from .availability import api_server_nodes, losses
+from .model import STORED_PHASES, Phase, Step
+from .schedule import Scheduled, Wave
+
+Record = dict[str, Any]
+
+
+def status_of(step: dict[str, Any], reply: dict[str, Any]) -> str | None:
+    """None for a step that was not begun, and for a gate, which changes nothing."""
+    if step["undo"]["phase"] == STORED_PHASES[Phase.GATE] or reply.get("not_run"):
+        return None
+    # A call whose reply was lost may have done its work.
+    if "steps" not in reply:
+        return "unknown"
+    result = next((result for result in reply["steps"] if result["sequence"] == step["sequence"]), None)
+    return result and ("failed" if "error" in result else "done")
+
+
+def has_changed(reply: dict[str, Any]) -> bool:
+    return any(result["changed"] for result in reply.get("steps", []))
+
+
+def as_change(place: str, step: dict[str, Any], status: str) -> dict[str, Any]:
+    """As the report lists it."""
+    return {
+        "title": step["title"],
+        "subject": step["subject"],
+        "host": place,
+        "before": step["undo"]["before"],
+        "after": step["undo"]["after"],
+        "restarts": step["restarts"],
+        "status": status,
+    }
+
+
+def changes_in(calls: Iterable[tuple[str, dict[str, Any], dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Each call is a place, its request and its reply."""
+    return [
+        as_change(place, step, status)
+        for place, request, reply in calls
+        for step in request.get("steps", [])
+        if (status := status_of(step, reply))
+    ]
+
+
+def unexpected(error: Exception) -> str:
+    return (
+        f"The run stopped at something that it did not expect: {type(error).__name__}: {error}. "
+        "Run verify, and report this with its snapshot.json."
+    )
+
+
+def work_key(step: Step) -> str:
+    """What tells one write from another, from one run to the next."""
+    return digest([step.place, step.phase, step.subject])[:16]
+
+
+class Session:
+    def __init__(
+        self, context: Context, run_id: str, last_sequence: int = 0, servers_then: Iterable[str] | None = None
+    ) -> None:
+        """For a rollback, `servers_then` names the nodes that had an API server when its run began."""
+        self.context, self.run_id, self.last_sequence = context, run_id, last_sequence
+        self.attempted: list[tuple[Scheduled, str]] = []
+        self.changed = False
+        self.warnings: list[str] = []
+        self._servers_then = servers_then
+        self._locked: list[str] = []
+        self._breaks: list[str] = []
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        return [as_change(one.place, one.request, status) for one, status in self.attempted]
+
+    def _request(self, away: int = 0, **more: Any) -> dict[str, Any]:
+        context = self.context
+        run = {"id": self.run_id, "job": context.job, "holder": context.holder, "process": context.process}
+        run.update(token=context.run_id, breaks=self._breaks)
+        return {"run": {**run, "step_timeout": context.settings.step_timeout, "away": away}, **more}
+
+    def check_locks(self, cluster: Cluster) -> Conversation[None]:
+        """Refuse to start beside a live run. A lock whose run died on this controller is taken over at once."""
+        held = [lock for found in journals(cluster).values() if (lock := found["lock"])]
+        locks = {lock["token"]: lock for lock in held if lock["token"] not in (self.context.run_id, *self._breaks)}
+        # A live run renews its lock wherever it is at work.
+        active = {lock["token"] for lock in held if not lock["idle"]}
+        sees_all = bool(self.context.listed) and not absent_nodes(cluster)
+        questions = {token: {"op": "has_ended", "process": lock["process"]} for token, lock in locks.items()}
+        answers = yield from read("See whether the lock's run is alive", {CONTROLLER: questions} if locks else {})
+        for token, lock in locks.items():
+            is_dead = answers[CONTROLLER][token].get("ended") or (sees_all and token not in active)
+            if not (is_dead or lock["id"] == self.context.settings.break_lock):
+                raise StepError(f"Nothing was changed: {held_message(lock)}")
+            self._breaks.append(token)
+
+    def _keep_available(self, cluster: Cluster, waves: list[Wave]) -> None:
+        """A rollback may bring back a weak point that the cluster had, but only if that is still the same cluster."""
+        lost = losses(cluster, (one.step for wave in waves for one in wave))
+        if not lost:
+            return
+        why = "; ".join(loss.what for loss in lost[:5]) + (f"; and {len(lost) - 5} more" if len(lost) > 5 else "")
+        joined = sorted(api_server_nodes(cluster).difference(self._servers_then or ()))
+        if (joined or lost[0].is_outage) and not self.context.settings.force:
+            if joined and self._servers_then is not None:
+                why += f". Since that run, the control plane has gained {some(joined)}"
+            raise StepError(
+                f"{'No more' if self.attempted else 'Nothing'} was changed, as the cluster would be less available: "
+                f"{why}. To go on all the same, add -e apiwire_force=true"
+            )
+        self.warnings.append(f"This leaves the cluster less available: {why}.")
+
+    def perform(self, cluster: Cluster, waves: list[Wave], record: dict[str, Any]) -> Conversation[None]:
+        """Run the waves in order, and raise StepError at the first that fails. Check mode only lists them."""
+        self._keep_available(cluster, waves)
+        self.last_sequence = max([self.last_sequence, *(one.request["sequence"] for wave in waves for one in wave)])
+        if self.context.check_mode:
+            self.attempted += [(one, "planned") for wave in waves for one in wave if one.step.phase is not Phase.GATE]
+            return
+        yield from self.check_locks(cluster)
+        lock = self._lock_round(cluster, waves, {**record, "planned": self.last_sequence})
+        ahead, paths = [lock], daemonsets(waves)
+        if why := why_no_new_pod(cluster):
+            waves = keeping_pods(waves, dict.fromkeys(paths, why))
+        elif paths:
+            via = cluster.snapshot.api["via"]
+            lock.requests[via] = {**lock.requests.get(via, self._request()), "admit": paths}
+            self._locked, ahead = list(lock.requests), []
+            (replied,) = yield [lock]
+            _raise(_failures(lock.title, replied))
+            waves = keeping_pods(waves, replied[via]["refused"])
+        replies = yield [*ahead, *map(self._round, waves)]
+        for wave, replied in zip(waves, replies[len(ahead) :], strict=True):
+            self.changed = self.changed or any(map(has_changed, replied.values()))
+            self.attempted += [(one, status) for one in wave if (status := status_of(one.request, replied[one.place]))]
+        titles = [*(one.title for one in ahead), *map(_title, waves)]
+        _raise(why for title, replied in zip(titles, replies, strict=True) for why in _failures(title, replied))
+
+    def _lock_round(self, cluster: Cluster, waves: list[Wave], record: dict[str, Any]) -> Round:
+        # Any two runs share a control-plane node, so the lock there keeps them apart while this one is elsewhere.
+        shared, settings = [node.name for node in cluster.control_plane], self.context.settings
+        work: dict[str, dict[str, int]] = {place: {} for place in (*self._locked, *shared)}
+        for one in (one for wave in waves for one in wave):
+            work.setdefault(one.place, {}).update(
+                {work_key(one.step): one.request["sequence"]} if one.step.held else {}
+            )
+        self._locked = list(work)
+        away = len(waves) * (settings.step_timeout + settings.canary_pause) if len(work) > 1 else 0
+        requests = {
+            place: self._request(away if place in shared else 0, record=record, work=own) for place, own in work.items()
+        }
+        return Round("Take the lock", requests, writes=True)
+
+    def _round(self, wave: Wave) -> Round:
+        steps: dict[str, list[dict[str, Any]]] = {}
+        for one in wave:
+            steps.setdefault(one.place, []).append(one.request)
+        title = f"{_title(wave)}, on {some(list(steps))}"
+        return Round(title, {place: self._request(steps=listed) for place, listed in steps.items()}, writes=True)
+
+    def adopt(self, cluster: Cluster) -> Conversation[None]:
+        """Take over a run that was cut short after its last step, so that it can be closed."""
+        if not self._locked and not self.context.check_mode:
+            yield from self.check_locks(cluster)
+            self._locked = [place for place, found in journals(cluster).items() if knows(found, self.run_id)]
+
+    def close(self, record: dict[str, Any]) -> Conversation[None]:
+        """Give the lock back. One that cannot be given back lapses."""
+        if self._locked:
+            request = self._request(release=True, record=record)
+            yield [Round("Release the lock", dict.fromkeys(self._locked, request), writes=True)]
+            self._locked = []
+
+
+def knows(journal: dict[str, Any], run_id: str) -> bool:
+    return any(run["id"] == run_id for run in journal["runs"])
+
+
+def _title(wave: Wave) -> str:
+    titles = list(dict.fromkeys(one.step.title for one in wave))
+    return "; ".join(titles[:3]) + (f"; and {len(titles) - 3} more" if len(titles) > 3 else "")
+
+
+def _failures(title: str, replies: Replies) -> list[str]:
+    places: dict[str, list[str]] = {}
+    for place, reply in replies.items():
+        if "error" in reply and not reply.get("not_run"):
+            places.setdefault(reply["error"].rstrip("."), []).append(place)
+    return [f'Stopped at "{title}" on {some(hosts)}: {why}.' for why, hosts in list(places.items())[:5]]
+
+
+def _raise(failures: Iterable[str]) -> None:
+    if message := " ".join(failures):
+        raise StepError(message)
+
+
+def new_record(context: Context, *places: str) -> Record:
+    return {"job": context.job, "state": "started", "began": context.started, "places": list(places)}
+
+
+def reopen(context: Context, run: Record, servers_then: Iterable[str] | None = None) -> Session:
+    """Its steps go on past every number that was handed out, even to a node that is away."""
+    return Session(context, run["id"], max(run["last"], run.get("planned", 0)), servers_then)
+
+
+def servers_at(cluster: Cluster, run: Record) -> list[str]:
+    """The nodes that had an API server when a run began. A record may lack them, but each of them took its lock."""
+    if "api_servers" in run:
+        return list(run["api_servers"])
+    return [node.node_name for node in cluster.control_plane if knows(node.survey, run["id"])]
+
+
+def begin_or_resume(cluster: Cluster, steps: Iterable[Step]) -> tuple[Session, Record]:
+    """A run that was cut short goes on under its own id, so that one rollback undoes all of it.
+
+    That holds only if it had planned every one of these writes, and has yet to make them.
+    """
+    context = cluster.context
+    record = {**new_record(context), "endpoint": context.declared.endpoint or context.settings.endpoint}
+    for run in runs(cluster)[-1:]:
+        if all(run.get(key) == record[key] for key in ("job", "endpoint", "state")):
+            if {work_key(step) for step in steps if step.held}.issubset(run["pending"]):
+                kept: Record = {key: run[key] for key in ("began", "places", "left") if key in run}
+                return reopen(context, run), {**record, **kept}
+            record["left"] = run.get("left", [])
+    # Later than every earlier run, whatever this controller's clock says.
+    began = max([context.started, *(run["began"] + 1 for run in runs(cluster))])
+    servers = sorted(api_server_nodes(cluster))
+    return Session(context, context.run_id), {**record, "began": began, "api_servers": servers}
+
+
+def with_waves(record: Record, waves: list[Wave]) -> Record:
+    """Adds the places that these will write on, and the servers that their clients will leave."""
+    scheduled = [one for wave in waves for one in wave]
+    writers = (one.place for one in scheduled if one.request["change"])
+    left = (one.step.remember.get("server") for one in scheduled if one.step.remember)
+    return {
+        **record,
+        "places": list(dict.fromkeys([*record["places"], *writers])),
+        "left": list(dict.fromkeys([*record.get("left", []), *filter(None, left)])),
+    }
