@@ -16,7 +16,7 @@ from snapshots.shapes import (
 )
 from snapshots.table import error, fault, healthy, unknown, warning
 from snapshots.texts import KUBELET_CONF, kubeadm_config
-from snapshots.wire import DROPPED, EOF, HANGS, LATE, NO_NETWORK, SERVICE, SILENT, serving
+from snapshots.wire import DROPPED, EOF, HANGS, LATE, NO_NETWORK, SERVICE, SILENT, Answer, serving
 
 SLICE, KUBERNETES = "EndpointSlice/default/kubernetes", "Service/default/kubernetes"
 NEW = "192.0.2.113"
@@ -72,6 +72,12 @@ DOWN = [
         error("api-server-down", "kube-apiserver", "cp1 cp2"),
         error("kubeconfig-server", KUBELET_CONF, "w2"),
         unknown("api-unreachable", "API"),
+    ),
+    fault(
+        "an API server answers 503, and has a certificate for loopback",
+        lambda: answering("cp2", Answer(status=503), sans=["127.0.0.1"]),
+        error("api-server-down", "kube-apiserver", "cp2", found="unhealthy"),
+        resembles=["endpoint-bad-backend", "endpoint-unhealthy"],
     ),
     fault(
         "kubespray's first API server is stopped",

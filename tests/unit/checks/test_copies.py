@@ -208,6 +208,27 @@ KUBECONFIG_ROWS = [
         stale("kubeconfig-server", KUBELET_CONF, "w1", CLOSED, "localhost:6443"),
     ),
     fault(
+        "kubespray's kubelet on a closed endpoint, in a run without the first node",
+        lambda: kubespray().point("w1 w2", "kubelet", CLOSED).limit("cp2 w2"),
+        stale("kubeconfig-server", KUBELET_CONF, "w2", CLOSED, "localhost:6443"),
+    ),
+    fault(
+        "kubespray's kubelet bypasses its proxy, alone in the run",
+        lambda: kubespray().point("w1", "kubelet", CP1).limit("w1"),
+        stale("kubeconfig-server", KUBELET_CONF, "w1", CP1, "localhost:6443"),
+    ),
+    fault(
+        "kubespray's kubelets use the first node, since the inventory turns the proxies off",
+        lambda: (
+            kubespray()
+            .point("w1 w2", "kubelet", CP1)
+            .point_configmap("kube-proxy", CP1)
+            .given(loadbalancer_apiserver_localhost=False)
+        ),
+        warning("single-point-of-failure", CP1, "cp2 w1 w2"),
+        resembles=["kubeconfig-server", "kube-proxy-server"],
+    ),
+    fault(
         "kubespray's kubelets bypass their proxies",
         lambda: kubespray().point("w1 w2", "kubelet", CP1),
         stale("kubeconfig-server", KUBELET_CONF, "w1 w2", CP1, "localhost:6443"),

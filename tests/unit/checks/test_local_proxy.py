@@ -24,6 +24,10 @@ def forwarding(*upstreams, proxy="nginx", hosts="w1"):
     return configure(kubespray(proxy=proxy), proxy, *upstreams, hosts=hosts).restart(hosts, proxy)
 
 
+def configured_elsewhere():
+    return kubespray(proxy="haproxy").remove("w1", HAPROXY).write("w1", NGINX, nginx(CLOSED))
+
+
 def no_listener(hosts):
     return error("loopback-no-listener", "localhost:6443", hosts), error("loopback-no-listener", LOOPBACK, hosts)
 
@@ -105,7 +109,7 @@ PROXIES = [
     ),
     healthy(
         "a stale file, while a proxy with its file elsewhere has the port",
-        lambda: kubespray(proxy="haproxy").remove("w1", HAPROXY).write("w1", NGINX, nginx(CLOSED)),
+        configured_elsewhere,
         "local-proxy-upstreams",
     ),
     healthy(
@@ -172,3 +176,14 @@ ROWS = [*PROXIES, *HOSTS_FILES]
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_findings(row):
     row.check()
+
+
+def test_upstreams_that_were_not_read_are_listed_as_not_examined():
+    entries = configured_elsewhere().verify()["out_of_scope"]
+    assert [entry["hosts"] for entry in entries if LOOPBACK in entry["subject"]] == [["w1"]]
+
+
+@pytest.mark.parametrize(("proxy", "other"), [("nginx", "haproxy"), ("haproxy", "nginx")])
+def test_a_stopped_proxy_is_known_by_the_file_that_its_pod_mounts(proxy, other):
+    findings = kubespray(proxy=proxy).stop("w1", proxy).then(configure, other, CLOSED).verify()["findings"]
+    assert {FILES[proxy][0] in finding["cause"] for finding in findings} == {True}
