@@ -9,6 +9,7 @@ import ipaddress
 import re
 import socket
 import subprocess
+from functools import partial
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -16,41 +17,47 @@ from ._credentials import load_credential
 from ._errors import ApiwireError, StepError
 from ._files import read_text
 from ._layout import Layout
-from ._probe import describe_failure, host_and_port, probing_context, resolve
+from ._probe import ProbeAttempt, describe_failure, handshake, host_and_port, probing_context, resolve
 from ._processes import Process, environment, find_processes
 from ._scan import values
 
 
 def proxies_of(process: Process) -> dict[str, SplitResult]:
     """By the name of its setting, each proxy that the process may use. They can hold a login."""
-    found = {name: value for name, value in environment(process.pid).items() if name.lower() == "https_proxy"}
+    urls = {name: value for name, value in environment(process.pid).items() if name.lower() == "https_proxy"}
     with contextlib.suppress(OSError, ApiwireError):
-        found["proxy-url"] = "".join(values(read_text(process.flags.get("kubeconfig", "")), "proxy-url"))
-    return {name: urlsplit(url if "://" in url else f"http://{url}") for name, url in found.items() if url}
+        urls["proxy-url"] = "".join(values(read_text(process.flags.get("kubeconfig", "")), "proxy-url"))
+    return {name: urlsplit(url if "://" in url else f"http://{url}") for name, url in urls.items() if url}
 
 
 def proxy_address(proxy: SplitResult) -> tuple[str, int]:
     return proxy.hostname or "", proxy.port or {"http": 80, "https": 443}.get(proxy.scheme, 1080)
 
 
-def _through(proxy: SplitResult, spec: dict[str, Any], seconds: float) -> str | None:
-    """Why the server does not verify through this proxy."""
-    if proxy.scheme != "http":
-        return f"a way through a {proxy.scheme} proxy cannot be checked"
-    (host, port), context, headers = host_and_port(spec["server"]), probing_context(spec), {}
-    presented = spec.get("credential") and load_credential(context, spec["credential"]) == "loaded"
+def _connect_through(proxy: SplitResult, host: str, port: int, seconds: float) -> socket.socket:
+    headers = {}
     if proxy.username is not None:
         login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    with contextlib.closing(http.client.HTTPConnection(*proxy_address(proxy), timeout=seconds)) as connection:
+        connection.set_tunnel(host, port, headers)
+        connection.connect()
+        return connection.sock.dup()
+
+
+def _fault_through(proxy: SplitResult, spec: dict[str, Any], seconds: float) -> str | None:
+    """Why the server does not verify through this proxy."""
+    if proxy.scheme != "http":
+        return f"a way through a {proxy.scheme} proxy cannot be checked"
+    (host, port), context = host_and_port(spec["server"]), probing_context(spec.get("ca"))
+    presented = spec.get("credential") and load_credential(context, spec["credential"]) == "loaded"
+    attempt: ProbeAttempt = {"stage": "connect"}
     try:
-        with contextlib.closing(http.client.HTTPConnection(*proxy_address(proxy), timeout=seconds)) as connection:
-            connection.set_tunnel(host, port, headers)
-            connection.connect()
-            connection.sock = context.wrap_socket(connection.sock, server_hostname=spec.get("server_name") or host)
-            connection.request("GET", "/api")
-            status = connection.getresponse().status
+        connect = partial(_connect_through, proxy, host, port, seconds)
+        handshake(attempt, connect, context, spec.get("server_name") or host, "/api", port)
     except (OSError, http.client.HTTPException) as error:
         return describe_failure(error)["detail"]
+    status = attempt["status"]
     return None if status in (200, 429) or (status in (401, 403) and not presented) else f"it answers HTTP {status}"
 
 
@@ -106,12 +113,14 @@ def _check_unit(unit: str, host: str, seconds: float) -> None:
 def client_reaches(layout: Layout, spec: dict[str, Any]) -> None:
     """Nothing of its own keeps `process` from the server. `proxy` names the setting that applies to that address."""
     name, host = spec["process"], host_and_port(spec["server"])[0]
-    for process in (found for found in find_processes(layout.root) if found.name == name):
+    for process in find_processes(layout.root):
+        if process.name != name:
+            continue
         proxy = proxies_of(process).get(spec["proxy"])
         if name == "kubelet":
             with contextlib.suppress(socket.gaierror):  # The connection that follows reports it.
                 _check_unit("kubelet.service", proxy_address(proxy)[0] if proxy else host, layout.seconds)
-        if proxy and (why := _through(proxy, spec, layout.seconds)):
+        if proxy and (why := _fault_through(proxy, spec, layout.seconds)):
             fix = (
                 "Change or remove it" if spec["proxy"] == "proxy-url" else f"Add {host} to its NO_PROXY, and restart it"
             )

@@ -19,7 +19,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ._api import Api, ApiError
-from ._probe import describe_failure, probing_context
+from ._probe import ProbeAttempt, RouteError, describe_failure, failed, handshake, probing_context
 
 _LARGEST_FRAME = 1 << 20
 _BINARY, _CLOSE, _PING, _PONG = 2, 8, 9, 10
@@ -28,22 +28,42 @@ _DATA, _ERRORS = 0, 1
 _STREAMS = threading.BoundedSemaphore(8)
 
 
-class _Ended(Exception):
-    """The far end closed the stream. The message is the container runtime's, if it gave one."""
+def _ended(message: str = "") -> RouteError:
+    """The far end closed the stream. The container runtime gives its reason, if any, only in words."""
+    reason = "refused" if "connection refused" in message.lower() else "other"
+    return RouteError("connect", message[:300] or "the stream was closed", reason)
 
 
-class _Channels:
+class _PortForward:
     """RFC 6455, carrying v4.channel.k8s.io: a message starts with its channel, and a channel with its port."""
 
     def __init__(self, reader: io.BufferedReader, writer: socket.socket) -> None:
         self._reader, self._writer = reader, writer
         self._opened: set[int] = set()
 
-    def send(self, data: bytes) -> None:
-        for at in range(0, len(data), 16384):
-            self._write(_BINARY, bytes([_DATA]) + data[at : at + 16384])
+    def start_tls(self, context: ssl.SSLContext, name: str) -> ssl.SSLObject:
+        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        secure = context.wrap_bio(incoming, outgoing, server_hostname=name)
+        while True:
+            try:
+                secure.do_handshake()
+                return secure
+            except ssl.SSLWantReadError:
+                pass
+            except ssl.SSLError as error:
+                # Told apart from an error on the connection to the API server, which is tried again.
+                raise RouteError("tls", describe_failure(error)["detail"], "tls") from error
+            finally:
+                self._send(outgoing.read())  # Even the last flight, which spares the server a complaint in its log.
+            incoming.write(self._receive())
 
-    def receive(self) -> bytes:
+    def _send(self, data: bytes) -> None:
+        # If the far end has closed, its reason is still there to be read.
+        with contextlib.suppress(OSError):
+            for at in range(0, len(data), 16384):
+                self._write(_BINARY, bytes([_DATA]) + data[at : at + 16384])
+
+    def _receive(self) -> bytes:
         while True:
             message = self._message()
             if not message:
@@ -51,7 +71,7 @@ class _Channels:
             channel, data = message[0], message[1:] if message[0] in self._opened else message[3:]
             self._opened.add(channel)
             if data and channel == _ERRORS:
-                raise _Ended(data.decode("utf-8", "replace"))
+                raise _ended(data.decode("utf-8", "replace"))
             if data and channel == _DATA:
                 return data
 
@@ -64,7 +84,7 @@ class _Channels:
     def _read(self, count: int) -> bytes:
         data = self._reader.read(count)
         if len(data) < count:
-            raise _Ended("")
+            raise _ended()
         return data
 
     def _message(self) -> bytes:
@@ -78,7 +98,7 @@ class _Channels:
                 raise ApiError("the port-forward sent a message that is too large")
             kind, payload = first & 0x0F, self._read(size)
             if kind == _CLOSE:
-                raise _Ended("")
+                raise _ended()
             if kind == _PING:
                 self._write(_PONG, payload[:125])
             elif kind != _PONG:
@@ -87,35 +107,13 @@ class _Channels:
                     return message
 
 
-def _advance(secure: ssl.SSLObject) -> dict[str, Any] | None:
-    """How the handshake ended, or None while it waits for the server."""
+def _probe_stream(spec: dict[str, Any], reader: io.BufferedReader, writer: socket.socket) -> bytes:
+    attempt: ProbeAttempt = {"stage": "connect"}
     try:
-        secure.do_handshake()
-    except ssl.SSLWantReadError:
-        return None
-    except ssl.SSLError as error:
-        return {"stage": "tls", **describe_failure(error)}
-    return {"stage": "done", "certificate": ssl.DER_cert_to_PEM_cert(secure.getpeercert(True) or b"")}
-
-
-def _shake_hands(spec: dict[str, Any], reader: io.BufferedReader, writer: socket.socket) -> bytes:
-    channels, incoming, outgoing = _Channels(reader, writer), ssl.MemoryBIO(), ssl.MemoryBIO()
-    secure = probing_context(spec).wrap_bio(incoming, outgoing, server_hostname=spec["server_name"])
-    try:
-        while not (attempt := _advance(secure)):
-            _flush(channels, outgoing)
-            incoming.write(channels.receive())
-    except _Ended as end:
-        reason = "refused" if "connection refused" in str(end).lower() else "other"
-        attempt = {"stage": "connect", "reason": reason, "detail": str(end)[:300] or "the stream was closed"}
-    _flush(channels, outgoing)  # The last flight spares the server a complaint in its log.
+        handshake(attempt, partial(_PortForward, reader, writer), probing_context(spec.get("ca")), spec["server_name"])
+    except RouteError as error:
+        attempt = failed(attempt, error)
     return json.dumps(attempt).encode()
-
-
-def _flush(channels: _Channels, outgoing: ssl.MemoryBIO) -> None:
-    # If the far end has closed, its reason is still there to be read.
-    with contextlib.suppress(OSError):
-        channels.send(outgoing.read())
 
 
 def forwarded_probe(api: Api, spec: dict[str, Any]) -> dict[str, Any]:
@@ -131,6 +129,6 @@ def forwarded_probe(api: Api, spec: dict[str, Any]) -> dict[str, Any]:
     path = f"/api/v1/namespaces/{namespace}/pods/{pod}/portforward?ports={int(spec['port'])}"
     try:
         with _STREAMS:
-            return {"attempts": [json.loads(api.upgrade(path, headers, partial(_shake_hands, spec)))]}
+            return {"attempts": [json.loads(api.upgrade(path, headers, partial(_probe_stream, spec)))]}
     except ApiError as error:
         return {"error": str(error), "status": error.status}

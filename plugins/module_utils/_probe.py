@@ -1,7 +1,7 @@
-"""Dial a server as a client on this node would, and record how far each attempt gets.
+"""The one TLS probe: connect to a server as a client would, and record how far each attempt gets.
 
-The handshake accepts any certificate, so that a wrong one can be shown and explained. That is safe because only a
-client certificate is presented, never a token.
+Without a `ca`, the handshake accepts any certificate, so that a wrong one can be shown and explained. That is safe
+because only a client certificate is presented, never a token. Snapshots store the requests and their results.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ import socket
 import ssl
 import time
 from functools import partial
-from typing import Any
+from typing import Any, Callable, Literal, Mapping, Protocol, TypedDict, Union, cast
 from urllib.parse import urlsplit
 
 from ._credentials import client_context, load_credential, load_pair
-from ._errors import InputError
+from ._errors import ApiwireError, InputError
 from ._files import read_text
 from ._parallel import describe, run_all, within
 
@@ -29,6 +29,77 @@ SYSTEM = "system"
 # The share of the time-out after which an answer counts as slow.
 _LATE = 0.25
 _REASONS = {errno.ECONNREFUSED: "refused", errno.EHOSTUNREACH: "no-route", errno.ENETUNREACH: "no-route"}
+
+
+class _Server(TypedDict):
+    server: str
+
+
+class ProbeOptions(_Server, total=False):
+    # A kubeconfig whose client certificate is presented.
+    credential: str | None
+    # Or else a certificate file and a key file.
+    pair: list[str]
+    # For SNI and verification, in place of the server's host.
+    server_name: str
+    # What to GET: /api unless given, and None for a handshake alone.
+    path: str | None
+    # How often to try each address, since one connection meets one backend of a load balancer.
+    samples: int
+
+
+class ProbeRequest(ProbeOptions, total=False):
+    op: Literal["probe"]
+    # PEM, or SYSTEM for this machine's CAs. With it the chain and the name are verified, as a real client does.
+    ca: str
+
+
+class _Stage(TypedDict):
+    # Where it stopped: resolve, connect, tls, http, or a proxy's own stage. Or else done.
+    stage: str
+
+
+class ProbeAttempt(_Stage, total=False):
+    # How many attempts ended alike.
+    count: int
+    # The IP address, if the connection was direct.
+    address: str
+    # Of a failure: refused, no-route, timeout, tls or other, and then the error in words.
+    reason: str
+    detail: str
+    certificate: str
+    status: int
+    anonymous: bool
+    # The API server that answered.
+    backend: str
+    # How many seconds this machine's clock is ahead of the server's.
+    skew: float
+    late: bool
+
+
+class ProbeResult(ProbeOptions):
+    # The client certificate: loaded, mismatch, several or none.
+    identity: str
+    addresses: list[str]
+    attempts: list[ProbeAttempt]
+
+
+class RouteError(ApiwireError):
+    """Raised by a way to connect that knows at which stage it failed."""
+
+    def __init__(self, stage: str, message: str, reason: str = "other") -> None:
+        super().__init__(message)
+        self.stage, self.reason = stage, reason
+
+
+class Tunnel(Protocol):
+    """A stream that is no socket. It carries a handshake and nothing more."""
+
+    def start_tls(self, context: ssl.SSLContext, name: str) -> ssl.SSLObject: ...
+
+
+# A way to connect: directly, through a proxy, or through a port-forward.
+Connect = Callable[[], Union[socket.socket, Tunnel]]
 
 
 def host_and_port(server: str) -> tuple[str, int]:
@@ -43,74 +114,82 @@ def host_and_port(server: str) -> tuple[str, int]:
 
 
 def resolve(host: str, seconds: float) -> list[str]:
-    found = within(seconds, lambda: socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
-    return list(dict.fromkeys(str(entry[4][0]) for entry in found))[:MOST_ADDRESSES]
+    entries = within(seconds, lambda: socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
+    return list(dict.fromkeys(str(entry[4][0]) for entry in entries))[:MOST_ADDRESSES]
 
 
 def peers_for(host: str, seconds: float) -> list[str]:
-    """Where a process that dials `host` may be connected. Go tries ::1 for localhost even if the C library omits it."""
+    """Where a process may end up connected for `host`. Go tries ::1 for localhost even if the C library omits it."""
     return ["127.0.0.1", "::1"] if host == "localhost" else resolve(host, seconds)
 
 
-def probe(spec: dict[str, Any], seconds: float) -> dict[str, Any]:
-    """Dial `server` on each of its addresses, `samples` times, since one connection meets one backend.
+def probe(spec: Mapping[str, Any], seconds: float, connect: Connect | None = None) -> dict[str, Any]:
+    """`run_probe`, for a request that arrived as JSON."""
+    return dict(run_probe(cast(ProbeRequest, spec), seconds, connect))
 
-    Optional: `credential` (a kubeconfig) or `pair` (certificate and key files) to present, `server_name` for SNI,
-    `path` to request (None for a handshake alone), and `ca` to verify against, with the name, as a real client does.
-    A `ca` of SYSTEM stands for this machine's.
-    """
-    result = {key: value for key, value in spec.items() if key not in ("op", "ca")}
-    host, port = host_and_port(spec["server"])
-    context = probing_context(spec)
-    result["identity"] = _identify(context, spec)
+
+def run_probe(request: ProbeRequest, seconds: float, connect: Connect | None = None) -> ProbeResult:
+    """Try each of the server's addresses. If `connect` is given, it finds the server and no name is resolved here."""
+    options = cast(ProbeOptions, {key: value for key, value in request.items() if key not in ("op", "ca")})
+    host, port = host_and_port(request["server"])
+    context = probing_context(request.get("ca"))
+    result: ProbeResult = {**options, "identity": _identify(context, request), "addresses": [], "attempts": []}
     try:
-        addresses = resolve(host, seconds)
+        result["addresses"] = [] if connect else resolve(host, seconds)
     except (OSError, UnicodeError) as error:
-        return {**result, "addresses": [], "attempts": [{"stage": "resolve", "detail": describe(error), "count": 1}]}
+        return {**result, "attempts": [{"stage": "resolve", "detail": describe(error), "count": 1}]}
 
-    attempts = [{"address": address, "stage": "connect"} for address in addresses * spec.get("samples", 1)]
-    name = spec.get("server_name") or host
-    path = spec.get("path", "/api")
-
-    def timed(progress: dict[str, Any]) -> float | None:
+    def timed(attempt: ProbeAttempt) -> None:
         began = time.monotonic()
+        way = connect or partial(socket.create_connection, (attempt["address"], port), seconds)
         try:
-            return _attempt(progress, port, name, context, path, seconds)
+            handshake(attempt, way, context, request.get("server_name") or host, request.get("path", "/api"), port)
         finally:
             if time.monotonic() - began > seconds * _LATE:
-                progress["late"] = True
+                attempt["late"] = True
 
-    tasks = [partial(timed, attempt) for attempt in attempts]
-    counted: dict[str, dict[str, Any]] = {}
-    for attempt, outcome in zip(attempts, run_all(tasks, seconds)):
-        seen: dict[str, Any] = dict(attempt)
-        if isinstance(outcome, Exception):
-            seen.update(describe_failure(outcome))
-        alike = counted.setdefault(json.dumps(seen, sort_keys=True), {**seen, "count": 0})
+    starts: list[ProbeAttempt] = [{"address": address, "stage": "connect"} for address in result["addresses"]]
+    if connect:
+        starts = [{"stage": "connect"}]
+    attempts = [start.copy() for start in starts * request.get("samples", 1)]
+    errors = run_all([partial(timed, attempt) for attempt in attempts], seconds)
+    # Copies, since an attempt that ran out of time may still be going on.
+    ended = [failed(attempt, error) if error else attempt.copy() for attempt, error in zip(attempts, errors)]
+    return {**result, "attempts": _count_alike(ended)}
+
+
+def _count_alike(attempts: list[ProbeAttempt]) -> list[ProbeAttempt]:
+    counted: dict[str, ProbeAttempt] = {}
+    for attempt in attempts:
+        skew = attempt.pop("skew", None)
+        alike = counted.setdefault(json.dumps(attempt, sort_keys=True), {**attempt, "count": 0})
         alike["count"] += 1
-        if isinstance(outcome, float):
-            alike["skew"] = outcome
-    return {**result, "addresses": addresses, "attempts": list(counted.values())}
+        if skew is not None:
+            alike["skew"] = skew
+    return list(counted.values())
 
 
-def probing_context(spec: dict[str, Any]) -> ssl.SSLContext:
-    context = client_context(None if spec.get("ca") == SYSTEM else spec.get("ca"))
-    context.check_hostname = "ca" in spec
-    if spec.get("ca") == SYSTEM:
+def probing_context(ca: str | None) -> ssl.SSLContext:
+    context = client_context(None if ca == SYSTEM else ca)
+    context.check_hostname = ca is not None
+    if ca == SYSTEM:
         context.load_default_certs()
     return context
 
 
-def _identify(context: ssl.SSLContext, spec: dict[str, Any]) -> str:
+def _identify(context: ssl.SSLContext, request: ProbeRequest) -> str:
     try:
-        if spec.get("pair"):
-            return "loaded" if load_pair(context, *map(read_text, spec["pair"])) else "mismatch"
-        return load_credential(context, spec["credential"]) if spec.get("credential") else "none"
+        if pair := request.get("pair"):
+            return "loaded" if load_pair(context, *map(read_text, pair)) else "mismatch"
+        credential = request.get("credential")
+        return load_credential(context, credential) if credential else "none"
     except (OSError, InputError):
         return "none"
 
 
 def describe_failure(error: Exception) -> dict[str, str]:
+    if isinstance(error, RouteError):
+        return {"reason": error.reason, "detail": str(error)}
     if isinstance(error, (TimeoutError, socket.timeout)):
         return {"reason": "timeout", "detail": "timed out"}
     if isinstance(error, ssl.SSLError):
@@ -121,29 +200,52 @@ def describe_failure(error: Exception) -> dict[str, str]:
     return {"reason": _REASONS.get(getattr(error, "errno", 0), "other"), "detail": describe(error)}
 
 
-def _attempt(
-    progress: dict[str, Any], port: int, name: str, context: ssl.SSLContext, path: str | None, seconds: float
-) -> float | None:
-    """Record each stage in `progress` as it starts, so that a stall shows where it was. Returns the clock skew."""
-    with socket.create_connection((progress["address"], port), seconds) as plain:
-        progress["stage"] = "tls"
-        with context.wrap_socket(plain, server_hostname=name) as secure:
-            progress.update(stage="http", certificate=ssl.DER_cert_to_PEM_cert(secure.getpeercert(True) or b""))
-            if path is None:
-                progress["stage"] = "done"
-                return None
+def failed(attempt: ProbeAttempt, error: Exception) -> ProbeAttempt:
+    """The attempt, with the error that ended it."""
+    failure = describe_failure(error)
+    stage = error.stage if isinstance(error, RouteError) else attempt["stage"]
+    return {**attempt, "stage": stage, "reason": failure["reason"], "detail": failure["detail"]}
+
+
+def handshake(
+    attempt: ProbeAttempt,
+    connect: Connect,
+    context: ssl.SSLContext,
+    name: str,
+    path: str | None = None,
+    port: int = 443,
+) -> None:
+    """Make one connection, and GET `path` if there is one. A failure is raised, for `failed` to record.
+
+    Each stage is noted in `attempt` as it starts, so that a stall shows where it was.
+    """
+    stream = connect()
+    attempt["stage"] = "tls"
+    if not isinstance(stream, socket.socket):
+        attempt.update({"stage": "done", "certificate": _served(stream.start_tls(context, name))})
+        return
+    with stream, context.wrap_socket(stream, server_hostname=name) as secure:
+        attempt.update({"stage": "http" if path is not None else "done", "certificate": _served(secure)})
+        if path is not None:
             connection = http.client.HTTPConnection(name, port)
             connection.sock = secure
-            connection.request("GET", path, headers={"User-Agent": "apiwire", "Accept": "application/json, */*"})
-            response = connection.getresponse()
-            now, body = time.time(), response.read(LARGEST_BODY)
-    progress.update(stage="done", status=response.status)
+            _get(attempt, connection, path)
+
+
+def _served(secure: ssl.SSLSocket | ssl.SSLObject) -> str:
+    return ssl.DER_cert_to_PEM_cert(secure.getpeercert(True) or b"")
+
+
+def _get(attempt: ProbeAttempt, connection: http.client.HTTPConnection, path: str) -> None:
+    connection.request("GET", path, headers={"User-Agent": "apiwire", "Accept": "application/json, */*"})
+    response = connection.getresponse()
+    now, body = time.time(), response.read(LARGEST_BODY)
+    attempt.update({"stage": "done", "status": response.status})
     if response.status == 403 and b"system:anonymous" in body:
-        progress["anonymous"] = True
+        attempt["anonymous"] = True
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         # /api names the API server that answered, which tells a load balancer's backends apart.
-        progress["backend"] = str(json.loads(body)["serverAddressByClientCIDRs"][0]["serverAddress"])[:300]
+        attempt["backend"] = str(json.loads(body)["serverAddressByClientCIDRs"][0]["serverAddress"])[:300]
     with contextlib.suppress(ValueError, LookupError, OverflowError):
         if date := email.utils.parsedate_tz(response.getheader("Date", "")):
-            return round(now - email.utils.mktime_tz(date), 1)
-    return None
+            attempt["skew"] = round(now - email.utils.mktime_tz(date), 1)
