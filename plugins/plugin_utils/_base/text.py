@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import re
 from collections.abc import Sequence
 
@@ -12,11 +11,6 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 def printable(value: object) -> str:
     return _UNPRINTABLE.sub("\ufffd", str(value))
-
-
-def escaped(value: object) -> str:
-    """For the content of an HTML or SVG element, or a quoted attribute."""
-    return html.escape(printable(value))
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""Fold a report's paths into a graph that is small enough to read, and draw it as SVG."""
+"""Fold a report's paths into a graph that is small enough to read, and lay it out for the page."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
-from .._base.text import counted, escaped, some
+from .._base.text import counted, some
+from .outcome import ReportedPath
 
 OWN_SERVER = "each node's own API server"
 _MOST_GROUPS, _MOST_TARGETS, _MOST_BACKENDS = 8, 8, 9
@@ -21,12 +22,6 @@ _WIDTH, _TOP, _GAP, _LINE, _HEAD, _BOX, _STATUS = 1080, 30, 18, 17, 52, 56, 150
 # Labels are cut to these widths of a character, which are those of a wide font.
 _MONO, _SANS = 7.6, 7.0
 _WIDE = "MWmw@%&<>"
-_MARKS = {
-    "ok": '<circle r="8"/><path d="M-3.6 0l2.6 2.8 4.6-5.4"/>',
-    "unchecked": '<circle r="8"/><path d="M-2.6-2.2a2.7 2.7 0 1 1 2.6 3M0 4.2v.1"/>',
-    "stale": '<polygon points="0,-9 9.5,7.5 -9.5,7.5"/><path d="M0-2.8v4M0 4.6v.1"/>',
-    "broken": '<rect x="-8" y="-8" width="16" height="16" rx="3"/><path d="M-3.4-3.4l6.8 6.8m0-6.8l-6.8 6.8"/>',
-}
 
 
 def gravity(status: str) -> int:
@@ -35,7 +30,7 @@ def gravity(status: str) -> int:
 
 @dataclass
 class Group:
-    """Hosts whose clients dial the same addresses with the same result."""
+    """Hosts whose clients connect to the same addresses with the same result."""
 
     role: str
     hosts: list[str] = field(default_factory=list)
@@ -60,6 +55,44 @@ class Graph:
     backends: list[str]
 
 
+class Label(NamedTuple):
+    style: str
+    x: float
+    y: float
+    shown: str
+    whole: str
+
+
+class Box(NamedTuple):
+    role: str
+    kind: str
+    left: int
+    width: int
+    top: float
+    height: float
+    labels: Sequence[Label]
+    dividers: Sequence[float] = ()
+
+
+class Edge(NamedTuple):
+    kind: str
+    start: tuple[float, float]
+    end: tuple[float, float]
+
+    @property
+    def curve(self) -> str:
+        (x1, y1), (x2, y2), middle = self.start, self.end, (self.start[0] + self.end[0]) / 2
+        return f"M{x1} {y1:.0f}C{middle} {y1:.0f} {middle} {y2:.0f} {x2} {y2:.0f}"
+
+
+class Diagram(NamedTuple):
+    width: int
+    height: float
+    headings: list[Label]
+    edges: list[Edge]
+    boxes: list[Box]
+
+
 def _fold_names(graveness: Mapping[str, int], most: int, noun: str) -> dict[str, str]:
     """The label of each name. The gravest keep their own, and a broken one never hides among working ones."""
     ranked = sorted(graveness, key=lambda name: -graveness[name])
@@ -68,19 +101,19 @@ def _fold_names(graveness: Mapping[str, int], most: int, noun: str) -> dict[str,
     labels = {name: name for name in ranked}
     for name in rest:
         if sizes[faulty := graveness[name] > 0] > 1:
-            labels[name] = f"{sizes[faulty]:,} more {noun}{', not ok' * faulty}"
+            labels[name] = f"{sizes[faulty]:,} more {noun}{', not ok' if faulty else ''}"
     return labels
 
 
 def _groups(routes: Mapping[str, Mapping[tuple[str, str, str], None]], roles: Mapping[str, str]) -> list[Group]:
-    def join(group: Group, hosts: Iterable[str], dialled: Iterable[tuple[str, str, str]]) -> None:
+    def join(group: Group, hosts: Iterable[str], used: Iterable[tuple[str, str, str]]) -> None:
         group.hosts += hosts
-        for client, target, status in dialled:
+        for client, target, status in used:
             group.routes.setdefault((target, status), {})[client] = None
 
     alike: dict[object, list[str]] = {}
-    for host, dialled in routes.items():
-        alike.setdefault((roles.get(host, ""), frozenset(dialled)), []).append(host)
+    for host, used in routes.items():
+        alike.setdefault((roles.get(host, ""), frozenset(used)), []).append(host)
     groups = []
     for hosts in alike.values():
         groups.append(Group(roles.get(hosts[0], "")))
@@ -94,12 +127,13 @@ def _groups(routes: Mapping[str, Mapping[tuple[str, str, str], None]], roles: Ma
     return sorted(groups, key=lambda group: group.role != "control_plane")
 
 
-def fold(paths: Sequence[Mapping[str, Any]], roles: Mapping[str, str], own: Mapping[str, str]) -> Graph:
+def fold(paths: Sequence[ReportedPath], roles: Mapping[str, str], own: Mapping[str, str]) -> Graph:
     """`own` has the address of each control-plane host's API server."""
     names: list[str] = []
     worst: dict[str, int] = {}
     # A value that all nodes share is not one node's own, even on the node that it names.
-    foreign = {(one["client"], one["server"]) for one in paths if f"https://{own.get(one['host'])}" != one["server"]}
+    urls: dict[str | None, str] = {host: f"https://{address}" for host, address in own.items()}
+    foreign = {(path["client"], path["server"]) for path in paths if urls.get(path["host"]) != path["server"]}
     for path in paths:
         is_own = (path["client"], path["server"]) not in foreign
         names.append(OWN_SERVER if is_own else path["server"].removeprefix("https://"))
@@ -108,7 +142,7 @@ def fold(paths: Sequence[Mapping[str, Any]], roles: Mapping[str, str], own: Mapp
     answered = dict.fromkeys([*own.values(), *(backend for path in paths for backend in path["backends"])], 0)
     backend_labels = _fold_names(answered, _MOST_BACKENDS, "backends")
 
-    targets = {label: Target() for label in sorted(dict.fromkeys(labels.values()), key=lambda one: one != OWN_SERVER)}
+    targets = {label: Target() for label in sorted(dict.fromkeys(labels.values()), key=lambda name: name != OWN_SERVER)}
     routes: dict[str, dict[tuple[str, str, str], None]] = {}
     for path, name in zip(paths, names, strict=True):
         target = targets[labels[name]]
@@ -129,37 +163,19 @@ def kind_of(status: str) -> str:
     return KINDS[gravity(status)]
 
 
-def _mark(kind: str, x: float, y: float) -> str:
-    return f'<g class="mark {kind}" transform="translate({x:.0f} {y:.0f})">{_MARKS[kind]}</g>'
-
-
-def icon(kind: str) -> str:
-    return f'<svg class="icon" viewBox="0 0 20 20" aria-hidden="true">{_mark(kind, 10, 10)}</svg>'
-
-
 def _width(style: str, text: str) -> float:
     usual = _MONO if "mono" in style else _SANS * (1.15 if style == "name" else 1)
     wide = sum(not char.isascii() or ("mono" not in style and char in _WIDE) for char in text)
     return usual * (len(text) + 0.9 * wide)
 
 
-def _text(style: str, x: float, y: float, text: str, room: float) -> str:
+def _label(style: str, x: float, y: float, text: str, room: float) -> Label:
     """Cut in the middle if it must be, since names differ at both ends. The whole shows under the pointer."""
     shown, half = text, min(len(text) // 2, 30)
     while half > 1 and _width(style, shown) > room:
         half -= 1
         shown = f"{text[:half]}\u2026{text[-half:]}"
-    whole = f"<title>{escaped(text)}</title>" * (shown != text)
-    return f'<text class="{style}" x="{x:.0f}" y="{y:.0f}">{whole}{escaped(shown)}</text>'
-
-
-def _box(kind: str, column: tuple[int, int], y: float, height: float) -> str:
-    return f'<rect class="box {kind}" x="{column[0]}" y="{y:.0f}" width="{column[1]}" height="{height:.0f}" rx="9"/>'
-
-
-def _edge(kind: str, start: tuple[float, float], end: tuple[float, float]) -> str:
-    (x1, y1), (x2, y2), middle = start, end, (start[0] + end[0]) / 2
-    return f'<path class="edge {kind}" d="M{x1} {y1:.0f}C{middle} {y1:.0f} {middle} {y2:.0f} {x2} {y2:.0f}"/>'
+    return Label(style, x, y, shown, text)
 
 
 def _rows(group: Group, order: Sequence[str]) -> Iterator[tuple[str, str, list[str], float]]:
@@ -170,22 +186,23 @@ def _rows(group: Group, order: Sequence[str]) -> Iterator[tuple[str, str, list[s
         yield target, status, lines, room
 
 
-def _draw_group(group: Group, order: Sequence[str], top: float) -> tuple[str, float, list[tuple[str, str, float]]]:
-    """The card, its height, and where each of its routes leaves it."""
-    x, right, y, ports = _CLIENTS[0] + 14, sum(_CLIENTS), top + _HEAD, []
-    parts = [
-        _text("name", x, top + 22, title_of(group), _CLIENTS[1] - 28),
-        _text("soft", x, top + 41, some(group.hosts), _CLIENTS[1] - 28),
+def _group_box(group: Group, order: Sequence[str], top: float) -> tuple[Box, list[tuple[str, str, float]]]:
+    """The box, and where each of its routes leaves it."""
+    x, right, y = _CLIENTS[0] + 14, sum(_CLIENTS), top + _HEAD
+    labels = [
+        _label("name", x, top + 22, title_of(group), _CLIENTS[1] - 28),
+        _label("soft", x, top + 41, some(group.hosts), _CLIENTS[1] - 28),
     ]
+    dividers, ports = [], []
     for target, status, lines, room in _rows(group, order):
         height = _LINE * len(lines) + 14
-        parts.append(f'<path class="rule" d="M{_CLIENTS[0]} {y:.0f}H{right}"/>')
-        parts += [_text("", x, y + 20 + _LINE * at, line, room) for at, line in enumerate(lines)]
+        dividers.append(y)
+        labels += [_label("", x, y + 20 + _LINE * at, line, room) for at, line in enumerate(lines)]
         if status != "ok":
-            parts.append(_text(f"status {kind_of(status)}", right - 18, y + height / 2 + 4, status, _STATUS))
+            labels.append(_label(f"status {kind_of(status)}", right - 18, y + height / 2 + 4, status, _STATUS))
         ports.append((target, status, y + height / 2))
         y += height
-    return f'<g class="group">{_box(KINDS[group.gravity], _CLIENTS, top, y - top)}{"".join(parts)}</g>', y - top, ports
+    return Box("group", KINDS[group.gravity], *_CLIENTS, top, y - top, labels, dividers), ports
 
 
 def _spread(wanted: Mapping[str, float], bottom: float) -> dict[str, float]:
@@ -199,60 +216,52 @@ def _spread(wanted: Mapping[str, float], bottom: float) -> dict[str, float]:
     return placed
 
 
-def _draw_target(name: str, target: Target, middle: float, is_endpoint: bool) -> str:
-    worst = max(target.statuses, key=gravity)
+def _target_box(name: str, target: Target, middle: float, is_endpoint: bool) -> Box:
+    kind = kind_of(max(target.statuses, key=gravity))
     total, x, room = target.statuses.total(), _TARGETS[0] + 14, _TARGETS[1] - 28
-    alike = sum(count for status, count in target.statuses.items() if kind_of(status) == kind_of(worst))
-    state = f"{counted(total, 'path')} {kind_of(worst)}"
-    state = state if alike == total else f"{alike:,} of {state}"
-    return "".join(
-        [
-            f'<g class="target">{_box(kind_of(worst) + " endpoint" * is_endpoint, _TARGETS, middle - _BOX / 2, _BOX)}',
-            _text("name" if " " in name else "name mono", x, middle - 4, name, room + 8),
-            _text("soft", x, middle + 15, "endpoint \u00b7 " * is_endpoint + state, room),
-            "</g>",
-        ]
-    )
+    alike = sum(count for status, count in target.statuses.items() if kind_of(status) == kind)
+    state = f"{counted(total, 'path')} {kind}"
+    if alike != total:
+        state = f"{alike:,} of {state}"
+    if is_endpoint:
+        kind, state = f"{kind} endpoint", f"endpoint \u00b7 {state}"
+    labels = [
+        _label("name" if " " in name else "name mono", x, middle - 4, name, room + 8),
+        _label("soft", x, middle + 15, state, room),
+    ]
+    return Box("target", kind, *_TARGETS, middle - _BOX / 2, _BOX, labels)
 
 
-def _draw_backend(address: str, host: str | None, middle: float, answered: bool) -> str:
+def _backend_box(address: str, host: str | None, middle: float, answered: bool) -> Box:
     x, room = _BACKENDS[0] + 14, _BACKENDS[1] - 24
     detail = "no answer seen" if not answered else address if host else "answered"
-    return "".join(
-        [
-            f'<g class="backend">{_box("ok" if answered else "unchecked", _BACKENDS, middle - _BOX / 2, _BOX)}',
-            _text("name", x, middle - 4, host or address, room - 16),
-            _text("soft", x, middle + 15, detail, room),
-            "</g>",
-        ]
-    )
+    labels = [_label("name", x, middle - 4, host or address, room - 16), _label("soft", x, middle + 15, detail, room)]
+    return Box("backend", "ok" if answered else "unchecked", *_BACKENDS, middle - _BOX / 2, _BOX, labels)
 
 
-def draw(graph: Graph, headings: Sequence[str], own: Mapping[str, str], endpoint: str | None) -> str:
+def lay_out(graph: Graph, headings: Sequence[str], own: Mapping[str, str], endpoint: str | None) -> Diagram:
     boxes, ports, y = [], [], float(_TOP)
     for group in graph.groups:
-        card, height, leaving = _draw_group(group, list(graph.targets), y)
-        boxes.append(card)
+        box, leaving = _group_box(group, list(graph.targets), y)
+        boxes.append(box)
         ports += leaving
-        y += height + _GAP
+        y += box.height + _GAP
     bottom = max(y, _TOP + (_BOX + _GAP) * max(len(graph.targets), len(graph.backends))) - _GAP
     arriving = {name: [at for target, _, at in ports if target == name] for name in graph.targets}
     middles = _spread({name: sum(rows) / len(rows) for name, rows in arriving.items()}, bottom)
     pitch = (bottom - _TOP) / max(len(graph.backends), 1)
     ends = _spread({name: _TOP + pitch * (at + 0.5) for at, name in enumerate(graph.backends)}, bottom)
 
-    edges, marks = [], []
-    for name, status, at in sorted(ports, key=lambda port: gravity(port[1])):
-        edges.append(_edge(kind_of(status), (sum(_CLIENTS), at), (_TARGETS[0], middles[name])))
-        marks.append(_mark(kind_of(status), sum(_CLIENTS), at))
+    edges = [
+        Edge(kind_of(status), (sum(_CLIENTS), at), (_TARGETS[0], middles[name]))
+        for name, status, at in sorted(ports, key=lambda port: gravity(port[1]))
+    ]
     for name, target in graph.targets.items():
-        boxes.append(_draw_target(name, target, middles[name], name == endpoint))
-        edges += [_edge("met", (sum(_TARGETS), middles[name]), (_BACKENDS[0], ends[one])) for one in target.backends]
+        boxes.append(_target_box(name, target, middles[name], name == endpoint))
+        edges += [Edge("met", (sum(_TARGETS), middles[name]), (_BACKENDS[0], ends[end])) for end in target.backends]
     hosts = {address: host for host, address in own.items()}
     answered = {name for target in graph.targets.values() for name in target.backends}
-    boxes += [_draw_backend(name, hosts.get(name), ends[name], name in answered) for name in graph.backends]
+    boxes += [_backend_box(name, hosts.get(name), ends[name], name in answered) for name in graph.backends]
     columns = zip((_CLIENTS, _TARGETS, _BACKENDS), headings, strict=True)
-    heads = [_text("heading", left + 2, 14, heading, width) for (left, width), heading in columns]
-    label = escaped(f"{', '.join(headings)}. The table of paths below holds the same.")
-    body = "\n".join([*heads, *edges, *boxes, *marks])
-    return f'<svg class="diagram" role="img" aria-label="{label}" viewBox="0 0 {_WIDTH} {bottom + 2:.0f}">{body}</svg>'
+    labels = [_label("heading", left + 2, 14, heading, width) for (left, width), heading in columns]
+    return Diagram(_WIDTH, bottom + 2, labels, edges, boxes)

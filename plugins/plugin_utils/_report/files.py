@@ -17,6 +17,7 @@ from ...module_utils._parallel import describe
 from .._base.text import printable
 from .._cluster.cluster import Cluster
 from .._cluster.snapshot import dump_snapshot, without_collector
+from .outcome import Report, ReportedFinding
 from .page import as_html
 
 _TAGS = {"error": "failure", "unknown": "error"}
@@ -30,12 +31,12 @@ def _add(parent: Element, tag: str, text: str | None = None, **attributes: objec
     return element
 
 
-def _describe(finding: dict[str, Any]) -> str:
+def _describe(finding: ReportedFinding) -> str:
     fields = {**finding, "hosts": ", ".join(finding["hosts"])}
     return "\n".join(f"{key}: {fields[key]}" for key in ("hosts", "found", "expected", "cause", "fix") if fields[key])
 
 
-def _cases(suite: Element, report: dict[str, Any]) -> None:
+def _cases(suite: Element, report: Report) -> None:
     seen: Counter[tuple[str, str]] = Counter()
 
     def case(group: str, name: str) -> Element:
@@ -49,7 +50,7 @@ def _cases(suite: Element, report: dict[str, Any]) -> None:
         if severity == "warning":
             _add(element, "system-out", f"warning\n{_describe(finding)}")
         elif finding["accepted"] or report["passed"]:
-            excuse = "accepted" if finding["accepted"] else "the planned steps would mend it"
+            excuse = "accepted" if finding["accepted"] else "the planned steps would repair it"
             _add(element, "skipped", _describe(finding), message=f"{excuse}: {finding['cause']}")
         else:
             _add(element, _TAGS[severity], _describe(finding), type=severity, message=finding["cause"])
@@ -67,7 +68,7 @@ def _cases(suite: Element, report: dict[str, Any]) -> None:
         _add(verdict, "error", report["summary"], type="run", message=report["summary"])
 
 
-def as_junit(report: dict[str, Any]) -> str:
+def as_junit(report: Report) -> str:
     root = Element("testsuites")
     suite = _add(root, "testsuite", name=f"apiwire.k8s.{report['job']}", timestamp=report["time"].removesuffix("Z"))
     _cases(suite, report)
@@ -77,8 +78,8 @@ def as_junit(report: dict[str, Any]) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _as_json(report: dict[str, Any]) -> str:
-    """One line for each finding and path, which suits grep and diff."""
+def _as_json(report: Report) -> str:
+    """One line for each finding and path, for grep and diff."""
 
     def spell(value: Any) -> str:
         if value and isinstance(value, list):
@@ -102,7 +103,7 @@ def _alone_in(directory: str) -> Iterator[None]:
 
 
 @without_collector()
-def write_reports(directory: str, report: dict[str, Any], cluster: Cluster | None, inputs: Sequence[str] = ()) -> None:
+def write_reports(directory: str, report: Report, cluster: Cluster | None, inputs: Sequence[str] = ()) -> None:
     """`inputs` are the snapshots being judged, which stay even if one of them lies in this directory."""
     renderers = {"report.json": _as_json, "junit.xml": as_junit, "report.html": as_html}
     snapshot = os.path.join(directory, "snapshot.json")
@@ -110,7 +111,7 @@ def write_reports(directory: str, report: dict[str, Any], cluster: Cluster | Non
     try:
         with _alone_in(directory):
             # All go first, so that a full disk cannot leave a mixture of two runs.
-            for name in [*renderers, *["snapshot.json"] * (not is_input)]:
+            for name in renderers if is_input else [*renderers, "snapshot.json"]:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(os.path.join(directory, name))
             for name, render in renderers.items():

@@ -4,17 +4,70 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypedDict, cast
 
 from .._base.text import counted
 from .._checks.finding import ERROR, UNKNOWN, WARNING, Finding
 from .._checks.judge import Judgement
 from .._cluster.cluster import Cluster
-from .._cluster.context import Context, bears_on
+from .._cluster.context import Context, Goal, bears_on
 from .._cluster.intent import intent
 
 FORMAT = 1
+
+
+class ReportedFinding(TypedDict):
+    rule: str
+    severity: str
+    subject: str
+    hosts: list[str]
+    expected: str | None
+    found: str | None
+    cause: str
+    fix: str
+    repairable: bool
+    opt_in: bool
+    accepted: bool
+
+
+class ReportedPath(TypedDict):
+    client: str
+    host: str | None
+    server: str
+    status: str
+    backends: list[str]
+
+
+class NotExamined(TypedDict):
+    subject: str
+    reason: str
+    hosts: list[str]
+
+
+class Report(TypedDict):
+    """As schemas/report.schema.json describes it. A job may add keys of its own."""
+
+    format: int
+    job: str
+    time: str
+    check_mode: bool
+    passed: bool
+    summary: str
+    error: str | None
+    endpoint: dict[str, str] | None
+    installer: str | None
+    api: dict[str, str] | None
+    nodes: dict[str, str]
+    api_servers: dict[str, str]
+    findings: list[ReportedFinding]
+    paths: list[ReportedPath]
+    out_of_scope: list[NotExamined]
+    changes: list[dict[str, Any]]
+    run_id: str | None
+    notes: list[str]
+    next: str | None
+    rollback: str | None
 
 
 @dataclass
@@ -27,7 +80,7 @@ class Outcome:
     error: str | None = None
     # The journal's id, if the run wrote one.
     run_id: str | None = None
-    # In check mode, the findings that the listed steps would mend.
+    # In check mode, the findings that the listed steps would repair.
     planned: list[Finding] = field(default_factory=list)
     # The findings only describe the cluster, and do not decide whether the job did its work.
     informative: bool = False
@@ -36,7 +89,7 @@ class Outcome:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def _finding(finding: Finding) -> ReportedFinding:
     blocked = f" This cannot be repaired yet: {finding.blocked}." if finding.blocked else ""
     return {
         "rule": finding.rule,
@@ -70,19 +123,20 @@ def _next(context: Context, outcome: Outcome) -> str | None:
     """The command that the operator most likely wants now."""
     if context.settings.snapshots and outcome.cluster:
         context = replace(outcome.cluster.context, job=context.job)  # It has the inventory and the endpoint.
-    mendable = [finding for finding in outcome.judgement.failing if finding.remedies and not finding.blocked]
-    if context.job == "rollback":
+    repairable = [finding for finding in outcome.judgement.failing if finding.remedies and not finding.blocked]
+    if context.goal is Goal.UNDO:
         return None
-    if not mendable and not (outcome.error and outcome.changes):
+    if not repairable and not (outcome.error and outcome.changes):
         return None
-    opted = ",".join(dict.fromkeys([*context.settings.also_repair, *(one.rule for one in mendable if one.opt_in)]))
+    on_request = [finding.rule for finding in repairable if finding.opt_in]
+    opted = ",".join(dict.fromkeys([*context.settings.also_repair, *on_request]))
     job = "repair" if context.job == "verify" else context.job
     settings = context.settings
     given = {"endpoint": settings.endpoint, "kubeconfig": settings.kubeconfig, "context": settings.context}
     return context.command(job, **given, also_repair=opted) + (" --check --diff" if context.job == "verify" else "")
 
 
-def _withheld(context: Context, report: dict[str, Any]) -> list[str]:
+def _withheld(context: Context, report: Report) -> list[str]:
     """What the suggested commands lack."""
     texts = [report["next"], report["rollback"], *(finding["fix"] for finding in report["findings"])]
     names = [name for name in context.withheld if bears_on(context.job, name)]
@@ -91,13 +145,13 @@ def _withheld(context: Context, report: dict[str, Any]) -> list[str]:
     return [f"The commands here leave out what may be secret. Give them {', '.join(names)} again.", ""]
 
 
-def as_report(context: Context, outcome: Outcome) -> dict[str, Any]:
+def as_report(context: Context, outcome: Outcome) -> Report:
     cluster, judgement = outcome.cluster, outcome.judgement
     meant = intent(cluster) if cluster else None
     api = cluster.snapshot.api if cluster else {}
     planned = set(map(id, outcome.planned))
-    rollback = outcome.run_id and context.job != "rollback"
-    report = {
+    rollback = outcome.run_id and context.goal is not Goal.UNDO
+    report: Report = {
         "format": FORMAT,
         "job": context.job,
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cluster.now if cluster else context.started)),
@@ -116,8 +170,16 @@ def as_report(context: Context, outcome: Outcome) -> dict[str, Any]:
             node.name: str(node.advertised) for node in (cluster.control_plane if cluster else []) if node.advertised
         },
         "findings": [_finding(finding) for finding in judgement.findings],
-        "paths": [{**vars(path), "backends": list(path.backends)} for path in judgement.paths],
-        "out_of_scope": [asdict(entry) for entry in judgement.out_of_scope],
+        "paths": [
+            ReportedPath(
+                client=path.client, host=path.host, server=path.server, status=path.status, backends=list(path.backends)
+            )
+            for path in judgement.paths
+        ],
+        "out_of_scope": [
+            NotExamined(subject=entry.subject, reason=entry.reason, hosts=list(entry.hosts))
+            for entry in judgement.out_of_scope
+        ],
         "changes": outcome.changes,
         "run_id": outcome.run_id,
         "notes": outcome.notes,
@@ -125,6 +187,5 @@ def as_report(context: Context, outcome: Outcome) -> dict[str, Any]:
         "rollback": context.command("rollback", run_id=outcome.run_id or "")
         if rollback or (outcome.planned and outcome.changes)
         else None,
-        **outcome.details,
     }
-    return {**report, "notes": [*outcome.notes, *_withheld(context, report)]}
+    return cast("Report", {**report, **outcome.details, "notes": [*outcome.notes, *_withheld(context, report)]})

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._base.text import some
+from .outcome import NotExamined, Report, ReportedFinding
 
 _WIDTH = 110
 _MOST_FINDINGS = 20
@@ -22,7 +23,7 @@ def _row(label: str, text: str) -> str:
     return wrapper.fill(words) + (f"\n{' ' * len(indent)}{marker}{command}" if marker else "")
 
 
-def _finding(finding: dict[str, Any]) -> Iterator[str]:
+def _finding(finding: ReportedFinding) -> Iterator[str]:
     severity = "accepted" if finding["accepted"] else finding["severity"].upper()
     yield f"{severity:<8} {finding['rule']}  {finding['subject']}"
     if finding["hosts"]:
@@ -39,7 +40,7 @@ def _step(number: int, change: dict[str, Any]) -> str:
     return f"{number:>3}. {change['status']:<8}{change['host']}: {change['title']} ({change['subject']}{restarts})"
 
 
-def _lines(report: dict[str, Any], directory: str) -> Iterator[str]:
+def _lines(report: Report, directory: str) -> Iterator[str]:
     yield ""
     if report["endpoint"]:
         yield f"Endpoint: {report['endpoint']['address']}, from {report['endpoint']['source']}"
@@ -62,21 +63,21 @@ def _lines(report: dict[str, Any], directory: str) -> Iterator[str]:
         )
     yield f"{'PASSED' if report['passed'] else 'FAILED'}: {report['summary']}"
     yield f"Reports:  {directory}"
-    for label, key in (("Next:", "next"), ("To undo:", "rollback")):
-        if report[key]:
-            yield f"{label:<10}{report[key]}"
+    for label, command in (("Next:", report["next"]), ("To undo:", report["rollback"])):
+        if command:
+            yield f"{label:<10}{command}"
 
 
-def _left_out(entry: dict[str, Any]) -> str:
-    return f"node {some(entry['hosts'])}" if entry["subject"] == "node" else str(entry["subject"])
+def _left_out(entry: NotExamined) -> str:
+    return f"node {some(entry['hosts'])}" if entry["subject"] == "node" else entry["subject"]
 
 
-def render(report: dict[str, Any], directory: str) -> str:
+def render(report: Report, directory: str) -> str:
     # Text from the cluster must not steer the terminal.
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", "\n".join(_lines(report, directory)))
 
 
-def diffs(report: dict[str, Any]) -> list[dict[str, str]]:
+def diffs(report: Mapping[str, Any]) -> list[dict[str, str]]:
     """Each value that moves, in the form that Ansible prints for --diff."""
     return [
         {
