@@ -34,7 +34,9 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Path:
+class PathStatus:
+    """A line of the report's `paths`."""
+
     client: str
     host: str | None
     server: str
@@ -44,6 +46,9 @@ class Path:
     backends: Sequence[str] = ()
 
 
+Path = PathStatus
+
+
 @dataclass(frozen=True)
 class OutOfScope:
     subject: str
@@ -51,7 +56,7 @@ class OutOfScope:
     hosts: Sequence[str] = ()
 
 
-Check = Callable[[Cluster], Iterable[Finding | Path | OutOfScope]]
+Check = Callable[[Cluster], Iterable[Finding | PathStatus | OutOfScope]]
 
 
 @dataclass(frozen=True)

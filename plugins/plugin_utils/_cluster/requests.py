@@ -1,4 +1,4 @@
-"""What is still to be looked at. Each observer's `wants(cluster)` is asked again until it yields nothing new."""
+"""What is still to be read. Each feature's `collect(cluster)` is called again until it yields nothing new."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from .._base.address import Address
 from .._base.rounds import API
 from .cluster import Cluster
+from .path import Kind, Path
 
 
 @dataclass(frozen=True)
@@ -26,22 +27,20 @@ def query(name: str, path: str, keep: Sequence[Any] | None = None, **more: Any) 
 
 
 def samples(hosts: int, api_servers: int) -> int:
-    """How often each node dials a shared address. Between them, the nodes should meet every backend."""
+    """How often each node probes a shared address. Between them, the nodes should meet every backend."""
     return 2 if hosts > 20 else min(max(2 * api_servers, 4), 12)
 
 
-def probe_spec(cluster: Cluster, host: str, address: Address) -> dict[str, Any]:
-    return {
-        "op": "probe",
-        "server": address.url,
-        "credential": cluster.nodes[host].survey["kubeconfigs"].get("kubelet"),
-        "samples": samples(len(cluster.nodes), len(cluster.control_plane)),
-    }
+def node_path(cluster: Cluster, host: str, address: Address, server_name: str | None = None) -> Path:
+    """From a node to an API server's address, with the one credential that every node has."""
+    credential = cluster.nodes[host].survey["kubeconfigs"].get("kubelet")
+    return Path(Kind.API_SERVER, host, address, cluster.trust, server_name, credential)
 
 
 def probe(cluster: Cluster, host: str, address: Address, server_name: str | None = None) -> list[Request]:
     """A probe of an API server's address from a node, unless there has been one."""
-    if any(found.get("server_name") == server_name for found in cluster.nodes[host].probes.get(address, [])):
+    if any(result.get("server_name") == server_name for result in cluster.nodes[host].probes.get(address, [])):
         return []
-    spec = {**probe_spec(cluster, host, address), **({"server_name": server_name} if server_name else {})}
+    count = samples(len(cluster.nodes), len(cluster.control_plane))
+    spec = node_path(cluster, host, address, server_name).probe(samples=count)
     return [Request(host, f"probe {address} {server_name or ''}".strip(), spec)]

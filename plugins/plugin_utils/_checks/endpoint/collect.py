@@ -8,8 +8,8 @@ from ..._base.address import LOCALHOST, Address
 from ..._cluster.cluster import CONFIGMAPS, Cluster, derived
 from ..._cluster.copies import Copy, copies
 from ..._cluster.intent import api_proxies, intent, is_alive, other_ports
-from ..._cluster.path import Reach, judge_probe
-from ..._cluster.requests import Request, probe, probe_spec, query
+from ..._cluster.path import Kind, Path, Reach
+from ..._cluster.requests import Request, node_path, probe, query
 from ..._cluster.servers import SILENT, down_servers
 from ..._cluster.wiring import addresses_in_use, servers_of, wrong_servers
 from ..._installers.model import CONTROL_PLANE_LABEL
@@ -50,33 +50,33 @@ def collect(cluster: Cluster) -> Iterator[Request]:
 
 
 @derived
-def _hosts_to_ask(cluster: Cluster) -> dict[Address, list[str]]:
+def _hosts_to_retry(cluster: Cluster) -> dict[Address, list[str]]:
     """Some of those that fail, and one that does not, which shows that the address was up meanwhile."""
     reached: dict[Address, dict[str, Reach]] = {}
     for host, addresses in addresses_in_use(cluster).items() if not down_servers(cluster) else ():
         for address in addresses:
             reached.setdefault(address, {})[host] = cluster.reach(host, address)
-    asked = {}
+    retrying = {}
     for address, by_host in reached.items():
         failing = [host for host, reach in by_host.items() if reach.state in SILENT]
         # Loopback is another server on each node.
         if failing and address.host not in LOCALHOST and any(reach.sometimes_works for reach in by_host.values()):
-            asked[address] = [*failing[:_MOST_HOSTS], *[host for host, reach in by_host.items() if reach.works][-1:]]
-    return asked
+            retrying[address] = [*failing[:_MOST_HOSTS], *[host for host, reach in by_host.items() if reach.works][-1:]]
+    return retrying
 
 
 def collect_retries(cluster: Cluster) -> Iterator[Request]:
-    for address, hosts in _hosts_to_ask(cluster).items():
+    for address, hosts in _hosts_to_retry(cluster).items():
         for host in hosts:
-            spec = {**probe_spec(cluster, host, address), "samples": _SAMPLES}
+            spec = node_path(cluster, host, address).probe(samples=_SAMPLES)
             yield Request(host, f"retry {address}", spec, optional=True)
 
 
 def retried(cluster: Cluster, address: Address) -> dict[str, Reach]:
     """By host. A saved snapshot may have none."""
-    probes = {host: cluster.reading(host, f"retry {address}") for host in _hosts_to_ask(cluster).get(address, ())}
+    probes = {host: cluster.reading(host, f"retry {address}") for host in _hosts_to_retry(cluster).get(address, ())}
     return {
-        host: judge_probe(probe, address, address.host, cluster.trust, False)
+        host: Path(Kind.API_SERVER, host, address, cluster.trust).judge(probe)
         for host, probe in probes.items()
         if probe and probe.get("attempts")
     }

@@ -45,7 +45,7 @@ class _Seen:
     working: list[str] = field(default_factory=list)
     failing: list[str] = field(default_factory=list)
     # The faults that some connections of a node meet while its others succeed.
-    intermittent: set[str] = field(default_factory=set)
+    intermittent: set[tuple[State, object]] = field(default_factory=set)
     # The nodes whose API servers answered.
     answered: set[str | None] = field(default_factory=set)
 
@@ -61,7 +61,7 @@ def _seen(cluster: Cluster) -> dict[Address, _Seen]:
             if reach.checked:
                 (seen.working if reach.works else seen.failing).append(host)
             if good:
-                seen.intermittent.update(attempt.why for attempt in reach.attempts if attempt.state is not State.OK)
+                seen.intermittent.update(attempt.fault for attempt in reach.attempts if attempt.state is not State.OK)
     return found
 
 
@@ -134,7 +134,7 @@ def _one_backend(case: _Case) -> Finding | None:
     bad = case.reach.worst
     own = case.cluster.nodes[case.host].own_server
     is_one_server = case.address == own or case.cluster.server_at(case.address, [case.host])
-    if bad.why not in case.seen.intermittent or is_one_server or not (suspect := _suspect(case, bad)):
+    if bad.fault not in case.seen.intermittent or is_one_server or not (suspect := _suspect(case, bad)):
         return None
     cause = f"Some connections fail and others succeed. {bad.why}. The bad backend is {suspect}."
     fix = "Mend that backend or take it out of the load balancer, and have the load balancer check /readyz."

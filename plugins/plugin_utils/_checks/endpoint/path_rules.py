@@ -14,7 +14,7 @@ from ..._cluster.wiring import wrong_servers
 from ..certificates import pki
 from ..certificates.authorities import distrusting
 from ..certificates.collect import lacking
-from ..finding import ERROR, Finding, OutOfScope, Path, rule
+from ..finding import ERROR, Finding, OutOfScope, PathStatus, rule
 from ..local_proxy.collect import stale_pins, unloaded_proxies, wrong_upstreams
 from .diagnosis import IDS, PASS_THROUGH, diagnose
 
@@ -116,7 +116,7 @@ def _by_proxy_url(cluster: Cluster, copy: Copy) -> bool:
 
 
 @rule(*IDS, "client-unauthorized")
-def paths_work(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
+def paths_work(cluster: Cluster) -> Iterator[Finding | PathStatus | OutOfScope]:
     # The endpoint must work even while no copy holds it.
     endpoint = intent(cluster).endpoint
     judged: dict[tuple[str, Address, str | None], None] = {}
@@ -124,7 +124,7 @@ def paths_work(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
         if copy.address is None:
             continue
         if not copy.hosts:
-            yield Path(copy.client, None, copy.address.url, State.UNCHECKED.value)
+            yield PathStatus(copy.client, None, copy.address.url, State.UNCHECKED.value)
         if _by_proxy_url(cluster, copy):
             yield OutOfScope(f"the path of {copy.subject}", "It goes through its proxy-url.", copy.hosts)
             continue
@@ -136,7 +136,9 @@ def paths_work(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
             reach = cluster.reach(host, copy.address, copy.credential, copy.server_name)
             status = "stale" if stale else State.OTHER_CA.value if copy in distrusting(cluster) else State.OK.value
             backends = sorted({attempt.backend for attempt in reach.attempts if attempt.backend})
-            yield Path(copy.client, host, copy.address.url, status if reach.works else reach.state.value, backends)
+            yield PathStatus(
+                copy.client, host, copy.address.url, status if reach.works else reach.state.value, backends
+            )
             # A stale copy has a finding of its own.
             if not stale:
                 judged[host, copy.address, copy.server_name] = None

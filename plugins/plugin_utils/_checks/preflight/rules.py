@@ -11,7 +11,7 @@ from ..._base.address import Address, as_ip, covers, parse_server
 from ..._base.rounds import CONTROLLER
 from ..._cluster.context import Context
 from ..._installers.registry import KOPS_PLACEHOLDER, bridge
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus
 from .collect import CONTROL_PLANE_PORTS, KUBELET_PORT, direct_routes, failures, is_node_name, outside_routes
 from .model import Reading, Site
 
@@ -267,7 +267,7 @@ def _before_the_installer(site: Site, endpoint: Address) -> Iterator[Finding | O
             yield Finding("address-in-use", ERROR, str(endpoint), cause, fix, [host])
 
 
-def to_endpoint(site: Site) -> Iterator[Finding | Path | OutOfScope]:
+def to_endpoint(site: Site) -> Iterator[Finding | PathStatus | OutOfScope]:
     endpoint = site.endpoint
     if endpoint and site.awaits_installer:
         yield from _before_the_installer(site, endpoint)
@@ -288,7 +288,7 @@ def to_endpoint(site: Site) -> Iterator[Finding | Path | OutOfScope]:
             yield Finding("no-hairpin", ERROR, str(endpoint), cause, fix, [host])
         elif fault:
             yield _endpoint_finding(site, endpoint, host, fault, outside_only and status != "unchecked")
-        yield Path("endpoint", host, endpoint.url, status, sorted(site.seen.get(host, ())))
+        yield PathStatus("endpoint", host, endpoint.url, status, sorted(site.seen.get(host, ())))
     seen = _seen_anywhere(site)
     for host in site.control_plane if inside and site.proposal.balanced else []:
         if host in site.answering and host not in seen:
@@ -309,12 +309,14 @@ def _missing_backend(site: Site, endpoint: Address, host: str) -> Finding:
     return Finding("backend-missing", severity, str(endpoint), cause, fix, [host], expected=str(site.api(host) or host))
 
 
-def to_api_servers(site: Site) -> Iterator[Finding | Path]:
+def to_api_servers(site: Site) -> Iterator[Finding | PathStatus]:
     for host in site.nodes if site.probes else []:
         for address, target in direct_routes(site, host).items():
             probe = site.probe(host, address)
             fault = fault_of(site, probe, {target})
-            yield Path("api-server", host, address.url, fault.status if fault else "ok", sorted(site.reached(probe)))
+            yield PathStatus(
+                "api-server", host, address.url, fault.status if fault else "ok", sorted(site.reached(probe))
+            )
             if not fault or (address == site.api(target) and is_foreign(site, target) and as_ip(address.host)):
                 continue
             if fault.status == "unchecked":
@@ -330,7 +332,7 @@ def _fault(site: Site, address: Address) -> Fault | None:
     return fault_of(site, site.probe(CONTROLLER, address), set(site.control_plane))
 
 
-def external_endpoints(site: Site) -> Iterator[Finding | Path | OutOfScope]:
+def external_endpoints(site: Site) -> Iterator[Finding | PathStatus | OutOfScope]:
     owner = site.proposal.owner or {}
     for address in map(parse_server, site.proposal.external if CONTROLLER in site.probes else []):
         fault, dialled = _fault(site, address), str(address) == owner.get("dials")
@@ -338,7 +340,7 @@ def external_endpoints(site: Site) -> Iterator[Finding | Path | OutOfScope]:
             yield OutOfScope(f"the route to {address}", "Nothing can answer there before the install.")
             continue
         reached = sorted(site.reached(site.probe(CONTROLLER, address)))
-        yield Path("operator", None, address.url, fault.status if fault else "ok", reached)
+        yield PathStatus("operator", None, address.url, fault.status if fault else "ok", reached)
         also = (
             f" {site.proposal.installer} gives it to its own client too, from {owner['dials_setting']}."
             if dialled

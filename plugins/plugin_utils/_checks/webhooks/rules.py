@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..._base.x509 import Certificate, show_time, trusted
 from ..._cluster.cluster import Cluster
 from ..._cluster.owners import Owner, owner_of
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, rule
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
 from . import queries
 from .backends import (
     BackendProbe,
@@ -292,7 +292,7 @@ def _left_out(cluster: Cluster, seen: BackendProbes) -> Iterator[OutOfScope]:
             yield OutOfScope(target.subject, f"No port-forward reaches an endpoint that is no pod: {listed(others)}.")
 
 
-def _paths(cluster: Cluster, seen: BackendProbes, findings: list[Finding]) -> Iterator[Path]:
+def _paths(cluster: Cluster, seen: BackendProbes, findings: list[Finding]) -> Iterator[PathStatus]:
     target = seen.target
     refused = any(caller in rejections(cluster) for caller in target.callers)
     hosts: list[str | None] = [node.name for node in seen.nodes]
@@ -303,11 +303,11 @@ def _paths(cluster: Cluster, seen: BackendProbes, findings: list[Finding]) -> It
         checked = met and not any(one.severity == UNKNOWN for one in here)
         status = errors[0].removeprefix("extension-") if errors else "ok" if checked else "unchecked"
         server = target.address.url if target.address else target.subject
-        yield Path("apiserver" if host else "port-forward", host, server, status, list(dict.fromkeys(met)))
+        yield PathStatus("apiserver" if host else "port-forward", host, server, status, list(dict.fromkeys(met)))
 
 
 @rule(*_IDS)
-def extensions_can_be_called(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
+def extensions_can_be_called(cluster: Cluster) -> Iterator[Finding | PathStatus | OutOfScope]:
     for seen in backend_probes(cluster):
         if seen.target.is_api_server:
             continue  # The APIService that such a call ends at is checked as itself.
