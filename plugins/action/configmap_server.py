@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ..plugin_utils._base.rounds import Conversation
-from ..plugin_utils._engine.compat import OPERATOR, TIMEOUT, PublicAction
+from ..plugin_utils._engine.actions import OPERATOR, TIMEOUT, PublicAction
 from ..plugin_utils._jobs.edit_modules import configmap_server
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ..plugin_utils._base.rounds import Conversation
-from ..plugin_utils._engine.compat import TIMEOUT, PublicAction
+from ..plugin_utils._engine.actions import TIMEOUT, PublicAction
 from ..plugin_utils._jobs.info_modules import endpoint_probe
 
 

@@ -12,6 +12,7 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._errors import ApiwireError
+from ..plugin_utils._base import compat
 from ..plugin_utils._base.settings import Settings, read_report_dir, read_snapshots
 from ..plugin_utils._base.variables import Evaluated
 from ..plugin_utils._cluster.context import Context
@@ -19,7 +20,6 @@ from ..plugin_utils._engine.replay import advance
 from ..plugin_utils._engine.start import Play, start
 from ..plugin_utils._engine.store import Store
 from ..plugin_utils._installers.model import cluster_hosts
-from ..plugin_utils._plan.hostvars import inventory_variables
 from ..plugin_utils._report.files import UNFINISHED, write_reports
 from ..plugin_utils._report.outcome import Outcome, as_report
 from ..plugin_utils._report.terminal import diffs, render
@@ -74,14 +74,9 @@ class ActionModule(ActionBase):
         first = _first_node(task_vars)
         if first == task_vars["inventory_hostname"]:
             return Evaluated(task_vars, self._templar.template)
-        # hostvars would lack the variables of the play and its roles.
-        manager = self._task.get_variable_manager()
-        theirs = manager.get_vars(play=self._task.get_play(), host=manager._inventory.get_host(first), task=self._task)
-        return Evaluated(theirs, self._templar.copy_with_new_env(available_variables=theirs).template)
+        return compat.task_variables(self._task, self._templar, first)
 
     def _play(self, task_vars: Any) -> Play:
-        play, manager = self._task.get_play(), self._task.get_variable_manager()
-        inventory = inventory_variables(manager, _first_node(task_vars))
         return Play(
             groups=task_vars["groups"],
             hosts=task_vars["ansible_play_hosts_all"],
@@ -89,11 +84,11 @@ class ActionModule(ActionBase):
             batch=task_vars["ansible_play_batch"],
             inventories=[_shortest(source) for source in task_vars.get("ansible_inventory_sources", [])],
             check_mode=bool(self._task.check_mode),
-            lockstep=str(play.strategy).rpartition(".")[2] in ("linear", "debug", "mitogen_linear"),
+            lockstep=compat.strategy(self._task) in ("linear", "debug", "mitogen_linear"),
             pid=os.getppid(),
             limit=task_vars.get("ansible_limit") or "",
-            extra_vars=manager.extra_vars,
-            inventory=Evaluated(inventory, self._templar.copy_with_new_env(available_variables=inventory).template),
+            extra_vars=compat.extra_vars(self._task),
+            inventory=compat.inventory_variables(self._task, self._templar, _first_node(task_vars)),
         )
 
     def _end(self, context: Context, outcome: Outcome) -> dict[str, Any]:

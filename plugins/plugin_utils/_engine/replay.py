@@ -61,7 +61,5 @@ def _replay(store: Store) -> list[dict[str, str]] | Outcome:
             return store.ask(turn, rounds)
         if not store.asked_alike(turn, rounds):
             raise StepError(_DIVERGED)
-        if again := store.take_postponed(turn):
-            return again
         replies = store.replies(turn, rounds, context.started)
     raise AssertionError("the loop has no end")

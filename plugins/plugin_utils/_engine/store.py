@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._base.rounds import Replies, Round
-from .contact import Contact
 
 if TYPE_CHECKING:
     from .._cluster.context import Context
@@ -66,36 +65,25 @@ class Store:
                 self._save(self._name("request", entry["key"], place), asked)
             if one.writes and one.requests:
                 writing.append((entry["key"], list(one.requests)))
-        reads_alone = len(rounds) == 1 and not rounds[0].writes
         self._save(f"{turn}.writing", writing)
-        self._save(
-            f"{turn}.asked", {"unordered": len(rounds[0].requests) if reads_alone else 0, "digest": _digest(rounds)}
-        )
+        self._save(f"{turn}.asked", _digest(rounds))
         return listed
 
     def was_asked(self, turn: int) -> bool:
         return bool(self._load(f"{turn}.asked"))
 
     def asked_alike(self, turn: int, rounds: list[Round]) -> bool:
-        return bool(self._load(f"{turn}.asked")["digest"] == _digest(rounds))
+        return bool(self._load(f"{turn}.asked") == _digest(rounds))
 
-    def unordered(self, key: str) -> int:
-        """How many places this round asks, if their replies may come late: it only reads, and no round follows it."""
-        return int(self._load(f"{key.partition('-')[0]}.asked")["unordered"])
+    def note_visit(self, host: str, reply: dict[str, Any]) -> None:
+        """Only the first counts: a host that is lost later in the run may come back."""
+        name = self._name("visit", "first", host)
+        if not (self.directory / name).exists():
+            self._save(name, reply if reply.get("unreachable") else None)
 
-    def contact(self, host: str) -> Contact:
-        return Contact(self.directory / self._name("contact", "first", host))
-
-    def postpone(self, key: str) -> None:
-        """Have the round made once more, for the hosts that have not replied."""
-        (self.directory / f"{key}.postponed").touch()
-
-    def take_postponed(self, turn: int) -> list[dict[str, str]]:
-        mark = self.directory / f"{turn}-0.postponed"
-        if not mark.exists():
-            return []
-        mark.unlink()
-        return [{"key": mark.stem, "title": "Wait for the nodes that are slow to connect"}]
+    def first_failure(self, host: str) -> dict[str, Any] | None:
+        """The reply of a host that was unreachable at its first visit. To try it again would cost another time-out."""
+        return self._load(self._name("visit", "first", host))
 
     def request(self, key: str, place: str) -> tuple[dict[str, Any], bool] | None:
         """What this place is to do in this round, and whether that writes."""

@@ -10,12 +10,10 @@ So a variable is evaluated once for all the hosts on which it must come out the 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from ansible.inventory.group import Group
-from ansible.vars.hostvars import HostVars, HostVarsVars
-
+from .._base import compat
 from .._installers.model import CLUSTER_GROUP, DEFAULT_PORT, GROUPS
 
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -81,54 +79,14 @@ class HostVariables(Mapping[str, Any]):
         return len(self._raw)
 
 
-class _Manager:
-    """Stands between HostVars and Ansible's variable manager."""
-
-    def __init__(self, manager: Any) -> None:
-        self._manager = manager
-        self._groups: dict[str, Any] = {}
-
-    def _group(self, name: str, host: Any) -> Any:
-        if not self._groups:
-            # The inventory may define the group, with variables but no members.
-            root = next(group for group in host.get_groups() if group.name == "all")
-            self._groups = {group.name: group for group in root.get_descendants(include_self=True)}
-        if name not in self._groups:
-            self._groups[name] = Group(name)
-            self._groups[name].depth = 1
-        return self._groups[name]
-
-    def get_vars(self, host: Any, **options: Any) -> Any:
-        names = {group.name for group in host.get_groups()}
-        wanted = [current for current, old, _ in GROUPS if current in names or old in names]
-        if not wanted:
-            return self._manager.get_vars(host=host, **options)
-        if missing := [self._group(name, host) for name in (*wanted, CLUSTER_GROUP) if name not in names]:
-            host = _shallow(host)
-            host.groups = [*host.groups, *missing]
-        found = self._manager.get_vars(host=host, **options)
-        found.setdefault("kube_apiserver_port", DEFAULT_PORT)
-        found.setdefault("cluster_name", "cluster.local")
-        found.setdefault("dns_domain", found["cluster_name"])
-        return found
-
-
-def _shallow(original: Any) -> Any:
-    # copy.copy would go through these classes' own serialisation, which rebuilds every group.
-    twin = object.__new__(type(original))
-    twin.__dict__ = dict(vars(original))
-    return twin
-
-
 class _View(Mapping[str, Any]):
-    def __init__(self, hostvars: Any) -> None:
-        self._hostvars, self._memo = _shallow(hostvars), Memo()
-        self._hostvars._variable_manager = _Manager(hostvars._variable_manager)
+    def __init__(self, hostvars: Mapping[str, Any]) -> None:
+        self._hostvars, self._memo = hostvars, Memo()
 
     def __getitem__(self, host: str) -> Any:
-        found = self._hostvars[host]
-        raw = vars(found).get("_vars") if isinstance(found, HostVarsVars) else None
-        return found if raw is None else HostVariables(found, raw, self._memo)
+        variables = self._hostvars[host]
+        raw = compat.unevaluated(variables)
+        return variables if raw is None else HostVariables(variables, raw, self._memo)
 
     def __contains__(self, host: object) -> bool:
         return host in self._hostvars
@@ -140,15 +98,18 @@ class _View(Mapping[str, Any]):
         return len(self._hostvars)
 
 
-def inventory_variables(manager: Any, host: str) -> Any:
-    """A host's variables as a run without -e would find them, not yet evaluated."""
-    plain = _shallow(manager)
-    plain._extra_vars = {}
-    return plain.get_vars(host=manager._inventory.get_host(host), include_hostvars=False)
+def _kubespray_groups(names: set[str]) -> list[str]:
+    node_groups = [current for current, old, _ in GROUPS if current in names or old in names]
+    return [*node_groups, CLUSTER_GROUP] if node_groups else []
+
+
+def _add_role_defaults(variables: MutableMapping[str, Any]) -> None:
+    variables.setdefault("kube_apiserver_port", DEFAULT_PORT)
+    variables.setdefault("cluster_name", "cluster.local")
+    variables.setdefault("dns_domain", variables["cluster_name"])
 
 
 def kubespray_view(hostvars: Any) -> Any:
     """Anything but Ansible's own `hostvars` is returned as it is, and the plan warns of a missing group."""
-    if not isinstance(hostvars, HostVars) or "_variable_manager" not in vars(hostvars):
-        return hostvars
-    return _View(hostvars)
+    regrouped = compat.regrouped(hostvars, _kubespray_groups, _add_role_defaults)
+    return hostvars if regrouped is None else _View(regrouped)

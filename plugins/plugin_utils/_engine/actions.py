@@ -1,4 +1,4 @@
-"""What the action plugins share."""
+"""The base classes of the action plugins."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ansible.plugins.action import ActionBase
 from ansible.release import __version__
 
 from ...module_utils._errors import ApiwireError
+from .._base import compat
 from .._base.rounds import CONTROLLER, Conversation, carry_out
 from .._base.settings import read_node_settings
 from .._base.variables import Evaluated
@@ -59,7 +60,7 @@ class Carrier(ActionBase):
         try:
             result = self._execute_module(module_name=module, module_args=arguments, task_vars=task_vars)
         finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+            self._remove_tmp_path(compat.remote_tmp_dir(self._connection))
         if "reply" in result:
             return json.loads(result["reply"])
         return {"error": why_no_reply(result)}
