@@ -28,3 +28,4 @@ build_ignore:
   - extensions
   - pyproject.toml
   - tests
+  - tools

@@ -1,5 +1,5 @@
 ---
-- name: Check the operator's kubeconfig, and mend or export it
+- name: Check the operator's kubeconfig, and repair or export it
   hosts: "{{ query('apiwire.k8s.internal_hosts') }}"
   gather_facts: false
   become: true

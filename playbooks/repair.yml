@@ -1,5 +1,5 @@
 ---
-- name: Mend the paths to and from the API server
+- name: Repair the paths to and from the API server
   hosts: "{{ query('apiwire.k8s.internal_hosts') }}"
   gather_facts: false
   become: true

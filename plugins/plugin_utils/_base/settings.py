@@ -1,4 +1,4 @@
-"""The `apiwire_` variables that steer a run."""
+"""The `apiwire_` variables that steer a run, read and checked as variables.yml specifies them."""
 
 from __future__ import annotations
 
@@ -9,30 +9,26 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
+from pathlib import Path
 from typing import Any
 
+from ansible.module_utils.common.yaml import yaml_load
+
 from ...module_utils._errors import InputError
-from .._installers.registry import CLUSTER_VARIABLES, NODE_VARIABLES
 from .variables import VariableError, as_bool, as_int, as_list, as_text, lookup, plain
+
+PREFIX = "apiwire_"
+# Each variable's option, by its full name.
+SPEC: dict[str, dict[str, Any]] = {
+    name: option
+    for section in yaml_load(Path(__file__).with_name("variables.yml").read_bytes()).values()
+    for name, option in section["options"].items()
+}
 
 CONFIGMAP, DAEMONSET, DEPLOYMENT = KINDS = ("ConfigMap", "DaemonSet", "Deployment")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _EXPRESSIONS = ("server", "host", "port", "kubeconfig")
 _KEYS = ("addon", "kind", "name", "namespace", *_EXPRESSIONS, "restart", "helm")
-PREFIX = "apiwire_"
-# Read by the topology stage, by the playbooks, or set by the roles.
-_ELSEWHERE = (
-    "endpoint",
-    "external_endpoints",
-    "extra_sans",
-    "installer",
-    "installer_version",
-    "role",
-    "hosts",
-    "access_proxy_url",
-    "result",
-)
 
 
 def expressions() -> Any:
@@ -74,14 +70,14 @@ def _read_entry(given: Any, where: str) -> dict[str, Any]:
     for key in ("name", "namespace") if is_configmap or entry.get("namespace") else ("name",):
         if not _NAME.fullmatch(entry.get(key, "")):
             raise VariableError(f"{where}.{key}", "is missing, or is not a name that Kubernetes allows")
-    for kind, _, name in (one.partition("/") for one in entry["restart"]):
+    for kind, _, name in (reader.partition("/") for reader in entry["restart"]):
         if not is_configmap or kind not in (DAEMONSET, DEPLOYMENT) or not _NAME.fullmatch(name):
             raise VariableError(f"{where}.restart", "lists a ConfigMap's readers, as DaemonSet/NAME or Deployment/NAME")
     _check_expressions(entry, where)
     return entry
 
 
-def read_locations(value: Any, name: str) -> list[dict[str, Any]]:
+def _locations(value: Any, name: str) -> list[dict[str, Any]]:
     value = plain(value, name)
     if isinstance(value, str):
         try:
@@ -90,10 +86,6 @@ def read_locations(value: Any, name: str) -> list[dict[str, Any]]:
             raise VariableError(name, "must be a list of mappings, or such a list as JSON") from None
     entries = value if isinstance(value, list) else [value]
     return [_read_entry(entry, f"{name}[{index}]") for index, entry in enumerate(entries)]
-
-
-def _setting(read: Callable[[Any, str], Any], default: Any) -> Any:
-    return field(default_factory=lambda: default, metadata={"read": read})
 
 
 def _path(value: Any, name: str) -> str:
@@ -105,59 +97,82 @@ def _paths(value: Any, name: str) -> list[str]:
     return [_path(text, name) for text in as_list(value, name)]
 
 
-def _names(value: Any, name: str) -> list[str]:
-    return ["all"] * value if isinstance(value, bool) else as_list(value, name)
+def _list_or_all(value: Any, name: str) -> list[str]:
+    if isinstance(value, bool):
+        return ["all"] if value else []
+    return as_list(value, name)
+
+
+# By an option's `read_as`, else by its type.
+_READERS: dict[str, Callable[[Any, str], Any]] = {
+    "str": as_text,
+    "bool": as_bool,
+    "int": lambda value, name: as_int(value, name, SPEC[name].get("minimum", 0)),
+    "list": as_list,
+    "list_or_all": _list_or_all,
+    "locations": _locations,
+    "path": _path,
+    "paths": _paths,
+}
+
+
+def _default(short_name: str) -> Any:
+    option = SPEC[PREFIX + short_name]
+    if "default" in option:
+        return option["default"]
+    return "" if option["type"] == "str" else field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Settings:
     """Each field is the variable of that name. The values are plain JSON, so that they pass between tasks."""
 
-    endpoint: str = _setting(as_text, "")
-    retire_sans: list[str] = _setting(as_list, [])
-    kubeconfig: str = _setting(as_text, "")
-    context: str = _setting(as_text, "")
-    also_repair: list[str] = _setting(as_list, [])
-    ignore: list[str] = _setting(as_list, [])
-    accept_unchecked: list[str] = _setting(_names, [])
-    report_dir: str = _setting(_path, "apiwire-report")
-    extra_locations: list[dict[str, Any]] = _setting(read_locations, [])
-    snapshots: list[str] = _setting(_paths, [])
-    timeout: int = _setting(partial(as_int, minimum=1), 5)
-    step_timeout: int = _setting(partial(as_int, minimum=1), 180)
-    batch_size: int = _setting(partial(as_int, minimum=1), 10)
-    preflight_wait: int = _setting(as_int, 30)
-    canary_pause: int = _setting(as_int, 0)
-    run_id: str = _setting(as_text, "")
-    break_lock: str = _setting(as_text, "")
-    force: bool = _setting(as_bool, False)
-    access_minutes: int = _setting(as_int, 60)
-    access_mend: bool = _setting(as_bool, False)
-    access_export: str = _setting(_path, "")
-    access_address: str = _setting(as_text, "")
-    access_name: str = _setting(as_text, "")
-    access_from: str = _setting(as_text, "")
+    endpoint: str = _default("endpoint")
+    retire_sans: list[str] = _default("retire_sans")
+    kubeconfig: str = _default("kubeconfig")
+    context: str = _default("context")
+    also_repair: list[str] = _default("also_repair")
+    ignore: list[str] = _default("ignore")
+    accept_unchecked: list[str] = _default("accept_unchecked")
+    report_dir: str = _default("report_dir")
+    extra_locations: list[dict[str, Any]] = _default("extra_locations")
+    snapshots: list[str] = _default("snapshots")
+    timeout: int = _default("timeout")
+    step_timeout: int = _default("step_timeout")
+    batch_size: int = _default("batch_size")
+    preflight_wait: int = _default("preflight_wait")
+    canary_pause: int = _default("canary_pause")
+    run_id: str = _default("run_id")
+    break_lock: str = _default("break_lock")
+    force: bool = _default("force")
+    access_minutes: int = _default("access_minutes")
+    access_mend: bool = _default("access_mend")
+    access_export: str = _default("access_export")
+    access_address: str = _default("access_address")
+    access_name: str = _default("access_name")
+    access_from: str = _default("access_from")
 
 
 @dataclass(frozen=True)
 class NodeSettings:
-    """Variables that may differ from host to host."""
+    """Those that each host's worker reads for itself."""
 
-    root: str = _setting(as_text, "")
-    kubernetes_dir: str = _setting(as_text, "")
-    state_dir: str = _setting(as_text, "")
-    kubeadm_files: list[str] = _setting(as_list, [])
-    not_running: list[str] = _setting(as_list, [])
-    ssh_timeout: int = _setting(as_int, 30)
+    root: str = _default("root")
+    kubernetes_dir: str = _default("kubernetes_dir")
+    state_dir: str = _default("state_dir")
+    kubeadm_files: list[str] = _default("kubeadm_files")
+    not_running: list[str] = _default("not_running")
+    ssh_timeout: int = _default("ssh_timeout")
 
 
 def _read(kind: type, variables: Mapping[str, Any]) -> dict[str, Any]:
-    values = {entry: lookup(variables, PREFIX + entry.name) for entry in fields(kind)}
-    return {
-        entry.name: entry.metadata["read"](value, PREFIX + entry.name)
-        for entry, value in values.items()
-        if value not in (None, "")
-    }
+    """The fields of that dataclass whose variables are set."""
+    values = {}
+    for name in (PREFIX + entry.name for entry in fields(kind)):
+        if (value := lookup(variables, name)) not in (None, ""):
+            read = _READERS[SPEC[name].get("read_as", SPEC[name]["type"])]
+            values[name.removeprefix(PREFIX)] = read(value, name)
+    return values
 
 
 def read_settings(variables: Mapping[str, Any]) -> Settings:
@@ -173,7 +188,7 @@ def read_node_settings(variables: Mapping[str, Any]) -> NodeSettings:
 def read_report_dir(variables: Mapping[str, Any]) -> str:
     """On its own, since a run that is refused for another variable still writes its report."""
     name = PREFIX + "report_dir"
-    return _path(lookup(variables, name) or Settings().report_dir, name)
+    return _path(lookup(variables, name) or SPEC[name]["default"], name)
 
 
 def read_snapshots(variables: Mapping[str, Any]) -> list[str]:
@@ -185,14 +200,12 @@ def read_snapshots(variables: Mapping[str, Any]) -> list[str]:
 
 
 def variable_names() -> list[str]:
-    names = [*_ELSEWHERE, *(entry.name for kind in (Settings, NodeSettings) for entry in fields(kind))]
-    topology = (name for name in (*CLUSTER_VARIABLES, *NODE_VARIABLES) if name.startswith(PREFIX))
-    return sorted({*topology, *(PREFIX + name for name in names)})
+    return sorted(SPEC)
 
 
 def check_names(names: Iterable[str]) -> None:
     """Refuse a near miss, which would be ignored in silence. Other names with our prefix are the user's own."""
-    known = [name.removeprefix(PREFIX) for name in variable_names()]
+    known = [name.removeprefix(PREFIX) for name in SPEC]
     for name in names:
         given = str(name).removeprefix(PREFIX)
         if given != name and given not in known:

@@ -7,14 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
+from ansible.module_utils.common.validation import check_type_bool
 
 from ...module_utils._errors import InputError
 
 _JINJA = re.compile(r"\{[{%]")
-_BOOLEANS = {
-    **dict.fromkeys(("true", "yes", "on", "y", "t", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "n", "f", "0"), False),
-}
 _MAX_DEPTH = 32
 _MAX_ITEMS = 100_000
 
@@ -86,10 +83,10 @@ def as_text(value: Any, name: str) -> str:
 
 def as_bool(value: Any, name: str) -> bool:
     value = plain(value, name)
-    meaning = _BOOLEANS.get(str(value).strip().lower())
-    if meaning is None:
-        raise VariableError(name, f"must be true or false, not {value!r}")
-    return meaning
+    try:
+        return bool(check_type_bool(str(value)))
+    except TypeError:
+        raise VariableError(name, f"must be true or false, not {value!r}") from None
 
 
 def as_int(value: Any, name: str, minimum: int = 0) -> int:
@@ -133,15 +130,17 @@ def as_version(value: Any, name: str) -> tuple[int, int] | None:
     text = as_text(value, name)
     if not text:
         return None
-    found = re.fullmatch(r"(?:v|release-|stable-)?([0-9]{1,4})\.([0-9]{1,4})(?:[.+-].*)?", text)
-    if not found:
+    version = re.fullmatch(r"(?:v|release-|stable-)?([0-9]{1,4})\.([0-9]{1,4})(?:[.+-].*)?", text)
+    if not version:
         raise VariableError(name, f"must be a version such as 1.34 or v2.28.1, not {text!r}")
-    if isinstance(value, float) and len(found[2]) == 1:
+    if isinstance(value, float) and len(version[2]) == 1:
         raise VariableError(name, f"is the number {text}, which may have been {text}0; put it in quotes")
-    return int(found[1]), int(found[2])
+    return int(version[1]), int(version[2])
 
 
 class Evaluated(Mapping[str, Any]):
+    """Variables whose templates are evaluated only when they are read."""
+
     def __init__(self, raw: Mapping[str, Any], evaluate: Callable[[Any], Any]) -> None:
         self._raw, self._evaluate = raw, evaluate
 

@@ -11,27 +11,26 @@ import shlex
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...module_utils._errors import InputError
-from .._base.settings import PREFIX, NodeSettings, expressions, read_settings, variable_names
+from .._base.settings import PREFIX, SPEC, expressions, read_settings
 from .._base.variables import VariableError, as_text, lookup
 from .._checks.judge import check_rule_names
 from .._checks.preflight.model import RULE_IDS
 from .._cluster.context import Context
-from .._installers import kops, kubeadm, pharos
 from .._installers.model import PROBLEM_IDS, cluster_hosts
 from .._installers.own import ENDPOINT
-from .._installers.registry import CLUSTER_VARIABLES, NODE_VARIABLES, read_declared
+from .._installers.registry import CLUSTER_VARIABLES, read_declared
 from .controller import identify_process
 from .replay import JOBS
 
 # Each of these is a decision about one run.
 _ONCE = {PREFIX + name for name in ("force", "break_lock", "run_id", "snapshots", "result", "access_mend")}
-_BY_HOST = {*NODE_VARIABLES, *(PREFIX + entry.name for entry in fields(NodeSettings))}
+_BY_HOST = {name for name, option in SPEC.items() if option.get("per_host")}
 # An installer's file can hold tokens and keys, so only a reference to it is repeated.
-_FILES = {*kops.MARKERS, *kubeadm.MARKERS, *pharos.MARKERS}
+_FILES = {name for name, option in SPEC.items() if option.get("holds_file")}
 _FILE_LOOKUP = re.compile(r"""\{\{ *lookup\( *['"](ansible\.builtin\.)?file['"], *['"][^'"]+['"] *\) *\}\}""")
 
 
@@ -39,11 +38,9 @@ def _may_be_secret(name: str, value: Any) -> bool:
     if name in _FILES:
         return not (isinstance(value, str) and _FILE_LOOKUP.fullmatch(value))
     text = json.dumps(value)
-    return (
-        "@" in text
-        if name.endswith(("_url", "_address", "_endpoint", "_endpoints"))
-        else bool(re.search(r"://[^/]*@|\\n", text))
-    )
+    if name.endswith(("_url", "_address", "_endpoint", "_endpoints")):
+        return "@" in text
+    return bool(re.search(r"://[^/]*@|\\n", text))
 
 
 def read_given(
@@ -51,7 +48,7 @@ def read_given(
 ) -> tuple[dict[str, Any], list[str]]:
     """Their values, and the names of those that must not be shown."""
     given, withheld = {}, []
-    for name in sorted({*variable_names(), *CLUSTER_VARIABLES} - _ONCE):
+    for name in sorted({*SPEC, *CLUSTER_VARIABLES} - _ONCE):
         from_play = name.startswith(PREFIX) and name in variables and name not in inventory and name not in _BY_HOST
         if name not in extra_vars and not from_play:
             continue

@@ -1,6 +1,6 @@
 ---
 galaxy_info:
-  description: Check the operator's kubeconfig, and mend or export it
+  description: Check the operator's kubeconfig, and repair or export it
   author: The apiwire.k8s contributors
   license: GPL-3.0-or-later
   min_ansible_version: "2.17"

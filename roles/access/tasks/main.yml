@@ -1,5 +1,5 @@
 ---
-- name: Check the operator's kubeconfig, and mend or export it
+- name: Check the operator's kubeconfig, and repair or export it
   block:
     # A failure is left to the job, which then writes its report.
     - name: Read admin.conf

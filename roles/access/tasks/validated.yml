@@ -1,4 +1,4 @@
 ---
-# Written by `PYTHONPATH=tests python -m role_docs` from tests/role_docs.
+# Written by `python tools/generate_docs.py` from plugins/plugin_utils/_base/variables.yml.
 - name: Do the job
   ansible.builtin.import_tasks: main.yml

@@ -1,5 +1,5 @@
 ---
-# Written by `PYTHONPATH=tests python -m role_docs` from tests/role_docs.
+# Written by `python tools/generate_docs.py` from plugins/plugin_utils/_base/variables.yml.
 argument_specs:
   main:
     short_description: Check every path to and from the API server
@@ -18,98 +18,100 @@ argument_specs:
     version_added: 1.0.0
     options:
       apiwire_endpoint:
-        description: The shared endpoint, C(host[:port]). Defaults to the installer's variables, else to the
-          cluster's own record.
+        description: 'The shared endpoint, C(host[:port]). Default: the installer''s variables, else the cluster''s
+          own record.'
         type: str
       apiwire_external_endpoints:
-        description: Addresses that only people outside use. Certificates carry them, and nodes never dial
-          them.
+        description: Addresses for clients outside the cluster. Certificates carry them, and nodes never connect
+          to them. The port defaults to the endpoint's.
         type: list
         elements: str
       apiwire_extra_sans:
-        description: More names for the API server's certificate.
+        description: More SANs for the API server's certificate.
         type: list
         elements: str
       apiwire_retire_sans:
-        description: Names to drop from the API server's certificate.
+        description: SANs to drop from the API server's certificate.
         type: list
         elements: str
       apiwire_installer:
-        description: Whose conventions apply, C(kubespray), C(kubeadm), C(kops) or C(pharos). Detected by default.
+        description: 'Whose conventions apply, C(kubespray), C(kubeadm), C(kops) or C(pharos). Default: detected.'
         type: str
       apiwire_installer_version:
-        description: The release of kubespray or kops, in quotes. Defaults to the newest.
+        description: 'The release of kubespray or kops, in quotes. Default: the newest.'
         type: raw
+      apiwire_kubeadm_config:
+        description: A kubeadm configuration that describes the cluster, as text or as documents.
+        type: raw
+      apiwire_kops_manifest:
+        description: The output of C(kops get cluster NAME -o yaml).
+        type: raw
+      apiwire_pharos_config:
+        description: The cluster's Pharos C(cluster.yml).
+        type: raw
+      apiwire_api_port:
+        description: 'The API server''s port. Default: C(6443).'
+        type: int
+      apiwire_service_subnet:
+        description: 'The Services'' address range, or two for dual stack. Default: C(10.96.0.0/12).'
+        type: list
+        elements: str
+      apiwire_dns_domain:
+        description: 'The cluster''s DNS domain. Default: C(cluster.local).'
+        type: str
       apiwire_kubeconfig:
-        description: The operator's kubeconfig, on the controller. With no inventory, the run uses the API
-          alone.
+        description: 'The operator''s kubeconfig on the controller: a file, or several joined by C(:). With
+          no inventory, the run uses the API alone. Default: for C(access), C(KUBECONFIG), else C(~/.kube/config).'
         type: str
       apiwire_context:
-        description: The context of that kubeconfig. Defaults to the current one.
+        description: 'The context of that kubeconfig. Default: its C(current-context).'
         type: str
       apiwire_extra_locations:
         description: More objects that hold the address, each with a JMESPath expression. See "Add-ons" in
           C(docs/rules.md).
         type: raw
       apiwire_ignore:
-        description: Findings to accept, as C(rule), C(rule:subject) or C(rule:host). They stay in the report.
+        description: Findings to accept, as C(rule), C(rule:subject) or C(rule:host). They stay in the report,
+          and are not repaired.
         type: list
         elements: str
       apiwire_accept_unchecked:
         description: A list of the nodes that may be missing and the rules that may be C(unknown), or C(all).
         type: raw
-      apiwire_report_dir:
-        description: Where the reports go, on the controller.
-        type: str
-        default: apiwire-report
       apiwire_timeout:
         description: Seconds that a connection may take.
         type: int
         default: 5
+      apiwire_report_dir:
+        description: Where the reports go, on the controller.
+        type: str
+        default: apiwire-report
       apiwire_snapshots:
         description: Saved C(snapshot.json) files to judge, in place of the live cluster.
         type: list
         elements: str
-      apiwire_api_port:
-        description: The API server's port, where no installer's variable gives it. Defaults to 6443.
-        type: int
-      apiwire_service_subnet:
-        description: The Services' address ranges, where no installer's variable gives them.
-        type: list
-        elements: str
-      apiwire_dns_domain:
-        description: The cluster's DNS domain, where no installer's variable gives it.
-        type: str
-      apiwire_kubeadm_config:
-        description: A kubeadm configuration that describes the cluster, as text or as documents.
-        type: raw
-      apiwire_kops_manifest:
-        description: The cluster's kops manifest.
-        type: raw
-      apiwire_pharos_config:
-        description: The cluster's Pharos C(cluster.yml).
-        type: raw
       apiwire_kubernetes_dir:
-        description: For each host, the directory of its kubeconfigs. Defaults to the running kubelet's, else
-          C(/etc/kubernetes).
+        description: 'Per host. The directory of the kubeconfigs and C(manifests/). Default: where the running
+          kubelet''s kubeconfig is, else C(/etc/kubernetes).'
         type: str
       apiwire_kubeadm_files:
-        description: For each host, more kubeadm configuration files to keep right.
+        description: Per host. More kubeadm configuration files to keep right.
         type: list
         elements: str
       apiwire_state_dir:
-        description: For each host, the directory of the journal and the lock. Defaults to C(/var/lib/apiwire).
+        description: 'Per host. The directory of the journal and the lock. Default: C(/var/lib/apiwire).'
         type: str
       apiwire_ssh_timeout:
-        description: For each host, the most seconds to wait for SSH to answer. 0 leaves Ansible's own settings
-          as they are.
+        description: Per host. The most seconds to wait for SSH to answer, if Ansible's C(timeout) is longer.
+          SSH makes one attempt, and drops a connection that is silent for three times this, unless C(ssh_args)
+          sets C(ServerAliveInterval). 0 leaves SSH's options as they are.
         type: int
         default: 30
       apiwire_root:
-        description: For each host, a directory that stands for its root, as in a test.
+        description: 'Per host. A directory that stands for the node''s root, as in a test. Default: C(/).'
         type: str
       apiwire_not_running:
-        description: For each host, which of C(kubelet), C(kube-proxy), C(controller-manager) and C(scheduler)
-          it does not run.
+        description: Per host. Which of C(kubelet), C(kube-proxy), C(controller-manager) and C(scheduler) the
+          node does not run. They are reported as out of scope, and not restarted.
         type: list
         elements: str

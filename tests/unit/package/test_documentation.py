@@ -4,10 +4,10 @@ import ast
 import importlib
 import inspect
 import re
+import runpy
 from dataclasses import asdict
 
 import pytest
-import role_docs
 import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.plugins.loader import fragment_loader
@@ -19,8 +19,6 @@ from lab.collection import CHECKOUT
 PLUGINS = CHECKOUT / "plugins"
 MODULES = sorted(path.stem for path in PLUGINS.glob("modules/*.py"))
 PUBLIC = [name for name in MODULES if not name.startswith("internal_")]
-# Not inputs of a role: the playbooks' host pattern, and the roles' output.
-NOT_OPTIONS = {"apiwire_hosts", "apiwire_result"}
 
 
 def documentation(name):
@@ -98,28 +96,59 @@ def test_a_filter_documents_the_arguments_that_it_takes(name):
 def test_every_variable_that_the_code_names_is_documented():
     sources = [*PLUGINS.rglob("*.py"), *CHECKOUT.glob("roles/*/tasks/*.yml")]
     named = {name for path in sources for name in re.findall(r"\bapiwire_[a-z_]*[a-z]\b", path.read_text())}
-    assert {*named, *settings.variable_names()} - NOT_OPTIONS - role_docs.VARIABLES.keys() == set()
-    # None of them is refused as a near miss of another.
-    settings.check_names(role_docs.VARIABLES)
+    assert named - settings.SPEC.keys() == set()
 
 
-def test_the_documented_defaults_are_the_real_ones():
-    defaults = {**asdict(settings.Settings()), **asdict(settings.NodeSettings())}
-    real = {f"apiwire_{name}": value for name, value in defaults.items() if value not in ("", [])}
-    assert {name: one["default"] for name, one in role_docs.VARIABLES.items() if "default" in one} == real
+@pytest.mark.parametrize(
+    ("name", "given", "read"),
+    [
+        ("timeout", "", 5),
+        ("timeout", " 7", 7),
+        ("canary_pause", "0", 0),
+        ("force", "Yes", True),
+        ("ignore", "a, b", ["a", "b"]),
+        ("accept_unchecked", True, ["all"]),
+        ("accept_unchecked", False, []),
+        ("report_dir", "/a/../b", "/b"),
+        ("snapshots", "/a/../b,/c", ["/b", "/c"]),
+    ],
+)
+def test_a_variable_is_read_as_the_spec_says(name, given, read):
+    assert getattr(settings.read_settings({f"apiwire_{name}": given}), name) == read
 
 
-def test_every_role_has_a_current_argument_spec_and_readme():
-    stale = [path for path, text in role_docs.files().items() if not path.exists() or path.read_text() != text]
-    assert not stale, f"run {role_docs.COMMAND}"
-    for role in role_docs.ROLES.iterdir():
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"apiwire_timeout": 0}, "apiwire_timeout must be a whole number of at least 1"),
+        ({"apiwire_force": "maybe"}, "apiwire_force must be true or false"),
+        ({"apiwire_endpiont": "lb"}, "Did you mean apiwire_endpoint"),
+    ],
+)
+def test_what_the_spec_does_not_allow_is_refused(variables, message):
+    with pytest.raises(settings.VariableError, match=message):
+        settings.read_settings(variables)
+
+
+def test_every_setting_has_a_reader_and_takes_its_own_default():
+    for read in (settings.read_settings, settings.read_node_settings):
+        defaults = {**asdict(read({})), "report_dir": "/reports", "access_export": "/config"}
+        again = asdict(read({f"apiwire_{name}": value for name, value in defaults.items()}))
+        assert again.items() <= defaults.items()
+
+
+def test_the_generated_files_are_current_and_every_role_has_an_argument_spec_and_a_readme():
+    texts = runpy.run_path(str(CHECKOUT / "tools/generate_docs.py"))["files"]()
+    stale = [path for path, text in texts.items() if not path.exists() or path.read_text() != text]
+    assert not stale, "run python tools/generate_docs.py"
+    for role in CHECKOUT.glob("roles/*"):
         assert "main" in yaml.safe_load((role / "meta/argument_specs.yml").read_text())["argument_specs"]
         assert (role / "README.md").exists()
 
 
 def test_the_argument_specs_accept_text_as_ini_files_and_the_command_line_give_it():
     text = {"int": "7", "bool": "false", "list": "a,b"}
-    for path in role_docs.ROLES.glob("*/meta/argument_specs.yml"):
+    for path in CHECKOUT.glob("roles/*/meta/argument_specs.yml"):
         for entry_point in yaml.safe_load(path.read_text())["argument_specs"].values():
             options = entry_point.get("options", {})
             given = {name: text.get(one["type"], "text") for name, one in options.items()}

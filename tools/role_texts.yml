@@ -1,3 +1,4 @@
+---
 # What each role's README and argument spec say of it.
 verify:
   text: >-
@@ -6,12 +7,12 @@ verify:
   page: rules.md
 repair:
   text: >-
-    Verifies, mends what can be mended safely, and verifies again. In check mode it lists the steps. On a healthy
+    Verifies, repairs what can be repaired safely, and verifies again. In check mode it lists the steps. On a healthy
     cluster it changes nothing.
   page: repair.md
 migrate:
   text: >-
-    Moves a running cluster to `apiwire_endpoint`. It adds the name to the certificates, moves each client, and proves
+    Moves a running cluster to `apiwire_endpoint`. It adds the SAN to the certificates, moves each client, and proves
     that each has moved. In check mode it lists the steps.
   page: migrate.md
 rollback:
@@ -21,11 +22,11 @@ rollback:
   page: repair.md
 preflight:
   text: >-
-    Tries the endpoint, the nodes' addresses and the outside addresses on the real network, before a cluster is built on
+    Tries the endpoint, the nodes' addresses and the external addresses on the real network, before a cluster is built on
     them or moved to them.
   page: preflight.md
 access:
   text: >-
-    Finds the step at which the operator's kubeconfig fails. On request it mends that kubeconfig, or exports one that
+    Finds the step at which the operator's kubeconfig fails. On request it repairs that kubeconfig, or exports one that
     works.
   page: access.md

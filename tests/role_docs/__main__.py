@@ -1,4 +1,0 @@
-from . import files
-
-for path, text in files().items():
-    path.write_text(text)
