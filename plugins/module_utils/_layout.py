@@ -6,7 +6,7 @@ import contextlib
 import glob
 import os
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._api import Api, ApiError, node_api
 from ._errors import ApiwireError
@@ -29,11 +29,51 @@ _OTHER_ARGUMENTS = {
     "/server/tls/serving-kube-apiserver.crt": "RKE2",
     "/run/k0s/": "k0s",
 }
-KOPS_CLIENTS = {
-    "kubelet": "kubelet",
-    "kube-proxy": "kube-proxy",
-    "controller-manager": "kube-controller-manager",
-    "scheduler": "kube-scheduler",
+
+
+class InstallerFiles(NamedTuple):
+    """A relative path is in the Kubernetes directory."""
+
+    # By client.
+    kubeconfigs: dict[str, str]
+    kubeadm: tuple[str, ...] = ()
+    proxies: tuple[str, ...] = ()
+
+
+# A node is searched for the files of all of them. Of a client's kubeconfigs, the first that exists counts.
+INSTALLER_FILES = {
+    "kubeadm": InstallerFiles(
+        kubeconfigs={
+            "kubelet": "kubelet.conf",
+            "admin": "admin.conf",
+            "super-admin": "super-admin.conf",
+            "controller-manager": "controller-manager.conf",
+            "scheduler": "scheduler.conf",
+            "bootstrap-kubelet": "bootstrap-kubelet.conf",
+        },
+        kubeadm=("kubeadm-config.yaml",),
+    ),
+    "kops": InstallerFiles(
+        kubeconfigs={
+            "kubelet": "/var/lib/kubelet/kubeconfig",
+            "kube-proxy": "/var/lib/kube-proxy/kubeconfig",
+            "controller-manager": "/var/lib/kube-controller-manager/kubeconfig",
+            "scheduler": "/var/lib/kube-scheduler/kubeconfig",
+            "admin": "/var/lib/kubectl/kubeconfig",
+        },
+    ),
+    "kubespray": InstallerFiles(
+        kubeconfigs={"discovery": "cluster-info-discovery-kubeconfig.yaml"},
+        kubeadm=("kubeadm-client.conf", "kubeadm-controlplane.yaml"),
+        proxies=("/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg"),
+    ),
+}
+KUBEADM_FILES = tuple(name for files in INSTALLER_FILES.values() for name in files.kubeadm)
+PROXY_FILES = tuple(path for files in INSTALLER_FILES.values() for path in files.proxies)
+_OTHER_KUBECONFIGS = {
+    "root": "/root/.kube/config",
+    "calico": "/etc/cni/net.d/calico-kubeconfig",
+    "kube-router": "/var/lib/kube-router/kubeconfig",
 }
 
 
@@ -52,7 +92,7 @@ class Layout:
         return find_processes(self.root)
 
     def flag_of(self, process: str, flag: str) -> str | None:
-        return next((found.flags.get(flag) for found in self.processes if found.name == process), None)
+        return next((running.flags.get(flag) for running in self.processes if running.name == process), None)
 
     @cached_property
     def directory(self) -> str:
@@ -85,32 +125,29 @@ class Layout:
     @cached_property
     def kubeconfigs(self) -> dict[str, str]:
         """The kubeconfig of each client that has one here."""
-        names = ("kubelet", "admin", "super-admin", "controller-manager", "scheduler", "bootstrap-kubelet")
-        candidates = {name: [os.path.join(self.directory, f"{name}.conf")] for name in names}
-        for client, program in KOPS_CLIENTS.items():
-            known = candidates.setdefault(client, [])
-            known.append(self.under_root(f"/var/lib/{program}/kubeconfig"))
+        candidates: dict[str, list[str]] = {}
+        for table in (*(files.kubeconfigs for files in INSTALLER_FILES.values()), _OTHER_KUBECONFIGS):
+            for client, path in table.items():
+                full = self.under_root(path) if os.path.isabs(path) else os.path.join(self.directory, path)
+                candidates.setdefault(client, []).append(full)
+        # Not kube-proxy, whose flag may name a path in its pod.
+        for client in ("kubelet", "controller-manager", "scheduler"):
             running = self.flag_of(client, "kubeconfig")
-            if running and client != "kube-proxy":
-                known.insert(0, running)
-        candidates["admin"].append(self.under_root("/var/lib/kubectl/kubeconfig"))  # kops
-        candidates["discovery"] = [os.path.join(self.directory, "cluster-info-discovery-kubeconfig.yaml")]
-        candidates["root"] = [self.under_root("/root/.kube/config")]
-        candidates["calico"] = [self.under_root("/etc/cni/net.d/calico-kubeconfig")]
-        candidates["kube-router"] = [self.under_root("/var/lib/kube-router/kubeconfig")]
-        found = {client: next(filter(_may_exist, paths), None) for client, paths in candidates.items()}
-        return {client: path for client, path in found.items() if path}
+            if running:
+                candidates[client].insert(0, running)
+        present = {client: next(filter(_may_exist, paths), None) for client, paths in candidates.items()}
+        return {client: path for client, path in present.items() if path}
 
     @cached_property
     def api_server_flags(self) -> list[dict[str, str]]:
         """As running, then as written. Empty on a worker."""
-        found = [process.flags for process in self.processes if process.name == "apiserver"]
+        flag_sets = [process.flags for process in self.processes if process.name == "apiserver"]
         for path in self.manifests:
             with contextlib.suppress(OSError, ApiwireError):
                 written = flags(read_text(path))
                 if "etcd-servers" in written:
-                    found.append(written)
-        return found
+                    flag_sets.append(written)
+        return flag_sets
 
     @cached_property
     def own_server(self) -> str | None:

@@ -12,7 +12,6 @@ from .._base.variables import VariableError
 from .._cluster.cluster import Cluster
 from .._cluster.servers import accepts
 from .._cluster.snapshot import without_collector
-from .._installers.registry import lasting_fix, owns_nodes
 from .._repair.model import Touches
 from .collect import requests
 from .finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, Rule, rule
@@ -88,12 +87,15 @@ def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Ju
 def _for_owner(cluster: Cluster, finding: Finding) -> Finding:
     """Where the installer owns the nodes, they are left alone, and its own way replaces a change to what it writes."""
     touched = {remedy.touches for remedy in finding.remedies}
-    if touched <= {Touches.OBJECT} or not cluster.installer or not owns_nodes(cluster.installer):
+    rebuild, owner = cluster.installed_by.rebuild, cluster.context.declared.owner
+    if touched <= {Touches.OBJECT} or not rebuild:
         return finding
     if Touches.SETTING not in touched:
         return replace(finding, remedies=())
-    about_names = any(word in finding.rule.split("-") for word in ("certificate", "san", "sans"))
-    lasting = lasting_fix(cluster.installer, cluster.context.declared.owner, about_names)
+    steps = f"run {rebuild.command}"
+    if any(word in finding.rule.split("-") for word in ("certificate", "san", "sans")):
+        steps = f"give any missing name in {owner['names_setting'] if owner else rebuild.sans_setting}, and {steps}"
+    lasting = f"{cluster.installer} would undo a patch, so repair makes none: {steps}."
     return replace(finding, remedies=(), fix=f"{finding.fix} {lasting}")
 
 

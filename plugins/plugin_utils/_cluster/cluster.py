@@ -11,7 +11,9 @@ from ...module_utils._errors import InputError
 from .._base.address import Address, as_ip
 from .._base.x509 import Certificate, read_certificates, trusted
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
+from .._installers.installer import Installer, NodeFacts
 from .._installers.model import CONTROL_PLANE_LABEL
+from .._installers.registry import detect, installer_named
 from .context import Context
 from .edit_target import EditTarget, in_configmap
 from .node import Node
@@ -29,8 +31,6 @@ CONFIGMAPS = {
     "kube-proxy": ("kube-system", "kubeconfig.conf"),
     "cluster-info": ("kube-public", "kubeconfig"),
 }
-KUBESPRAY_PROXY_PODS = ("/manifests/nginx-proxy.yml", "/manifests/haproxy.yml")
-_KUBESPRAY_FILES = ("/kubeadm-client.conf", "/kubeadm-controlplane.yaml", "/manifests/nginx-proxy.yml")
 
 
 class Cluster:
@@ -78,14 +78,15 @@ class Cluster:
             return None  # Reported where the copies are read.
 
     @cached_property
-    def installer(self) -> str | None:
+    def installed_by(self) -> Installer:
         if self.context.declared.installer:
-            return self.context.declared.installer
-        if owner := next(filter(None, map(_owner_of, self.nodes.values())), None):
-            return owner
-        if any(map(_is_kubesprays, self.nodes.values())):
-            return "kubespray"
-        return "kubeadm" if self.kubeadm or self.nodes else None
+            return installer_named(self.context.declared.installer)
+        return detect([_facts(node) for node in self.nodes.values()]) or installer_named(None)
+
+    @property
+    def installer(self) -> str | None:
+        """The installer's name, for the report. None if nothing shows one."""
+        return self.installed_by.name if self.context.declared.installer or self.nodes or self.kubeadm else None
 
     @property
     def runs_controller_manager(self) -> bool:
@@ -170,20 +171,15 @@ class Cluster:
         return names.pop() if len(names) == 1 else None
 
 
-def _is_kubesprays(node: Node) -> bool:
-    in_ssl = (node.serving_path or "").endswith("/ssl/apiserver.crt")
-    return in_ssl or any(path.endswith(_KUBESPRAY_FILES) for path in node.files)
-
-
-def _owner_of(node: Node) -> str | None:
-    """kops or Pharos, if the node is laid out as theirs are."""
+def _facts(node: Node) -> NodeFacts:
     kubelet = node.clients.get("kubelet")
-    if "/srv/kubernetes/kube-apiserver/" in (node.serving_path or "") or (
-        kubelet and kubelet.path.endswith("/kubelet/kubeconfig") and kubelet.address.host.startswith("api.internal.")
-    ):
-        return "kops"
-    proxied = any(path.endswith("/manifests/pharos-proxy.yaml") for path in node.files)
-    return "pharos" if proxied or any("/etc/pharos/" in value for value in node.api_server_flags.values()) else None
+    return NodeFacts(
+        files=node.files,
+        serving_certificate=node.serving_path or "",
+        api_server_flags=node.api_server_flags,
+        kubelet_kubeconfig=kubelet.path if kubelet else "",
+        kubelet_server_host=kubelet.address.host if kubelet else "",
+    )
 
 
 def derived(function: Callable[[Cluster], T]) -> Callable[[Cluster], T]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from .._base.address import LOCALHOST, Address, as_ip, parse_address, split_address
 from .._installers.own import ENDPOINT
-from .cluster import KUBESPRAY_PROXY_PODS, Cluster, derived
+from .._installers.registry import INSTALLERS
+from .cluster import Cluster, derived
 from .context import Goal
 from .copies import Copy, Use, copies
 from .node import Node
@@ -15,6 +16,12 @@ from .runs import runs
 
 # Where load balancers usually listen, for when the recorded port is dead.
 USUAL_PORTS = (443, 6443, 8443)
+_PROXY_PODS = tuple(
+    f"/manifests/{name}"
+    for installer in INSTALLERS
+    if installer.convention.proxies_by_default
+    for name in installer.proxy_manifests
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ def _configured(cluster: Cluster, node: Node, known: set[Address]) -> ApiProxy |
 def _running(cluster: Cluster, node: Node) -> ApiProxy | None:
     proxies = (process for process in node.survey["processes"] if process["name"] in ("nginx", "haproxy"))
     listens = any(host in LOCALHOST and port == cluster.bind_port for one in proxies for host, port in one["listens"])
-    has_pod = any(path.endswith(KUBESPRAY_PROXY_PODS) for path in node.files)
+    has_pod = any(path.endswith(_PROXY_PODS) for path in node.files)
     return ApiProxy(cluster.bind_port) if not node.is_control_plane and (listens or has_pod) else None
 
 
@@ -62,7 +69,7 @@ def _single_servers(cluster: Cluster) -> set[Address]:
     found = {at for at, name in cluster.api_servers.items() if advertised.get(name, at) == at or not as_ip(at.host)}
     for proxy in set(api_proxies(cluster).values()):
         # kubespray's upstreams are the nodes' access addresses, which no Node need list.
-        if cluster.installer == "kubespray" or (len(proxy.upstreams) > 1 and not cluster.api_servers):
+        if cluster.installed_by.convention.proxies_by_default or (len(proxy.upstreams) > 1 and not cluster.api_servers):
             found.update(proxy.upstreams)
     return found
 
@@ -119,7 +126,8 @@ def _voters(cluster: Cluster) -> list[Copy]:
 
 def _on_workers(cluster: Cluster, voted: Address | None) -> tuple[Address, str] | None:
     """The endpoint that workers' other files give. kubespray writes the join configuration anew on every run."""
-    joins = (copy for copy in copies(cluster) if copy.use is Use.JOIN and cluster.installer == "kubespray")
+    rendered = cluster.installed_by.convention.renders_kubeadm_files
+    joins = (copy for copy in copies(cluster) if copy.use is Use.JOIN and rendered)
     copy = min(joins, key=lambda copy: copy.client != "kubeadm-join", default=None)
     if copy and copy.address:
         sound = is_one_node(cluster, copy.address) or is_alive(cluster, copy.address)
@@ -203,9 +211,11 @@ def _candidates(cluster: Cluster, recorded: Address) -> tuple[Address, ...]:
 
 
 def _rendered(cluster: Cluster) -> list[Address]:
-    """The controlPlaneEndpoint in each file that kubespray renders, which shows the inventory of its last run."""
+    """The controlPlaneEndpoint in each file that the installer renders, which shows the inventory of its last run."""
+    if not cluster.installed_by.convention.renders_kubeadm_files:
+        return []
     files = (copy for copy in copies(cluster) if copy.use is Use.FUTURE and copy.held.place in cluster.nodes)
-    return [copy.address for copy in files if copy.address] if cluster.installer == "kubespray" else []
+    return [copy.address for copy in files if copy.address]
 
 
 def _has_no_balancer(cluster: Cluster) -> bool:
@@ -263,9 +273,9 @@ def _shown_port(cluster: Cluster) -> int | None:
     """The port of the node-local proxy, by what the nodes show."""
     if ports := Counter(proxy.port for proxy in api_proxies(cluster).values()):
         return ports.most_common(1)[0][0]
-    if cluster.installer != "kubespray":
+    if not cluster.installed_by.convention.proxies_by_default:
         return None
-    # The proxy is kubespray's default, so it is meant unless a worker or kube-proxy shows otherwise.
+    # The proxy is the installer's default, so it is meant unless a worker or kube-proxy shows otherwise.
     workers = {host for host, node in cluster.nodes.items() if not node.is_control_plane}
     kubelets = (copy for copy in copies(cluster) if copy.client == "kubelet" and copy.held.place in workers)
     on_loopback = all(copy.address and differs_by_node(cluster, copy.address) for copy in kubelets)

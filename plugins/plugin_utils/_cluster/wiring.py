@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from .._base.address import LOCALHOST, Address
 from .._base.variables import VariableError, as_version
-from .._installers.kubeadm_rules import LOCAL_MODE_FROM
-from .._installers.kubespray import OLD_DOMAIN
+from .._installers.installer import EarlierReleases
+from .._installers.kubeadm import LOCAL_MODE_FROM
 from .._installers.model import Version
-from .._plan.policy import KUBE_PROXY, KUBEADM_FILE, KUBELET, Convention, Route, Servers, Wiring, convention_of, servers
+from .._plan.policy import KUBE_PROXY, KUBEADM_FILE, KUBELET, Route, Servers, Wiring, servers
 from .cluster import Cluster, derived
 from .context import Goal
 from .copies import Copy, Use, copies
@@ -18,9 +18,6 @@ from .intent import api_proxies, differs_by_node, intent, is_one_node, serves_lo
 from .node import Client, Node
 from .path import State
 from .servers import is_slow
-
-# The oldest Kubernetes that kubespray 2.31 installs.
-_OLDEST_OF_2_31 = (1, 33)
 
 
 def _kubernetes_version(cluster: Cluster) -> Version | None:
@@ -44,13 +41,13 @@ def _discovery(cluster: Cluster) -> Address | None:
 def _common(cluster: Cluster) -> Wiring:
     meant, declared = intent(cluster), cluster.context.declared
     endpoint, version = meant.endpoint, _kubernetes_version(cluster)
-    convention = convention_of(cluster.installer, as_version(declared.installer_version, "apiwire_installer_version"))
+    convention = cluster.installed_by.convention_of(as_version(declared.installer_version, "apiwire_installer_version"))
     return Wiring(
         convention=convention,
         endpoint=endpoint,
         balancer=meant.balancer,
         proxy_port=meant.local.port if meant.local else None,
-        proxy_host=meant.local.host if meant.local and not convention.is_kubespray else None,
+        proxy_host=meant.local.host if meant.local and not convention.proxies_by_default else None,
         kubelet_local=bool(version and version >= LOCAL_MODE_FROM),
         discovery=_discovery(cluster),
         unbalanced=not endpoint
@@ -90,21 +87,21 @@ def _as_written(cluster: Cluster, node: Node, choices: list[Wiring], clients: tu
     return choices[0]
 
 
-def _seems_before_2_31(cluster: Cluster, node: Node) -> bool:
+def _seems_built_by(cluster: Cluster, node: Node, earlier: EarlierReleases) -> bool:
     version, served = _kubernetes_version(cluster), node.certificates.get(node.serving_path or "", ())[:1]
-    return bool(version and version < _OLDEST_OF_2_31) or any(OLD_DOMAIN in one.names for one in served)
+    return bool(version and version < earlier.kubernetes_below) or any(earlier.san in leaf.names for leaf in served)
 
 
 def _control_plane_wiring(cluster: Cluster, node: Node) -> Wiring:
     """An upgrade leaves these files as an earlier release wrote them, so they tell more than any version does."""
-    wiring = _common(cluster)
-    if wiring.convention.is_kubespray and not cluster.context.declared.installer_version:
-        choices = [wiring, replace(wiring, convention=Convention.KUBESPRAY_TO_2_30)]
-        choices = choices[::-1] if _seems_before_2_31(cluster, node) else choices
+    wiring, earlier = _common(cluster), cluster.installed_by.earlier_releases
+    if earlier and not cluster.context.declared.installer_version:
+        choices = [wiring, replace(wiring, convention=earlier.convention)]
+        choices = choices[::-1] if _seems_built_by(cluster, node, earlier) else choices
         clients = ("controller-manager", "scheduler", "admin", "root")
         # With no load balancer a kubelet tells too. With one, it may have the endpoint under either.
         wiring = _as_written(cluster, node, choices, clients if wiring.balancer else (*clients, KUBELET))
-    if wiring.proxy_port and not wiring.convention.is_kubespray:
+    if wiring.proxy_port and not wiring.convention.proxies_by_default:
         return _on_control_plane(replace(wiring, kubelet_local=True), node)
     choices = [wiring, replace(wiring, kubelet_local=not wiring.kubelet_local)]
     return _on_control_plane(_as_written(cluster, node, choices, (KUBELET,)), node)
@@ -124,7 +121,7 @@ def _is_redundant(cluster: Cluster, host: str, address: Address | None) -> bool:
 
 def _is_optional(cluster: Cluster) -> bool:
     """Nothing but the proxies themselves says that nodes are to use them, so one that has none is not at fault."""
-    return not _common(cluster).convention.is_kubespray and not cluster.context.declared.local_proxy_port
+    return not _common(cluster).convention.proxies_by_default and not cluster.context.declared.local_proxy_port
 
 
 def _lacks_name(cluster: Cluster, host: str, address: Address | None) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,12 +11,27 @@ from .._base.address import Address, canonical_host
 from .._base.variables import VariableError, lookup
 from . import fields
 from .fields import Document, read_documents
-from .kubeadm_rules import service_names
-from .model import CONTROL_PLANE, WORKER, Cluster, Context, Endpoint, Inventory, Layout, Node, Owner, Range, Variables
+from .installer import Convention, Installer, NodeFacts, ObjectLabel, Rebuild
+from .kubeadm import service_names
+from .model import (
+    CONTROL_PLANE,
+    WORKER,
+    Cluster,
+    Context,
+    Endpoint,
+    Inventory,
+    Layout,
+    Node,
+    Owner,
+    Range,
+    StoredOwner,
+    Variables,
+)
 
 VARIABLE = "apiwire_kops_manifest"
 MARKERS = (VARIABLE,)
 _PORT = 443
+PLACEHOLDER = "203.0.113.123"
 _ROLE_TAGS = {
     "k8s.io/role/control-plane": CONTROL_PLANE,
     "k8s.io/role/master": CONTROL_PLANE,
@@ -112,11 +128,11 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
         balanced=has_balancer and (dns == "None" or bool(balancer.switch(paths.internal_balancer))),
         provider="kops",
         owner=Owner(
-            names_setting=paths.names,
+            sans_setting=paths.names,
             apply="kops update cluster --yes, then kops rolling-update cluster --yes",
-            dials=Address(host, 8443 if second_listener else _PORT),
-            dials_setting=paths.public_name,
-            asks_cloud=has_balancer,
+            address=Address(host, 8443 if second_listener else _PORT),
+            address_setting=paths.public_name,
+            prefers_cloud_name=has_balancer,
         ),
     )
 
@@ -155,3 +171,47 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
         kubelet_local=True,
         ranges=tuple(ranges),
     )
+
+
+def _built(node: NodeFacts) -> bool:
+    return "/srv/kubernetes/kube-apiserver/" in node.serving_certificate or (
+        node.kubelet_kubeconfig.endswith("/kubelet/kubeconfig") and node.kubelet_server_host.startswith("api.internal.")
+    )
+
+
+def _explain_address(owner: StoredOwner, why: str, works: str | None, proxy: str | None) -> tuple[str, str]:
+    balancer = ", or the load balancer behind it," if owner["asks_cloud"] else ""
+    cause = (
+        f"kops from 1.31 connects to this address{balancer} whatever the kubeconfig says, "
+        f"and from the controller {why}."
+    )
+    if not works:
+        return cause, f"Make it reachable, set {owner['dials_setting']}, or give kops an address with --api-server=URL."
+    flag = f"--api-server={shlex.quote(works)}"
+    through = f"HTTPS_PROXY={shlex.quote(proxy)} (with its login, if any) and " if proxy else ""
+    return cause, (
+        f"Give kops validate, update and rolling-update --use-kubeconfig (from kops 1.34), or {through}{flag} (from "
+        f"1.33, and late 1.32). Give kops export kubeconfig {flag} too, or it resets the server. For a long rolling "
+        "update, add --admin=12h so that its credential lasts."
+    )
+
+
+KOPS = Installer(
+    name="kops",
+    markers=MARKERS,
+    built=_built,
+    read_cluster=read_cluster,
+    read_layout=read_layout,
+    read_role=read_role,
+    reads_file=True,
+    stands_alone=True,
+    convention=Convention(components_on_loopback=True, static_kube_proxy=True),
+    creates_machines=True,
+    dns_placeholders=(PLACEHOLDER,),
+    ignores_kubeconfig=True,
+    rebuild=Rebuild("spec.additionalSans", "kops update cluster --yes, then kops rolling-update cluster --force --yes"),
+    object_label=ObjectLabel(
+        "app.kubernetes.io/managed-by", "kops", "kops", "the cluster's spec, which `kops update cluster --yes` applies"
+    ),
+    explain_address=_explain_address,
+)

@@ -1,23 +1,29 @@
-"""Plain kubeadm: its configuration where one is given, and our own variables."""
+"""kubeadm: what it accepts, whichever installer calls it, and its configuration where one is given."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from .._base.address import Address, is_loopback
+from ...module_utils._errors import InputError
+from .._base.address import Address, as_ip, canonical_host, is_loopback, split_address, without_empty_port
 from .._base.variables import VariableError, as_bool, as_list, as_text, as_version, lookup
 from . import fields
-from . import kubeadm_rules as rules
 from .fields import Document, read_documents
+from .installer import ClusterState, Installer, InventoryLines, inventory_line, is_written_as
 from .model import (
     CONTROL_PLANE,
     DEFAULT_PORT,
     WORKER,
     Cluster,
     Context,
+    Endpoint,
     Inventory,
     Layout,
     Node,
+    Problems,
     Range,
     Variables,
     Version,
@@ -28,6 +34,92 @@ _GROUP = "kubeadm.k8s.io/"
 _ABSENT = Document(VARIABLE)
 MARKERS = (VARIABLE,)
 _SERVICES = "10.96.0.0/12"
+LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
+LOCAL_MODE_FROM = (1, 33)
+
+_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
+
+
+def _is_host(text: str) -> bool:
+    return (bool(as_ip(text)) and "%" not in text) or (len(text) <= 253 and bool(_SUBDOMAIN.fullmatch(text)))
+
+
+def service_names(dns_domain: str) -> list[str]:
+    return ["kubernetes", "kubernetes.default", "kubernetes.default.svc", f"kubernetes.default.svc.{dns_domain}"]
+
+
+def accepted_sans(names: Iterable[str], variable: str, problems: Problems) -> list[str]:
+    """The names that kubeadm takes, in canonical form. The others become a problem."""
+    accepted, refused = [], []
+    for name in filter(None, names):
+        wildcard = name.startswith("*.") and not as_ip(name[2:])
+        if _is_host(name[2:].lower() if wildcard else name.lower()):
+            accepted.append(canonical_host(name))
+        else:
+            refused.append(repr(name))
+    if refused:
+        problems.error(
+            "san-rejected",
+            variable,
+            f"kubeadm refuses {', '.join(refused)} as a certificate name. Change {variable} so that each entry is "
+            "one DNS name or IP address, with no port, brackets, comma, underscore or trailing dot.",
+        )
+    return accepted
+
+
+def _accepts_endpoint(written: str) -> bool:
+    found = re.fullmatch(r"\[(.*)\]:([0-9]{0,10})", written) or re.fullmatch(r"([^:]*):([0-9]{0,10})", written)
+    return _is_host(found[1]) and (not found[2] or 0 < int(found[2]) < 65536) if found else _is_host(written)
+
+
+def read_endpoint(written: str, variable: str, problems: Problems) -> Endpoint | None:
+    """A controlPlaneEndpoint. One that kubeadm refuses is a problem, and is still read if its meaning is plain."""
+    endpoint = None
+    with suppress(InputError):
+        host, port = split_address(without_empty_port(written))
+        endpoint = Endpoint(host, port or (443 if "://" in written else None), variable)
+    if not _accepts_endpoint(written):
+        shown = "this value" if "@" in written else repr(written)
+        problems.error(
+            "endpoint-rejected",
+            variable,
+            f"kubeadm refuses {shown} as controlPlaneEndpoint. Change {variable}: the host must be an IP address or "
+            "a lower-case DNS name with no scheme, path, underscore or trailing dot, an IPv6 address needs brackets "
+            "before a port, and the port must be between 1 and 65535.",
+        )
+    return endpoint
+
+
+def check_spelling(endpoint: Endpoint, problems: Problems) -> None:
+    """Warn of an endpoint that is valid, but probably not what its author meant."""
+    host, variable = endpoint.host, endpoint.source
+    if not endpoint.port and re.search(r":[0-9]*(443|6443|8443)$", host):
+        problems.warning(
+            "endpoint-ambiguous",
+            variable,
+            f"{host} is read as one IPv6 address with no port. If it ends in a port, write {variable} as "
+            "[address]:port.",
+        )
+    elif re.fullmatch(r"[0-9.]+", host) and not as_ip(host):
+        problems.warning(
+            "endpoint-ambiguous",
+            variable,
+            f"{host} is no IPv4 address, so it is taken as a DNS name. Check {variable}.",
+        )
+
+
+def kubelet_is_local(version: Version | None, gate: bool | None, variable: str, problems: Problems) -> bool | None:
+    """Whether a control-plane kubelet dials its own node's API server."""
+    if gate is None:
+        return version >= LOCAL_MODE_FROM if version else None
+    if version and version < (1, 31):
+        problems.error(
+            "kubeadm-config-rejected",
+            variable,
+            f"kubeadm knows {LOCAL_MODE_GATE} from 1.31. Remove it from {variable}.",
+        )
+    return gate
 
 
 @dataclass(frozen=True)
@@ -83,14 +175,14 @@ def read_role(variables: Variables) -> str | None:
 def read_cluster(variables: Variables, context: Context) -> Cluster:
     config = read_config(variables)
     written = config.cluster.text("controlPlaneEndpoint")
-    endpoint = rules.read_endpoint(written, _name("controlPlaneEndpoint"), context.problems) if written else None
+    endpoint = read_endpoint(written, _name("controlPlaneEndpoint"), context.problems) if written else None
     names = config.cluster.get("apiServer.certSANs") or []
     if not isinstance(names, list):
         context.problems.error("kubeadm-config-rejected", _name("certSANs"), f"Make {_name('certSANs')} a list.")
     return Cluster(
         endpoint=endpoint,
         api_port=_api_port(variables, config.init or config.join.part("controlPlane"), DEFAULT_PORT),
-        sans=tuple(rules.accepted_sans(as_list(names, _name("certSANs")), _name("certSANs"), context.problems)),
+        sans=tuple(accepted_sans(as_list(names, _name("certSANs")), _name("certSANs"), context.problems)),
     )
 
 
@@ -150,7 +242,7 @@ def _control_plane_node(host: str, variables: Variables, first: Config, is_first
         CONTROL_PLANE,
         api=Address(address, _api_port(variables, local, DEFAULT_PORT)) if address else None,
         sans=(
-            *rules.accepted_sans([name, address], "apiwire_node_name", context.problems),
+            *accepted_sans([name, address], "apiwire_node_name", context.problems),
             *_common(variables, first, context),
         ),
         address_variable=_name("advertiseAddress") if address == advertised else "apiwire_node_address",
@@ -178,9 +270,9 @@ def _common(variables: Variables, config: Config, context: Context) -> list[str]
     first = _ranges(variables, config, "service", _SERVICES)[0]
     service = fields.service_address(first.network, first.variable)
     domain = fields.text(variables, "apiwire_dns_domain")
-    names = rules.service_names(domain or config.cluster.text("networking.dnsDomain") or "cluster.local")
+    names = service_names(domain or config.cluster.text("networking.dnsDomain") or "cluster.local")
     variable = "apiwire_dns_domain" if domain else _name("dnsDomain")
-    return rules.accepted_sans([*names, service], variable, context.problems)
+    return accepted_sans([*names, service], variable, context.problems)
 
 
 def _deploys_kube_proxy(variables: Variables, config: Config) -> bool:
@@ -200,7 +292,7 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
         as_version(written, _name("kubernetesVersion")) if "." in written else None
     )
     _check_format(config, version, context)
-    gate = config.cluster.switch(f"featureGates.{rules.LOCAL_MODE_GATE}")
+    gate = config.cluster.switch(f"featureGates.{LOCAL_MODE_GATE}")
     nodes = {host: _control_plane_node(host, own, config, host == first_host, context) for host, own in hosts.items()}
     if (
         len(nodes) > 1
@@ -216,6 +308,32 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
     return Layout(
         nodes | dict.fromkeys(inventory.workers, Node(WORKER)),
         kube_proxy_deployed=_deploys_kube_proxy(variables, config),
-        kubelet_local=rules.kubelet_is_local(version, gate, _name("featureGates"), context.problems),
+        kubelet_local=kubelet_is_local(version, gate, _name("featureGates"), context.problems),
         ranges=(*_ranges(variables, config, "service", _SERVICES), *_ranges(variables, config, "pod", "")),
     )
+
+
+def _inventory_lines(state: ClusterState) -> InventoryLines:
+    lines = list(state.own_lines)
+    for written in state.inventory.get("endpoints", []):
+        if not is_written_as(state.endpoint, written, state.api_port):
+            lines.append(f"# In {VARIABLE}, set {inventory_line('controlPlaneEndpoint', str(state.endpoint))}")
+    return InventoryLines("The inventory names another endpoint. Correct it where it is set:", "all", lines)
+
+
+KUBEADM = Installer(
+    name="kubeadm",
+    markers=MARKERS,
+    read_cluster=read_cluster,
+    read_layout=read_layout,
+    read_role=read_role,
+    cluster_variables=(
+        "apiwire_api_port",
+        "apiwire_dns_domain",
+        "apiwire_kube_proxy",
+        "apiwire_pod_subnet",
+        "apiwire_service_subnet",
+    ),
+    reads_file=True,
+    inventory_lines=_inventory_lines,
+)

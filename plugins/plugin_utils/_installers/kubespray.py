@@ -1,16 +1,25 @@
-"""kubespray: its variables and their defaults in each release, and the cluster that it builds from them."""
+"""kubespray: its variables in each release, the cluster that it builds from them, and the lines that keep a change."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._base.address import Address, as_ip, covers, is_loopback
 from .._base.text import some
 from .._base.variables import VariableError, as_bool, as_list, as_text, as_version, lookup
-from . import fields
-from . import kubeadm_rules as rules
+from . import fields, kubeadm
+from .installer import (
+    ClusterState,
+    Convention,
+    EarlierReleases,
+    Installer,
+    InventoryLines,
+    NodeFacts,
+    inventory_line,
+    is_written_as,
+)
 from .model import (
     CLUSTER_GROUP,
     CONTROL_PLANE,
@@ -34,11 +43,12 @@ LOCAL = "loadbalancer_apiserver_localhost"
 LOCAL_PORT = "loadbalancer_apiserver_port"
 DOMAIN = "apiserver_loadbalancer_domain_name"
 EXTRA_NAMES = "supplementary_addresses_in_ssl_keys"
-MARKERS = (LB, LOCAL, LOCAL_PORT, DOMAIN, EXTRA_NAMES, "loadbalancer_apiserver_type")
 OLD_DOMAIN = "lb-apiserver.kubernetes.local"
 _NEWEST = (2, 31)
 _BIND = "kube_apiserver_bind_address"
 _WILDCARDS = ("::", "0.0.0.0")
+_CONVENTION = Convention(proxies_by_default=True, renders_kubeadm_files=True)
+_OWN_FILES = ("/kubeadm-client.conf", "/kubeadm-controlplane.yaml", "/manifests/nginx-proxy.yml")
 _RANGES = {
     "kube_service_addresses": ("service", "10.233.0.0/18"),
     "kube_service_addresses_ipv6": ("service", "fd85:ee78:d8a6:8607::1000/116"),
@@ -121,7 +131,7 @@ def read_endpoint(settings: Settings, context: Context) -> Endpoint | None:
             f"it or reads the port as part of it. Set {DOMAIN} to a DNS name for {LB}.address.",
         )
         host = f"[{host}]"
-    return rules.read_endpoint(f"{host}:{settings.lb_port}", variable, context.problems)
+    return kubeadm.read_endpoint(f"{host}:{settings.lb_port}", variable, context.problems)
 
 
 def _extra_names(value: Any) -> list[str]:
@@ -131,12 +141,12 @@ def _extra_names(value: Any) -> list[str]:
 
 def asked_names(variables: Variables, settings: Settings, context: Context) -> list[str]:
     problems = context.problems
-    names = rules.accepted_sans([settings.lb_address], LB, problems)
+    names = kubeadm.accepted_sans([settings.lb_address], LB, problems)
     if settings.domain_variable == DOMAIN or (settings.external and settings.domain == OLD_DOMAIN):
-        names += rules.accepted_sans([settings.domain], DOMAIN, problems)
+        names += kubeadm.accepted_sans([settings.domain], DOMAIN, problems)
     for variable in (EXTRA_NAMES, "kube_vip_address"):
         try:
-            names += rules.accepted_sans(_extra_names(lookup(variables, variable)), variable, problems)
+            names += kubeadm.accepted_sans(_extra_names(lookup(variables, variable)), variable, problems)
         except VariableError as error:
             # These often refer to facts, which only a plan can ask for.
             (problems.error if context.planning else problems.warning)("variable-unreadable", variable, str(error))
@@ -148,10 +158,10 @@ def _incidental_names(variables: Variables, settings: Settings) -> list[str]:
     lists, unheard = [], Problems()  # `asked_names` has reported them.
     for variable in ("kube_vip_address", EXTRA_NAMES):
         try:
-            lists.append(rules.accepted_sans(_extra_names(lookup(variables, variable)), variable, unheard))
+            lists.append(kubeadm.accepted_sans(_extra_names(lookup(variables, variable)), variable, unheard))
         except VariableError:
             lists.append([])
-    names = rules.accepted_sans([settings.lb_address, settings.domain], LB, unheard)
+    names = kubeadm.accepted_sans([settings.lb_address, settings.domain], LB, unheard)
     return [name for name in [*names, *lists[0]] if name not in lists[1]]
 
 
@@ -437,12 +447,12 @@ def _control_plane_host(name: str, variables: Variables, context: Context) -> Ho
     routes = [fields.default_route(variables, 4), fields.default_route(variables, 6)]
     address = fields.address(variables, f"ip{suffix}") or routes[0 if ipv4 else 1]
     access = fields.text(variables, f"access_ip{suffix}", address)
-    names = rules.accepted_sans([address, access, *routes], f"access_ip{suffix}", context.problems)
+    names = kubeadm.accepted_sans([address, access, *routes], f"access_ip{suffix}", context.problems)
     for fact in ("hostname", "fqdn"):
         value = as_text(fields.fact(variables, fact), f"ansible_{fact}")
-        names += rules.accepted_sans([value], f"ansible_{fact}", context.problems)
+        names += kubeadm.accepted_sans([value], f"ansible_{fact}", context.problems)
     if release(context) <= (2, 29):
-        names += rules.accepted_sans([name], "inventory_hostname", context.problems)
+        names += kubeadm.accepted_sans([name], "inventory_hostname", context.problems)
     settings = read_settings(variables, context)
     bind = fields.address(variables, "kube_apiserver_bind_address") or _any_address(context)
     return Host(name, settings, address, bind, bind == _any_address(context), tuple(names), access)
@@ -469,7 +479,7 @@ def _common_names(variables: Variables, context: Context) -> list[str]:
     variable = "kube_service_addresses" + ("" if switch(variables, "ipv4_stack", True, context) else "_ipv6")
     domain = fields.text(variables, "dns_domain") or fields.text(variables, "cluster_name", "cluster.local")
     return [
-        *rules.accepted_sans(rules.service_names(domain), "dns_domain", context.problems),
+        *kubeadm.accepted_sans(kubeadm.service_names(domain), "dns_domain", context.problems),
         fields.service_address(fields.text(variables, variable, _RANGES[variable][1]), variable),
         "localhost",
         "127.0.0.1",
@@ -480,7 +490,7 @@ def _common_names(variables: Variables, context: Context) -> list[str]:
 
 def _own_names(host: Host, variables: Variables, context: Context) -> list[str]:
     node_name = fields.text(variables, "kube_override_hostname", host.name)
-    names = rules.accepted_sans([node_name], "kube_override_hostname", context.problems)
+    names = kubeadm.accepted_sans([node_name], "kube_override_hostname", context.problems)
     return [*names, *asked_names(variables, host.settings, context)]
 
 
@@ -507,9 +517,9 @@ def _deploys_kube_proxy(variables: Variables, plugin: str, context: Context) -> 
 def _kubelet_is_local(variables: Variables, context: Context) -> bool | None:
     name = "kubeadm_feature_gates"
     gates = dict(gate.partition("=")[::2] for gate in as_list(lookup(variables, name), name))
-    gate = as_bool(gates[rules.LOCAL_MODE_GATE], name) if rules.LOCAL_MODE_GATE in gates else None
+    gate = as_bool(gates[kubeadm.LOCAL_MODE_GATE], name) if kubeadm.LOCAL_MODE_GATE in gates else None
     version = context.kubernetes_version or as_version(lookup(variables, "kube_version"), "kube_version")
-    local = rules.kubelet_is_local(version, gate, name, context.problems)
+    local = kubeadm.kubelet_is_local(version, gate, name, context.problems)
     # Releases from 2.31 default to a Kubernetes that has the gate on, and earlier ones rewrite the file.
     return True if local is None else local
 
@@ -586,3 +596,115 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
     check_hosts(control_plane, workers, first, nodes[control_plane[0].name].sans, inventory, context)
     works = check_loopback(control_plane, workers, every_node.proxy_port if deployed else None, plugin, context)
     return Layout(nodes, deployed, works, every_node, _kubelet_is_local(first, context), _ranges(first, context))
+
+
+def _built(node: NodeFacts) -> bool:
+    in_ssl = node.serving_certificate.endswith("/ssl/apiserver.crt")
+    return in_ssl or any(path.endswith(_OWN_FILES) for path in node.files)
+
+
+def _lines_without_balancer(local_proxy: Address | None) -> list[str]:
+    lines = [
+        f"# Remove {LB}, wherever it is set.",
+        # Up to 2.29 this name has a default, and in every release it goes into the certificate.
+        inventory_line(DOMAIN, "localhost"),
+        inventory_line(LOCAL, bool(local_proxy)),
+    ]
+    return [*lines, inventory_line(LOCAL_PORT, local_proxy.port)] if local_proxy else lines
+
+
+def _lines_with_balancer(state: ClusterState, balancer: Address) -> list[str]:
+    if ":" in balancer.host:
+        return [
+            f"# kubespray cannot write an IPv6 address into controlPlaneEndpoint, so {LB} cannot hold this one.",
+            "# These lines keep the clients on it through cluster.yml. Run repair after that, for kubeadm's file.",
+            "# An upgrade undoes the move, unless you first migrate to a DNS name for this address.",
+            *_lines_without_balancer(None),
+            inventory_line("kube_apiserver_endpoint", balancer.url),
+            inventory_line("kube_apiserver_global_endpoint", balancer.url),
+        ]
+    address = state.balancer_ip if state.balancer_ip and state.balancer_ip in state.issued_sans else balancer.host
+    lines = [
+        inventory_line(DOMAIN, balancer.host),
+        inventory_line(LB, {"address": address, "port": balancer.port}),
+        inventory_line(LOCAL, False),
+    ]
+    if not as_ip(address):
+        # Up to 2.28 the address would replace the name's line in /etc/hosts.
+        lines.append(inventory_line("populate_loadbalancer_apiserver_to_hosts_file", False))
+    return lines
+
+
+def _endpoint_lines(state: ClusterState) -> list[str]:
+    balancer, local_proxy, endpoints = state.balancer, state.local_proxy, state.inventory.get("endpoints", [])
+    if balancer:
+        same = any(is_written_as(balancer, written, state.api_port) for written in endpoints)
+    else:
+        port = state.inventory.get("local_proxy_port", state.api_port)
+        same = not endpoints and port == (local_proxy.port if local_proxy else None)
+    # kubespray replaces the API server's certificate and key if one SAN that it asks for is missing.
+    if same and state.issued_sans.issuperset(state.inventory.get("incidental_sans", [])):
+        return []
+    return _lines_with_balancer(state, balancer) if balancer else _lines_without_balancer(local_proxy)
+
+
+def _sans_line(state: ClusterState, moves: bool) -> list[str]:
+    """kubespray issues its next certificate with only the SANs that it knows."""
+    listed = [san for san in state.inventory.get("sans", []) if san not in state.inventory["incidental_sans"]]
+    balancer, automatic, needed = state.balancer, set(state.built_in_sans), state.declared_sans
+    if balancer and ":" in balancer.host:
+        needed = [balancer.host, *needed]
+    elif balancer:
+        automatic.update(filter(None, (balancer.host, state.balancer_ip)))
+    if moves:
+        needed = [*needed, *state.earlier_sans]
+    sans = dict.fromkeys([*listed, *(san for san in needed if san not in automatic)])
+    kept = [san for san in sans if san in state.issued_sans]
+    return [inventory_line(EXTRA_NAMES, kept)] if kept != listed or (moves and kept) else []
+
+
+def _inventory_lines(state: ClusterState) -> InventoryLines:
+    lines = []
+    # An inventory with none of the variables need not be kubespray's.
+    if not state.only_restored:
+        lines = _endpoint_lines(state)
+        lines += [*_sans_line(state, moves=bool(lines)), *state.own_lines]
+    advice = "kubespray's next run follows its inventory. Set these there, and remove any other value of each:"
+    # The roles and kubespray both make this group, and its variables win over those of `all`.
+    return InventoryLines(advice, CLUSTER_GROUP, lines)
+
+
+KUBESPRAY = Installer(
+    name="kubespray",
+    markers=(LB, LOCAL, LOCAL_PORT, DOMAIN, EXTRA_NAMES, "loadbalancer_apiserver_type"),
+    built=_built,
+    read_cluster=read_cluster,
+    read_layout=read_layout,
+    cluster_variables=(
+        "kube_apiserver_port",
+        "kube_service_addresses",
+        "kube_pods_subnet",
+        "kube_network_plugin",
+        "kube_vip_enabled",
+        "kube_vip_controlplane_enabled",
+        "kube_vip_address",
+    ),
+    convention=_CONVENTION,
+    earlier_releases=EarlierReleases(
+        last=(2, 30),
+        convention=replace(_CONVENTION, one_control_plane_server=True),
+        kubernetes_below=(1, 33),
+        san=OLD_DOMAIN,
+    ),
+    proxy_manifests=("nginx-proxy.yml", "haproxy.yml"),
+    has_idle_addon_label=True,
+    etcd_renewal=(
+        "Run kubespray's cluster.yml, which issues etcd's certificates again with the key on the first etcd host, "
+        "unless force_etcd_cert_refresh is false."
+    ),
+    sans_setting=EXTRA_NAMES,
+    upstreams_setting="its kube_control_plane group",
+    api_server_flags_setting="kube_kubeadm_apiserver_extra_args",
+    nat_setting="access_ip",
+    inventory_lines=_inventory_lines,
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from .._base.address import Address, is_loopback
 
@@ -69,30 +69,41 @@ def cluster_hosts(groups: Mapping[str, Sequence[str]]) -> dict[str, str] | None:
     return roles or None
 
 
+class Problem(TypedDict):
+    rule: str
+    severity: str
+    message: str
+    variable: str
+
+
 class Problems:
     """One entry for each cause. An error replaces a warning about the same rule and variable."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[str, str], dict[str, str]] = {}
+        self._by_cause: dict[tuple[str, str], Problem] = {}
 
     def error(self, rule: str, variable: str, message: str) -> None:
-        if self._found.get((rule, variable), {}).get("severity") != "error":
-            self._found[rule, variable] = {"rule": rule, "severity": "error", "message": message, "variable": variable}
+        earlier = self._by_cause.get((rule, variable))
+        if not earlier or earlier["severity"] != "error":
+            self._by_cause[rule, variable] = Problem(rule=rule, severity="error", message=message, variable=variable)
 
     def warning(self, rule: str, variable: str, message: str) -> None:
-        entry = {"rule": rule, "severity": "warning", "message": message, "variable": variable}
-        self._found.setdefault((rule, variable), entry)
+        problem = Problem(rule=rule, severity="warning", message=message, variable=variable)
+        self._by_cause.setdefault((rule, variable), problem)
 
     def has(self, rule: str) -> bool:
-        return any(found == rule for found, _ in self._found)
+        return any(problem["rule"] == rule for problem in self._by_cause.values())
 
     def soften(self, rules: Iterable[str]) -> None:
-        for entry in self._found.values():
-            if entry["rule"] in rules:
-                entry["severity"] = "warning"
+        for problem in self._by_cause.values():
+            if problem["rule"] in rules:
+                problem["severity"] = "warning"
 
-    def as_list(self) -> list[dict[str, str]]:
-        return sorted(self._found.values(), key=lambda entry: entry["severity"])
+    def errors_first(self) -> list[Problem]:
+        return sorted(self._by_cause.values(), key=lambda problem: problem["severity"])
+
+    def as_list(self) -> list[Any]:
+        return self.errors_first()
 
 
 @dataclass(frozen=True)
@@ -124,20 +135,50 @@ class Endpoint:
         return is_loopback(self.host)
 
 
+class StoredOwner(TypedDict):
+    """An Owner as snapshots hold it."""
+
+    names_setting: str
+    apply: str
+    dials: str
+    dials_setting: str
+    asks_cloud: bool
+    own_names: list[str]
+
+
+class ByInstaller(TypedDict, total=False):
+    """What the installer itself makes of the variables, without ours. Empty if none of its variables is set."""
+
+    endpoints: list[str]
+    local_proxy_port: int | None
+    sans: list[str]
+    incidental_sans: list[str]
+
+
 @dataclass(frozen=True)
 class Owner:
     """An installer that rebuilds its nodes' files, so that only its own settings last."""
 
-    names_setting: str
+    sans_setting: str
     # The command that brings a changed setting to the nodes.
     apply: str
-    # What its command-line tool dials, or writes into a kubeconfig.
-    dials: Address
-    dials_setting: str
-    # The tool prefers its load balancer's own name, which only the cloud knows. `dials` is an alias of that.
-    asks_cloud: bool = False
-    # Names that only one node's certificate carries.
-    own_names: tuple[str, ...] = ()
+    # What its command-line tool connects to, or writes into a kubeconfig.
+    address: Address
+    address_setting: str
+    # The tool prefers its load balancer's own name, which only the cloud knows. `address` is an alias of that.
+    prefers_cloud_name: bool = False
+    # SANs that only one node's certificate carries.
+    node_sans: tuple[str, ...] = ()
+
+    def stored(self) -> StoredOwner:
+        return StoredOwner(
+            names_setting=self.sans_setting,
+            apply=self.apply,
+            dials=str(self.address),
+            dials_setting=self.address_setting,
+            asks_cloud=self.prefers_cloud_name,
+            own_names=list(self.node_sans),
+        )
 
 
 @dataclass(frozen=True)

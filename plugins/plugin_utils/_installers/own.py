@@ -68,7 +68,7 @@ def _check_owner(cluster: Cluster, wanted: list[str], context: Context) -> None:
     """Only the owner issues certificates, so a name that it does not know of will never be in one."""
     if not cluster.owner or not cluster.endpoint:
         return
-    known, setting = [cluster.endpoint.host, *cluster.sans, *cluster.owner.own_names], cluster.owner.names_setting
+    known, setting = [cluster.endpoint.host, *cluster.sans, *cluster.owner.node_sans], cluster.owner.sans_setting
     if missing := [name for name in dict.fromkeys(wanted) if not covers(known, name)]:
         context.problems.error(
             "name-not-in-installer",

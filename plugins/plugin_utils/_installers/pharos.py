@@ -8,9 +8,9 @@ from ...module_utils._errors import InputError
 from .._base.address import Address, as_ip, canonical_host, split_address
 from .._base.text import some
 from .._base.variables import VariableError, as_text
-from . import fields
-from . import kubeadm_rules as rules
+from . import fields, kubeadm
 from .fields import Document, read_documents
+from .installer import Installer, NodeFacts, ObjectLabel, Rebuild
 from .model import (
     CONTROL_PLANE,
     DEFAULT_PORT,
@@ -22,11 +22,13 @@ from .model import (
     Layout,
     Node,
     Owner,
+    StoredOwner,
     Variables,
 )
 
 VARIABLE = "apiwire_pharos_config"
 MARKERS = (VARIABLE,)
+_PROXY_MANIFEST = "pharos-proxy.yaml"
 _ROLES = {"master": CONTROL_PLANE, "worker": WORKER}
 _REGION = "failure-domain.beta.kubernetes.io/region"
 
@@ -75,7 +77,7 @@ def _known_as(name: str, variables: Variables) -> list[str]:
 def _api_endpoint(config: Document, context: Context) -> str | None:
     written, variable = config.text("api.endpoint"), config.name("api.endpoint")
     # Pharos hands it to kubeadm as a certificate name, so it cannot carry a port.
-    rules.accepted_sans([written], variable, context.problems)
+    kubeadm.accepted_sans([written], variable, context.problems)
     try:
         return split_address(written)[0]
     except InputError:
@@ -92,11 +94,11 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
         external_endpoints=(Address(outside, DEFAULT_PORT),) if outside else (),
         provider="pharos-proxy",
         owner=Owner(
-            names_setting="api.endpoint",
+            sans_setting="api.endpoint",
             apply="pharos up",
-            dials=Address(outside or first.address, DEFAULT_PORT),
-            dials_setting="api.endpoint",
-            own_names=tuple(
+            address=Address(outside or first.address, DEFAULT_PORT),
+            address_setting="api.endpoint",
+            node_sans=tuple(
                 name
                 for host in _hosts(config)
                 if host.role == CONTROL_PLANE
@@ -132,7 +134,7 @@ def _control_plane_node(host: _Host, variables: Variables, config: Document, reg
         )
     path = "network.service_cidr"
     names = [
-        *rules.service_names("cluster.local"),
+        *kubeadm.service_names("cluster.local"),
         fields.service_address(config.text(path, "10.96.0.0/12"), config.name(path)),
         host.address,
         host.private_address,
@@ -142,7 +144,7 @@ def _control_plane_node(host: _Host, variables: Variables, config: Document, reg
     return Node(
         CONTROL_PLANE,
         api=Address(advertised, DEFAULT_PORT) if advertised else None,
-        sans=tuple(rules.accepted_sans(names, config.name("hosts"), context.problems)),
+        sans=tuple(kubeadm.accepted_sans(names, config.name("hosts"), context.problems)),
         address_variable=config.name("private_address"),
     )
 
@@ -179,3 +181,31 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
         for found in fields.ranges(kind, [config.text(f"network.{key}", default)], config.name(f"network.{key}"))
     ]
     return Layout(nodes, kubelet_local=False, ranges=tuple(ranges))
+
+
+def _built(node: NodeFacts) -> bool:
+    has_proxy = any(path.endswith(f"/manifests/{_PROXY_MANIFEST}") for path in node.files)
+    return has_proxy or any("/etc/pharos/" in value for value in node.api_server_flags.values())
+
+
+def _explain_address(owner: StoredOwner, why: str, works: str | None, proxy: str | None) -> tuple[str, str]:
+    return (
+        f"Pharos writes this address into the operator's kubeconfig, but from the controller {why}.",
+        f"Set {owner['dials_setting']} to a name that leads to a master from outside, then run {owner['apply']}.",
+    )
+
+
+PHAROS = Installer(
+    name="pharos",
+    markers=MARKERS,
+    built=_built,
+    read_cluster=read_cluster,
+    read_layout=read_layout,
+    reads_file=True,
+    stands_alone=True,
+    proxy_manifests=(_PROXY_MANIFEST,),
+    etcd_binds_advertised_address=False,
+    rebuild=Rebuild("api.endpoint", "pharos up"),
+    object_label=ObjectLabel("pharos.kontena.io/stack", None, "Pharos", "cluster.yml, which `pharos up` applies"),
+    explain_address=_explain_address,
+)

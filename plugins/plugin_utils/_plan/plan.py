@@ -23,8 +23,8 @@ from .._installers.model import (
     Variables,
     cluster_hosts,
 )
-from .._installers.registry import read_cluster, read_context, read_role, source_of
-from .policy import KUBE_PROXY, KUBELET, Convention, Wiring, convention_of, servers
+from .._installers.registry import installer_named, read_cluster, read_context, read_role
+from .policy import KUBE_PROXY, KUBELET, Wiring, servers
 
 FORMAT = 1
 
@@ -76,7 +76,7 @@ class Topology:
 
     def wiring(self, node: Node) -> Wiring:
         return Wiring(
-            convention=convention_of(self.context.installer, self.context.installer_version),
+            convention=installer_named(self.context.installer).convention_of(self.context.installer_version),
             endpoint=self.endpoint,
             balancer=node.balancer,
             proxy_port=node.proxy_port,
@@ -96,8 +96,7 @@ class Topology:
         wiring, clients = self.wiring(node), [KUBELET]
         if wiring.control_plane:
             clients += ["admin", "controller-manager", "scheduler"]
-            # kops runs kube-proxy as a static pod, so each node has a server of its own.
-            if wiring.convention is Convention.KOPS and self.layout.kube_proxy_deployed:
+            if wiring.convention.static_kube_proxy and self.layout.kube_proxy_deployed:
                 clients.append(KUBE_PROXY)
         return {client.replace("-", "_"): servers(wiring, client).preferred for client in clients}
 
@@ -145,7 +144,7 @@ def endpoint_plan(hostvars: Any, groups: Any, **options: Any) -> dict[str, Any]:
         "local_proxy_port": cluster.local_proxy_port,
         "kube_proxy_server": _url(topology.kube_proxy),
         "external_endpoints": [str(address) for address in cluster.external_endpoints],
-        "installer_endpoint": str(cluster.owner.dials) if cluster.owner else None,
+        "installer_endpoint": str(cluster.owner.address) if cluster.owner else None,
         "hosts": {
             host: {
                 "role": node.role,
@@ -154,13 +153,13 @@ def endpoint_plan(hostvars: Any, groups: Any, **options: Any) -> dict[str, Any]:
             }
             for host, node in topology.layout.nodes.items()
         },
-        "problems": topology.context.problems.as_list(),
+        "problems": topology.context.problems.errors_first(),
     }
 
 
 def _read_layout(inventory: Inventory, cluster: Cluster, context: Context) -> Layout | None:
-    problems = context.problems
-    if not inventory.control_plane and not source_of(context).stands_alone:
+    installer, problems = installer_named(context.installer), context.problems
+    if not inventory.control_plane and not installer.stands_alone:
         problems.error(
             "no-control-plane",
             "apiwire_role",
@@ -177,7 +176,7 @@ def _read_layout(inventory: Inventory, cluster: Cluster, context: Context) -> La
         )
         return None
     try:
-        return source_of(context).read_layout(inventory, context)
+        return installer.read_layout(inventory, context)
     except VariableError as error:
         problems.error("variable-unreadable", error.variable, str(error))
         return None

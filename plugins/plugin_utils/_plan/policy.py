@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from .._base.address import Address
-from .._installers.model import Version
+from .._installers.installer import Convention
 
 KUBELET, KUBE_PROXY = "kubelet", "kube-proxy"
 # kubeadm's configuration on a control-plane node's disk, and a node's own JoinConfiguration.
@@ -21,27 +21,6 @@ _RECORDS = ("kubeadm", "cluster-info", KUBEADM_FILE)
 _JOINING = (KUBEADM_JOIN, "bootstrap-kubelet", "discovery")
 
 
-class Convention(Enum):
-    """Whose way of pointing the clients a cluster follows."""
-
-    KUBEADM = "kubeadm"
-    KUBESPRAY = "kubespray"
-    # Every run gave the control plane's four kubeconfigs one address.
-    KUBESPRAY_TO_2_30 = "kubespray to 2.30"
-    KOPS = "kops"
-
-    @property
-    def is_kubespray(self) -> bool:
-        return self in (Convention.KUBESPRAY, Convention.KUBESPRAY_TO_2_30)
-
-
-def convention_of(installer: str | None, version: Version | None = None) -> Convention:
-    """With no version, that of the installer's newest release."""
-    if installer == "kubespray":
-        return Convention.KUBESPRAY_TO_2_30 if version and version <= (2, 30) else Convention.KUBESPRAY
-    return Convention.KOPS if installer == "kops" else Convention.KUBEADM
-
-
 class Route(Enum):
     """What an address leads to, from where a client stands."""
 
@@ -51,7 +30,7 @@ class Route(Enum):
     LOCAL_PROXY = "a proxy or API server on each node's loopback"
     ALTERNATIVE = "an address that may be the endpoint too"
     ONE_SERVER = "one node's API server"
-    EXTERNAL = "an address for people outside"
+    EXTERNAL = "an external address"
     OTHER = "anything else"
 
 
@@ -101,21 +80,21 @@ def _through_proxy(wiring: Wiring, client: str) -> Address | None:
 
 
 def _on_control_plane(wiring: Wiring, client: str) -> Address | None:
-    if wiring.convention is Convention.KOPS:
+    if wiring.convention.components_on_loopback:
         return wiring.endpoint if client in _PEOPLE else wiring.own_server
-    if wiring.convention is Convention.KUBESPRAY_TO_2_30 and client != "super-admin":
+    if wiring.convention.one_control_plane_server and client != "super-admin":
         return wiring.balancer or wiring.own_server
     # The control plane must not need the load balancer in order to start.
     if client in _BESIDE_THE_SERVER or (client == KUBELET and wiring.kubelet_local):
         return wiring.advertised
     # A move to node-local proxies leaves one node as the endpoint, on which the others must not come to depend.
-    if wiring.moving and wiring.proxy_port and (client == KUBELET or not wiring.convention.is_kubespray):
+    if wiring.moving and wiring.proxy_port and (client == KUBELET or not wiring.convention.proxies_by_default):
         return wiring.advertised
     return wiring.endpoint
 
 
 def _for_kubeadm(wiring: Wiring, client: str) -> Address | None:
-    if not wiring.convention.is_kubespray or client not in (KUBEADM_FILE, KUBEADM_JOIN):
+    if not wiring.convention.renders_kubeadm_files or client not in (KUBEADM_FILE, KUBEADM_JOIN):
         return wiring.endpoint
     # With no load balancer, kubespray renders each node's own address into its file, and uses only the first node's.
     return wiring.balancer or (wiring.advertised if client == KUBEADM_FILE else wiring.discovery) or wiring.endpoint
@@ -124,7 +103,7 @@ def _for_kubeadm(wiring: Wiring, client: str) -> Address | None:
 def _preferred(wiring: Wiring, client: str) -> Address | None:
     if client in (*_RECORDS, *_JOINING):
         return _for_kubeadm(wiring, client)
-    static_proxy = client == KUBE_PROXY and wiring.convention is Convention.KOPS
+    static_proxy = client == KUBE_PROXY and wiring.convention.static_kube_proxy
     if wiring.control_plane and (client in (KUBELET, *_BESIDE_THE_SERVER, *_PEOPLE) or static_proxy):
         return _on_control_plane(wiring, client)
     return wiring.balancer or _through_proxy(wiring, client) or wiring.endpoint

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from ..._base.rounds import CONTROLLER
 from ..._cluster.cluster import Cluster
 from ..._cluster.requests import Request
-from ..._installers.registry import KOPS_PLACEHOLDER
 
 
 def collect_external(cluster: Cluster) -> Iterator[Request]:
@@ -21,11 +20,11 @@ def collect_external(cluster: Cluster) -> Iterator[Request]:
 
 
 def collect_for_installer(cluster: Cluster) -> Iterator[Request]:
-    declared = cluster.context.declared
-    if declared.installer != "kops" or not declared.owner:
+    declared, installer = cluster.context.declared, cluster.installed_by
+    if not installer.ignores_kubeconfig or not declared.owner:
         return
-    spec = {"op": "handshake", "ignore_kubeconfig": True, "never": [KOPS_PLACEHOLDER]}
+    spec = {"op": "handshake", "ignore_kubeconfig": True, "never": list(installer.dns_placeholders)}
     for address in dict.fromkeys([declared.owner["dials"], *declared.external_endpoints]):
-        yield Request(CONTROLLER, f"kops {address}", {**spec, "server": f"https://{address}"})
+        yield Request(CONTROLLER, f"{installer.name} {address}", {**spec, "server": f"https://{address}"})
     if cluster.settings.kubeconfig or cluster.settings.context:
         yield Request(CONTROLLER, "operator route", {"op": "operator_route"})

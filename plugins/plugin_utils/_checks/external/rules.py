@@ -10,7 +10,6 @@ from ..._base.rounds import CONTROLLER
 from ..._base.x509 import read_certificates, trusted
 from ..._cluster.cluster import Cluster
 from ..._cluster.intent import intent
-from ..._installers.registry import KOPS_PLACEHOLDER, bridge
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, rule
 
 _VARIABLE = "apiwire_external_endpoints"
@@ -71,12 +70,14 @@ def nodes_stay_inside(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _why_not(cluster: Cluster, address: str, any_certificate: bool) -> str | None:
-    found = cluster.reading(CONTROLLER, f"kops {address}") or {"error": "it was not tried"}
-    if "error" in found:
-        return str(found["error"])
-    if KOPS_PLACEHOLDER in found["addresses"]:
-        return f"it still resolves to kops's DNS placeholder, {KOPS_PLACEHOLDER}"
-    attempt = found["attempts"][0]
+    installer = cluster.installed_by
+    reading = cluster.reading(CONTROLLER, f"{installer.name} {address}") or {"error": "it was not tried"}
+    if "error" in reading:
+        return str(reading["error"])
+    for placeholder in installer.dns_placeholders:
+        if placeholder in reading["addresses"]:
+            return f"it still resolves to {installer.name}'s DNS placeholder, {placeholder}"
+    attempt = reading["attempts"][0]
     if "certificate" not in attempt:
         return f"it fails: {attempt['detail']}"
     operator = (cluster.reading(CONTROLLER, "operator") or {}).get("authority")
@@ -89,25 +90,25 @@ def _why_not(cluster: Cluster, address: str, any_certificate: bool) -> str | Non
 
 @rule("installer-address")
 def kops_reaches_its_cluster(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
-    declared = cluster.context.declared
-    if cluster.installer != "kops":
+    declared, installer = cluster.context.declared, cluster.installed_by
+    if not installer.ignores_kubeconfig or not installer.explain_address:
         return
     if not declared.owner:
-        yield OutOfScope("the address that kops dials", "apiwire_kops_manifest is not set.")
+        yield OutOfScope(f"the address that {installer.name} connects to", f"{installer.markers[0]} is not set.")
         return
-    dials = declared.owner["dials"]
-    if error := (cluster.reading(CONTROLLER, f"kops {dials}") or {}).get("error"):
+    address = declared.owner["dials"]
+    if error := (cluster.reading(CONTROLLER, f"{installer.name} {address}") or {}).get("error"):
         yield Finding(
-            "installer-address", UNKNOWN, dials, f"It could not be tried: {error}", "Correct that, and run again."
+            "installer-address", UNKNOWN, address, f"It could not be tried: {error}", "Correct that, and run again."
         )
         return
     # A load balancer may present a certificate of the cloud's own.
-    why = _why_not(cluster, dials, any_certificate=declared.owner["asks_cloud"])
-    yield Path("kops", None, f"https://{dials}", "unreachable" if why else "ok")
+    why = _why_not(cluster, address, any_certificate=declared.owner["asks_cloud"])
+    yield Path(installer.name, None, f"https://{address}", "unreachable" if why else "ok")
     if not why:
         return
     route = cluster.reading(CONTROLLER, "operator route") or {}
-    outside = (f"https://{one}" for one in declared.external_endpoints if not _why_not(cluster, one, False))
-    works, proxy = (route["server"], route["proxy"]) if route.get("works") else (next(outside, None), None)
-    cause, fix = bridge("kops", declared.owner, why, works, proxy)
-    yield Finding("installer-address", WARNING, dials, cause, fix, expected=works, found=f"https://{dials}")
+    external = (f"https://{other}" for other in declared.external_endpoints if not _why_not(cluster, other, False))
+    works, proxy = (route["server"], route["proxy"]) if route.get("works") else (next(external, None), None)
+    cause, fix = installer.explain_address(declared.owner, why, works, proxy)
+    yield Finding("installer-address", WARNING, address, cause, fix, expected=works, found=f"https://{address}")
