@@ -78,22 +78,26 @@ def unchecked_nodes(cluster: Cluster) -> str | None:
 
 
 @derived
+def _on_own_node(cluster: Cluster) -> dict[str, Reach]:
+    """How each API server answers there. kubeadm's certificate lacks 127.0.0.1, which would hide any later fault."""
+    nodes = [node for node in cluster.control_plane if "apiserver" not in node.not_running]
+    return {
+        node.name: cluster.reach(node.name, node.own_server, name="kubernetes") for node in nodes if node.own_server
+    }
+
+
+@derived
 def down_servers(cluster: Cluster) -> dict[str, Attempt]:
     """By host, how each API server fails that does not answer on its own node."""
-    nodes = [node for node in cluster.control_plane if "apiserver" not in node.not_running]
-    reached = {node.name: cluster.reach(node.name, node.own_server) for node in nodes if node.own_server}
-    return {host: reach.worst for host, reach in reached.items() if reach.state in SILENT}
+    return {host: reach.worst for host, reach in _on_own_node(cluster).items() if reach.state in SILENT}
 
 
 @derived
 def slow_servers(cluster: Cluster) -> list[str]:
     """The hosts whose API server is slow even on its own node, where no network or load balancer is to blame."""
-    reached = {
-        node.name: cluster.reach(node.name, node.own_server) for node in cluster.control_plane if node.own_server
-    }
     return [
         host
-        for host, reach in reached.items()
+        for host, reach in _on_own_node(cluster).items()
         if reach.is_late or (reach.works and any(attempt.late for attempt in reach.attempts))
     ]
 

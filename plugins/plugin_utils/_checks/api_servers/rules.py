@@ -150,12 +150,16 @@ def _stale_endpoints(cluster: Cluster) -> Finding | None:
     )
 
 
+def _advertises_lost_address(cluster: Cluster) -> bool:
+    return any(ADVERTISED in settings for lost in lost_addresses(cluster).values() for settings in lost.values())
+
+
 @rule("kubernetes-service-endpoints", "kubernetes-service-unreachable")
 def pods_reach_the_api(cluster: Cluster) -> Iterator[Finding | Path]:
     if stale := _stale_endpoints(cluster):
         yield stale
     # The address of an API server that has just gone stays listed for a while.
-    explained = stale or dead_addresses(cluster) or not sees_every_server(cluster)
+    explained = stale or dead_addresses(cluster) or _advertises_lost_address(cluster) or not sees_every_server(cluster)
     for (host, client), one in unhindered(cluster).items():
         if client != "kube-proxy" or not (one.process.get("metrics") or {}).get("synced"):
             continue

@@ -83,9 +83,16 @@ class KubesprayLab(FullLab):
             wait_for("CoreDNS", self._dns_is_ready, 300, 1)
 
     def _dns_is_ready(self) -> bool:
-        pods = ["get", "pods", "-n", "kube-system", "-l", "k8s-app=kube-dns", "-o", "jsonpath={..status.podIP}"]
-        addresses = self.kubectl(*pods).split()
-        return bool(addresses) and all(self.run("cp1", "curl", "-fsSm3", f"{ip}:8181/ready") for ip in addresses)
+        """Its Endpoints must have settled too, or they would count as a test's change."""
+
+        def addresses(*what: str) -> list[str]:
+            return sorted(self.kubectl("get", "-n", "kube-system", *what).split())
+
+        pods = addresses("pods", "-l", "k8s-app=kube-dns", "-o", "jsonpath={..status.podIP}")
+        listed = addresses("endpoints/coredns", "-o", "jsonpath={.subsets[*].addresses[*].ip}")
+        return (
+            bool(pods) and pods == listed and all(self.run("cp1", "curl", "-fsSm3", f"{ip}:8181/ready") for ip in pods)
+        )
 
     @classmethod
     def _plan(cls, directory: Path, version: str | None, *shape: int) -> Layout:
