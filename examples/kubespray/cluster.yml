@@ -20,8 +20,8 @@
   become: true
   any_errors_fatal: true
   tasks:
-    # To report without mending, use apiwire.k8s.verify.
-    - name: Verify, and mend what is wrong
+    # To report without repairing, use apiwire.k8s.verify.
+    - name: Verify, and repair what is wrong
       ansible.builtin.import_role:
         name: apiwire.k8s.repair
       tags: [wiring]

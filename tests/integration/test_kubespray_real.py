@@ -29,7 +29,7 @@ def sprayed(full_lab):
 
 
 def private_keys(lab):
-    """The kubelets' rotate by themselves, and any cluster.yml replaces etcd's but the CA's (force_etcd_cert_refresh)."""
+    """Kubelets rotate theirs, and any cluster.yml replaces etcd's but the CA's (force_etcd_cert_refresh)."""
     patterns = ("etc/kubernetes/ssl/*.key", "etc/ssl/etcd/ssl/ca-key.pem")
     files = [file for node in lab.control_plane for pattern in patterns for file in lab.path(node).glob(pattern)]
     return {file: file.read_bytes() for file in files if not file.is_symlink()}

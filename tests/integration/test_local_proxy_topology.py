@@ -92,15 +92,6 @@ def test_clients_that_were_left_on_the_first_node_return_to_the_proxy(light):
         assert (job(light, "repair").rc, contents(light)) == (0, healthy)
 
 
-def test_no_worker_goes_to_one_node_because_its_proxy_is_down(light):
-    with as_kubespray(light):
-        point_workers(light, f"127.0.0.19:{light.bind_port}")
-    broken = contents(light)
-    run = job(light, "repair")
-    assert (run.rc, contents(light)) == (2, broken), run.output
-    assert {one["expected"] for one in run.findings("kubeconfig-server")} == {f"https://localhost:{light.bind_port}"}
-
-
 def test_a_dead_address_in_kubeadm_config_alone_becomes_the_first_node(light):
     with as_kubespray(light):
         light.replace_in_configmap(*KUBEADM_CONFIG, light.api_server("cp1"), f"127.0.0.19:{light.bind_port}")

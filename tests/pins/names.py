@@ -10,9 +10,7 @@ from ansible.utils.plugin_docs import get_docstring
 
 # No role takes these: the playbooks' host pattern, and the roles' output.
 OTHER_VARIABLES = ("apiwire_hosts", "apiwire_result")
-# The pages that list rules, and how: verify's and access's, the plan's, and preflight's.
 _RULE_TABLE = r"^\| (`.+?`) \| (?:error|warning|unknown|either|as in)"
-_RULE_PAGES = {"rules.md": r"^### ([a-z0-9-]+)$", "topologies.md": _RULE_TABLE, "preflight.md": _RULE_TABLE}
 
 
 def _public(paths):
@@ -89,11 +87,15 @@ def public_names(checkout):
 
 
 def documented_rules(checkout):
-    rules = {}
-    for page, pattern in _RULE_PAGES.items():
-        listed = re.findall(pattern, (checkout / "docs" / page).read_text(), re.M)
-        rules[page.removesuffix(".md")] = sorted(re.findall(r"[a-z0-9-]+", " ".join(listed)))
-    return rules
+    """Those of verify and access, of the plan, and of preflight."""
+    text = (checkout / "docs/rules.md").read_text()
+    _, problems, preflight = re.split(r"^## (?:Variables|Preflight)$", text, flags=re.M)
+    listed = {
+        "rules": re.findall(r"^### ([a-z0-9-]+)$", text, re.M),
+        "topologies": re.findall(_RULE_TABLE, problems, re.M),
+        "preflight": re.findall(_RULE_TABLE, preflight, re.M),
+    }
+    return {group: sorted(re.findall(r"[a-z0-9-]+", " ".join(names))) for group, names in listed.items()}
 
 
 def words_of(checkout):

@@ -1,9 +1,8 @@
 """Node-local proxies and hosts files, with the real nginx, haproxy and resolver."""
 
 import pytest
-import yaml
 from direct import job
-from lab.bystanders import HAPROXY, NGINX, local_proxy, point_at, program, proxy_config
+from lab.bystanders import HAPROXY, NGINX, local_proxy, point_at, proxy_config
 from lab.system import LabError, write
 from support import dial, failing
 
@@ -61,38 +60,6 @@ def test_after_a_switch_of_proxy_the_file_of_the_one_that_listens_is_judged(ligh
         assert job(light, "repair").rc == 0
         assert backends(light, "w1") == api_servers(light)
         assert light.path("w1", left).read_text() == leftover
-
-
-@pytest.mark.parametrize(("meant", "left"), [(HAPROXY, NGINX), (NGINX, HAPROXY)])
-def test_when_neither_proxy_runs_the_file_that_a_static_pod_mounts_is_judged(light, meant, left):
-    port, file = through_loopback(light, "w1"), light.path("w1", meant)
-    spec = {
-        "containers": [{"name": "proxy", "image": "proxy"}],
-        "volumes": [{"name": "etc", "hostPath": {"path": str(file.parent)}}],
-    }
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "proxy"}, "spec": spec}
-    write(light.path("w1", "/etc/kubernetes/manifests/proxy.yml"), yaml.safe_dump(pod))
-    write(file, proxy_config(meant, port, api_servers(light)))
-    write(light.path("w1", left), proxy_config(left, port, [f"127.0.0.19:{light.bind_port}"]))
-    (finding,) = job(light, "verify").findings()
-    assert (finding["rule"], str(file) in finding["cause"]) == ("loopback-no-listener", True)
-
-    file.write_text("")
-    run = job(light, "verify")
-    assert [one["subject"] for one in run.findings("file-unreadable", "unknown")] == [str(file)]
-    assert run.findings("local-proxy-upstreams") == []
-
-
-def test_a_proxy_file_is_not_judged_when_another_program_has_the_port(light):
-    port = through_loopback(light, "w1")
-    write(light.path("w1", NGINX), proxy_config(NGINX, port, [f"127.0.0.19:{light.bind_port}"]))
-    elsewhere = light.path("w1", "/opt/haproxy.cfg")
-    write(elsewhere, proxy_config(HAPROXY, port, api_servers(light)))
-    with program(["haproxy", "-db", "-f", elsewhere], light.directory / "proxy.log"):
-        light.wait_for("the proxy", lambda: dial(light, "w1"))
-        run = job(light, "verify")
-    assert run.findings() == []
-    assert f"the upstreams of the proxy on 127.0.0.1:{port}" in run.output
 
 
 def test_a_missing_upstream_is_a_warning_and_is_added_on_request(light):

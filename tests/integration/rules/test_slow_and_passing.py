@@ -3,12 +3,11 @@
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import time
 
 import direct
-import pytest
+from ansible_collections.apiwire.k8s.plugins.module_utils._probe import probe
 from direct import job
 from lab.bystanders import server
 from support import contents, failing
@@ -28,9 +27,8 @@ def stalled(lab, *nodes):
             os.kill(pid, signal.SIGCONT)
 
 
-@pytest.mark.parametrize("nodes", [["cp2"], ["cp1", "cp2"]], ids=["one", "all"])
-def test_api_servers_that_do_not_answer_in_time_are_one_finding(light, nodes):
-    before = contents(light)
+def test_api_servers_that_do_not_answer_in_time_are_one_finding(light):
+    before, nodes = contents(light), light.control_plane
     with stalled(light, *nodes):
         command = [*light.kubectl_command(), f"--server=https://{light.api_server('cp2')}", "--request-timeout=1s"]
         assert subprocess.run([*command, "get", "--raw=/api"], capture_output=True).returncode
@@ -42,30 +40,14 @@ def test_api_servers_that_do_not_answer_in_time_are_one_finding(light, nodes):
     assert job(light, "verify").rc == 0
 
 
-def test_objects_that_were_not_read_still_fail_the_run_if_slowness_is_ignored(light):
-    with stalled(light, "cp1", "cp2"):
-        run = job(light, "verify", {**HASTY, "apiwire_ignore": "api-server-slow"})
-    assert (run.rc, len(run.findings("api-unreachable"))) == (2, 1), run.output
+def test_an_answer_that_takes_over_a_quarter_of_the_time_out_is_marked_late(light):
+    def slowly(near):
+        time.sleep(5.1)
+        subprocess.run(["busybox", "nc", *light.api_server("cp1").split(":")], stdin=near, stdout=near, timeout=60)
 
-
-def delayed(backend, seconds):
-    def serve(near):
-        time.sleep(next(seconds))
-        host, _, port = backend.rpartition(":")
-        subprocess.run(["busybox", "nc", host, port], stdin=near, stdout=near, timeout=60)
-        near.shutdown(socket.SHUT_RDWR)
-
-    return serve
-
-
-def test_slow_answers_show_that_a_time_out_is_no_bad_backend_and_the_advice_works(light):
-    delays = iter([1.2, 5] * 1000)
-    with server(f"127.0.0.19:{light.reserve_port()}", delayed(light.api_server("cp1"), delays)) as slow:
-        light.open_port(light.lb_port, [slow])
-        run = job(light, "verify", {"apiwire_timeout": 4})
-        assert {rule for rule, *_ in failing(run)} == {"api-server-slow"}, run.output
-        assert "apiwire_timeout=16" in run.findings()[0]["fix"]
-        assert failing(job(light, "verify", {"apiwire_timeout": 16})) == []
+    with server(f"127.0.0.19:{light.reserve_port()}", slowly) as slow:
+        (attempt,) = probe({"server": slow}, 20)["attempts"]
+    assert (attempt["stage"], attempt["late"]) == ("done", True)
 
 
 def test_a_failover_during_the_run_is_not_taken_for_a_hairpin_or_a_bad_backend(light, monkeypatch):

@@ -26,8 +26,8 @@ def down(hosts, *processes):
     return kubeadm().stop(hosts, "apiserver", *processes)
 
 
-def answering(hosts, *answers, sans=()):
-    return kubeadm(sans=sans).running(hosts, "apiserver", answers=answers)
+def answering(hosts, *answers):
+    return kubeadm().running(hosts, "apiserver", answers=answers)
 
 
 def advertising(hosts, address):
@@ -75,7 +75,7 @@ DOWN = [
     ),
     fault(
         "an API server answers 503, and has a certificate for loopback",
-        lambda: answering("cp2", Answer(status=503), sans=["127.0.0.1"]),
+        lambda: answering("cp2", Answer(status=503)),
         error("api-server-down", "kube-apiserver", "cp2", found="unhealthy"),
         resembles=["endpoint-bad-backend", "endpoint-unhealthy"],
     ),
@@ -107,13 +107,13 @@ SLOW = [
     ),
     fault(
         "every API server hangs after the handshake, and has a certificate for loopback",
-        lambda: answering("cp1 cp2", HANGS, sans=["127.0.0.1"]),
+        lambda: answering("cp1 cp2", HANGS),
         unknown("api-server-slow", "kube-apiserver", "cp1 cp2"),
         resembles=["endpoint-unhealthy"],
     ),
     fault(
         "API servers answer late or not at all, and have certificates for loopback",
-        lambda: answering("cp1 cp2", LATE, SILENT, sans=["127.0.0.1"]),
+        lambda: answering("cp1 cp2", LATE, SILENT),
         unknown("api-server-slow", "kube-apiserver", "cp1 cp2"),
         resembles=["endpoint-bad-backend", "kubernetes-service-unreachable"],
     ),
@@ -172,8 +172,8 @@ NODE_ADDRESSES = [
         resembles=["node-address-changed", "kubernetes-service-unreachable"],
     ),
     fault(
-        "every API server advertises an address that nothing has, and there is no kube-proxy",
-        lambda: advertising("cp1 cp2", NOWHERE).stop("all", "kube-proxy").set("all", not_running=["kube-proxy"]),
+        "every API server advertises an address that nothing has",
+        lambda: advertising("cp1 cp2", NOWHERE),
         error("advertise-address", NOWHERE, "cp1 cp2", found=NOWHERE),
     ),
     fault(

@@ -1,4 +1,4 @@
-"""The page in a real browser, and the XML in a parser. Both start from the stored report of a real broken cluster."""
+"""The page in a real browser."""
 
 import html
 import json
@@ -6,17 +6,11 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.files import as_junit
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.page import as_html
+from hostile import UNPRINTABLE, hostile, stored_report
 
-HOSTILE = (
-    """</title></text></svg></style>]]>"'><img src=x onerror="document.title=1"><script>document.title=1</script>&lt;"""
-)
-UNPRINTABLE = "\x00\x1b\udc80\ufffe"
 # Runs in the browser, after the page.
 LOOK = """<script>
 const all = (selector) => [...document.querySelectorAll(selector)], box = (one) => one.getBoundingClientRect();
@@ -40,7 +34,7 @@ document.body.dataset.seen = JSON.stringify({
 
 @pytest.fixture
 def report():
-    return json.loads((Path(__file__).parent / "data/format-1/report.json").read_text())
+    return stored_report()
 
 
 def in_browser(report, directory):
@@ -85,20 +79,6 @@ def test_a_thousand_nodes_fold_and_the_odd_ones_stand_out_by_more_than_colour(re
     assert seen["marks"] == len(seen["broken"]) >= 3
 
 
-def spoilt(value):
-    if isinstance(value, dict):
-        return {key: item if key in ("severity", "time") else spoilt(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(spoilt, value))
-    return f"{value}{HOSTILE}{UNPRINTABLE}" if isinstance(value, str) and value != "ok" else value
-
-
-def hostile(report):
-    change = dict.fromkeys(("title", "subject", "host", "before", "after", "restarts", "status"), "x")
-    left_out = {"subject": "x", "reason": "x", "hosts": ["x"]}
-    return spoilt({**report, "changes": [change], "notes": ["x"], "out_of_scope": [left_out], "rollback": "x"})
-
-
 def test_text_stays_text_and_nodes_that_all_differ_stay_readable(report, tmp_path):
     for number in range(300):
         status = "timeout" if number % 2 else "ok"
@@ -109,35 +89,3 @@ def test_text_stays_text_and_nodes_that_all_differ_stay_readable(report, tmp_pat
     assert not {"img", "script", "style"} & set(seen["tags"])
     assert report["findings"][0]["cause"].removesuffix(UNPRINTABLE) in seen["text"]
     assert len(seen["labels"]) < 200
-
-
-def test_text_stays_text_in_the_xml(report):
-    root = ElementTree.fromstring(as_junit(hostile(report)).encode())
-    assert HOSTILE in root.find("*/*/failure").get("message")
-    assert {one.tag for one in root.iter()} <= {
-        "testsuites",
-        "testsuite",
-        "testcase",
-        "failure",
-        "skipped",
-        "system-out",
-    }
-
-
-@pytest.mark.parametrize(
-    ("severity", "accepted", "passed", "counts"),
-    [
-        ("error", False, False, "2 0 0"),
-        ("unknown", False, False, "0 2 0"),
-        ("warning", False, True, "0 0 0"),
-        ("error", True, True, "0 0 2"),
-        # In check mode, what the planned steps would mend does not fail the run.
-        ("error", False, True, "0 0 2"),
-        ("warning", False, False, "0 1 0"),
-    ],
-)
-def test_the_xml_fails_exactly_when_the_run_does(report, severity, accepted, passed, counts):
-    findings = [{**report["findings"][0], "severity": severity, "accepted": accepted}] * 2
-    (suite,) = ElementTree.fromstring(as_junit({**report, "findings": findings, "passed": passed, "out_of_scope": []}))
-    assert " ".join(suite.get(name) for name in ("failures", "errors", "skipped")) == counts
-    assert len({(case.get("classname"), case.get("name")) for case in suite}) == int(suite.get("tests")) == len(suite)
