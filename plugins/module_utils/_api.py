@@ -144,7 +144,7 @@ def seconds_of(timestamp: str) -> float:
 
 def node_api(server: str, credential: str, seconds: float) -> Api:
     """The API as one of this node's kubeconfigs may use it."""
-    # No name check: the node's own server is dialled on loopback, which kubeadm leaves out of the certificate.
+    # No name check: the node's own server is reached on loopback, which kubeadm leaves out of the certificate.
     try:
         context = client_context(authority_of(credential))
         loaded = load_credential(context, credential) == "loaded"

@@ -12,6 +12,7 @@ from typing import Iterator
 
 from ._errors import InputError
 from ._files import CERTIFICATE, decode, encode, read_text
+from ._kubeconfig import referenced_path
 from ._scan import values
 
 PARTIAL_CHAIN = 0x80000  # As in Go, any certificate in a bundle is an anchor. Python names this flag from 3.10.
@@ -24,7 +25,7 @@ def _accept_what_go_does(context: ssl.SSLContext, level: int = 1) -> None:
 
 
 def client_context(ca_pem: str | None = None) -> ssl.SSLContext:
-    """A context that checks the chain against `ca_pem` if given. Names are left to the caller."""
+    """A context that checks the chain against `ca_pem` if given. SANs are left to the caller."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     _accept_what_go_does(context)
@@ -37,10 +38,11 @@ def client_context(ca_pem: str | None = None) -> ssl.SSLContext:
 
 
 def referenced_paths(path: str, text: str, key: str) -> list[str]:
-    return [os.path.join(os.path.dirname(path), value) for value in values(text, key) if value]
+    return [referenced_path(path, reference) for reference in values(text, key)]
 
 
-def _materials(path: str, text: str, key: str) -> Iterator[str]:
+def _pems(path: str, text: str, key: str) -> Iterator[str]:
+    """Both the embedded one and the file's. client-go refuses to have both, which the controller reports."""
     for value in values(text, f"{key}-data"):
         with contextlib.suppress(ValueError):
             yield decode(base64.b64decode(value))
@@ -50,7 +52,7 @@ def _materials(path: str, text: str, key: str) -> Iterator[str]:
 
 
 def authority_of(path: str) -> str:
-    return "\n".join(_materials(path, read_text(path), "certificate-authority"))
+    return "\n".join(_pems(path, read_text(path), "certificate-authority"))
 
 
 def is_pair(certificate: str, key: str) -> bool:
@@ -77,10 +79,10 @@ def load_pair(context: ssl.SSLContext, certificate: str, key: str, *, level: int
 def load_credential(context: ssl.SSLContext, path: str) -> str:
     """Give the context a kubeconfig's client certificate: `loaded`, `mismatch`, `several` or `none`."""
     text = read_text(path)
-    certificates = sorted(set(_materials(path, text, "client-certificate")))
+    certificates = sorted(set(_pems(path, text, "client-certificate")))
     if len(certificates) != 1:
         return "several" if certificates else "none"
-    for certificate, key in itertools.product(certificates, _materials(path, text, "client-key")):
+    for certificate, key in itertools.product(certificates, _pems(path, text, "client-key")):
         if load_pair(context, certificate, key):
             return "loaded"
     return "mismatch"

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Iterator
 
 from ._files import digest
+from ._kubeconfig import listed, select
 
 MAX_SIZE = 4 * 1024 * 1024
 MAX_DEPTH = 64
@@ -58,9 +59,9 @@ def check_limits(offset: int, depth: int, count: int) -> None:
 def check_characters(text: str, forbidden: re.Pattern[str]) -> None:
     if len(text) > MAX_SIZE:
         raise Unreadable(0, TOO_LARGE)
-    found = forbidden.search(text)
-    if found:
-        raise Unreadable(found.start(), NOT_TEXT)
+    match = forbidden.search(text)
+    if match:
+        raise Unreadable(match.start(), NOT_TEXT)
 
 
 class Node:
@@ -73,15 +74,36 @@ class Node:
         self.items: list[Node] = []
         self.pairs: list[tuple[Node, Node]] = []
 
+    def __getitem__(self, key: str) -> Node:
+        """A mapping's own value, or else one that it merges, or else an empty node."""
+        pending, seen = [self], set()
+        while pending:
+            node = pending.pop()
+            if node not in seen:
+                seen.add(node)
+                for name, value in reversed(node.pairs):
+                    if name.value == key:
+                        return value
+                    if name.value == "<<" and not name.style:
+                        pending += reversed(value.items or [value])
+        return Node()
+
+    def each(self) -> list[Node]:
+        """A list's items, without the repeats that aliases make."""
+        return list(dict.fromkeys(self.items))
+
+    def raw(self) -> str:
+        return "" if not self.style and self.value in ("~", "null", "Null", "NULL") else self.value or ""
+
 
 def _unfold(match: re.Match[str]) -> str:
-    found = match.group()
-    if found[0] != "\\":
-        breaks = found.count("\n") or found.count("\r")
-        return found if not breaks else "\n" * (breaks - 1) or " "
-    if found[1] in "\r\n":
+    text = match.group()
+    if text[0] != "\\":
+        breaks = text.count("\n") or text.count("\r")
+        return text if not breaks else "\n" * (breaks - 1) or " "
+    if text[1] in "\r\n":
         return ""
-    return chr(int(found[2:], 16)) if len(found) > 2 else _ESCAPED.get(found[1], found[1])
+    return chr(int(text[2:], 16)) if len(text) > 2 else _ESCAPED.get(text[1], text[1])
 
 
 class Tree:
@@ -276,56 +298,30 @@ class Tree:
         return self._name(start, word, self._flow_item(depth + 1)) if word else self._inline(-1, depth, _PLAIN_IN_FLOW)
 
 
-_NOTHING = Node()
-
-
 @lru_cache(maxsize=32)
 def _root(text: str) -> Node:
-    """Cached, since a survey asks each file for several values."""
+    """Cached, since a survey reads several values from each file."""
     try:
-        return next(iter(Tree(text).documents), _NOTHING)
+        return next(iter(Tree(text).documents), Node())
     except Unreadable:
-        return _NOTHING
+        return Node()
 
 
-def _get(mapping: Node, key: str) -> Node:
-    """A mapping's own value, or else one that it merges."""
-    pending, seen = [mapping], set()
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            for name, value in reversed(node.pairs):
-                if name.value == key:
-                    return value
-                if name.value == "<<" and not name.style:
-                    pending += reversed(value.items or [value])
-    return _NOTHING
-
-
-def _text(node: Node) -> str:
-    return "" if not node.style and node.value in ("~", "null", "Null", "NULL") else node.value or ""
-
-
-def _named(entries: Node, name: str) -> Node:
-    return next((entry for entry in dict.fromkeys(entries.items) if _text(_get(entry, "name")) == name), _NOTHING)
-
-
-def _in_use(root: Node, context: str | None) -> Iterator[Node]:
-    chosen = _named(_get(root, "contexts"), context or _text(_get(root, "current-context")))
-    for kind in ("cluster", "user"):
-        entries = _get(root, f"{kind}s")
+def _in_use(root: Node, context_name: str | None) -> Iterator[Node]:
+    context, cluster, user = select([root], context_name)
+    for kind, choice in (("cluster", cluster), ("user", user)):
+        entries = listed(root, kind)
         # With no context to go by, a lone entry can still be probed.
-        if chosen is _NOTHING and len(entries.items) == 1:
-            yield _get(entries.items[0], kind)
-        else:
-            yield _get(_named(entries, _text(_get(_get(chosen, "context"), kind))), kind)
+        if context.value is None and len(entries) == 1:
+            yield entries[0][kind]
+        elif choice.value:
+            yield choice.value
 
 
 def values(text: str, key: str, context: str | None = None) -> list[str]:
     """What this key holds in the cluster and user that a kubeconfig uses. The others may be another cluster's."""
-    found = [_text(_get(holder, key)).strip() for holder in _in_use(_root(text), context)]
-    return [value for value in found if value and not CONTROL.search(value)]
+    texts = [holder[key].raw().strip() for holder in _in_use(_root(text), context)]
+    return [value for value in texts if value and not CONTROL.search(value)]
 
 
 def flag_items(words: list[str]) -> Iterator[tuple[str, str, int]]:
@@ -346,24 +342,22 @@ def flag_values(words: list[str]) -> dict[str, str]:
     uses: dict[str, list[str]] = {}
     for name, value, _ in flag_items(words):
         uses.setdefault(name, []).append(value)
-    return {name: ",".join(found) if name in _LIST_FLAGS else found[-1] for name, found in uses.items()}
+    return {name: ",".join(given) if name in _LIST_FLAGS else given[-1] for name, given in uses.items()}
 
 
 def flags(text: str) -> dict[str, str]:
     """The flags of a manifest's main container: the one with the pod's name, or else the first."""
     pod = _root(text)
-    containers = _get(_get(pod, "spec"), "containers")
-    main = _named(containers, _text(_get(_get(pod, "metadata"), "name")))
-    if main is _NOTHING and containers.items:
-        main = containers.items[0]
-    words = [_text(word) for key in ("command", "args") for word in _get(main, key).items]
+    containers, name = pod["spec"]["containers"].each(), pod["metadata"]["name"].raw()
+    first = containers[0] if containers else Node()
+    main = next((container for container in containers if container["name"].raw() == name), first)
+    words = [word.raw() for key in ("command", "args") for word in main[key].items]
     return {} if any(map(CONTROL.search, words)) else flag_values(words)
 
 
 def host_paths(text: str) -> list[str]:
     """The paths of a manifest's hostPath volumes."""
-    volumes = _get(_get(_root(text), "spec"), "volumes").items
-    paths = (_text(_get(_get(volume, "hostPath"), "path")) for volume in volumes)
+    paths = (volume["hostPath"]["path"].raw() for volume in _root(text)["spec"]["volumes"].items)
     return [path for path in paths if path and not CONTROL.search(path)]
 
 

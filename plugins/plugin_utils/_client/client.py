@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import http.client
 import os
 import socket
@@ -16,11 +15,12 @@ from urllib.parse import urlsplit
 from ...module_utils._api import Api, ApiError
 from ...module_utils._credentials import client_context, load_pair
 from ...module_utils._errors import InputError
-from ...module_utils._files import CERTIFICATE, encode
+from ...module_utils._files import CERTIFICATE
 from .._base.address import Address, canonical_host
 from .._formats.fields import Field
+from .._formats.kubeconfig import embed, flag
 from .._formats.proxy_variables import Proxy, choose_proxy
-from .config import Selection, flag, load, material
+from .config import Selection, load, read_pem
 from .connect import ConnectError, at_step, connect
 from .credentials import Credential, CredentialError, Credentials, LeftToKubectl, impersonation, run_plugin
 
@@ -49,7 +49,7 @@ def verified_name(kubeconfig: str | None, context: str | None) -> str:
 
 
 def authority_in(cluster: Field) -> str | None:
-    pem = material(cluster, "certificate-authority")
+    pem = read_pem(cluster, "certificate-authority")
     if pem is None:
         return None
     if flag(cluster["insecure-skip-tls-verify"]):
@@ -189,7 +189,7 @@ class Client:
         described = {
             **{key: cluster[key].value for key in ("server", "tls-server-name", "proxy-url", "disable-compression")},
             "insecure-skip-tls-verify": self.insecure,
-            "certificate-authority-data": base64.b64encode(encode(self.authority or "")).decode(),
+            "certificate-authority-data": embed(self.authority or ""),
         }
         described = {key: value for key, value in described.items() if value}
         described["config"] = extensions.get("client.authentication.k8s.io/exec")

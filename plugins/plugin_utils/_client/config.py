@@ -1,19 +1,20 @@
-"""Find, merge and select from the operator's kubeconfig files, by kubectl's rules.
+"""Find and merge the operator's kubeconfig files as kubectl does, and read the files that they name.
 
 These files are read unmasked, so no value that may be secret is ever put in a message.
 """
 
 from __future__ import annotations
 
-import base64
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ...module_utils._errors import InputError
-from ...module_utils._files import decode, read_text
+from ...module_utils._files import read_text
+from ...module_utils._kubeconfig import Choice, listed, referenced_path, select
 from ...module_utils._parallel import describe
 from .._formats.fields import Field
+from .._formats.kubeconfig import check_unique, data_or_file, embedded
 from .._formats.yaml_text import load_all
 
 KINDS = ("cluster", "user", "context")
@@ -40,28 +41,31 @@ class Selection:
 
 @dataclass(repr=False)
 class Config:
-    """Several files as one. The first file to set `current-context`, or to define a name, wins."""
+    """Several files as one."""
 
-    files: list[str] = field(default_factory=list)
-    current: str = ""
+    roots: list[Field] = field(default_factory=list)
     entries: dict[str, dict[str, Field]] = field(default_factory=lambda: {kind: {} for kind in KINDS})
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(root.place for root in self.roots)
 
     def add(self, text: str, path: str) -> None:
         root = parse(text, path)
-        self.files.append(path)
-        self.current = self.current or root["current-context"].raw()
+        self.roots.append(root)
         for kind in KINDS:
-            self.entries[kind] = {**named(root, kind), **self.entries[kind]}
+            check_unique(listed(root, kind), kind)
+            for entry in listed(root, kind):
+                self.entries[kind].setdefault(entry["name"].raw(), entry[kind])
 
-    def select(self, context: str | None) -> Selection:
-        name = context or self.current
-        if not name:
+    def select(self, context_name: str | None) -> Selection:
+        context, cluster, user = select(self.roots, context_name)
+        if not context.name:
             raise InputError(f"{self._where} sets no current-context; name one of: {self._names('context')}")
-        chosen = self._entry("context", name)
-        cluster = self._entry("cluster", chosen["cluster"].raw())
+        chosen = self._required("context", context)
         # kubectl goes on without credentials when the context names a user that does not exist.
-        user = self.entries["user"].get(chosen["user"].raw(), Field(None, chosen.place))
-        return Selection(tuple(self.files), name, chosen, cluster, user)
+        nobody = Field(None, chosen.place)
+        return Selection(self.files, context.name, chosen, self._required("cluster", cluster), user.value or nobody)
 
     @property
     def _where(self) -> str:
@@ -70,10 +74,10 @@ class Config:
     def _names(self, kind: str) -> str:
         return ", ".join(sorted(self.entries[kind])) or "(none)"
 
-    def _entry(self, kind: str, name: str) -> Field:
-        if name not in self.entries[kind]:
-            raise InputError(f"{self._where} has no {kind} named {name!r}; it has: {self._names(kind)}")
-        return self.entries[kind][name]
+    def _required(self, kind: str, choice: Choice[Field]) -> Field:
+        if choice.value is None:
+            raise InputError(f"{self._where} has no {kind} named {choice.name!r}; it has: {self._names(kind)}")
+        return choice.value
 
 
 def parse(text: str, path: str) -> Field:
@@ -85,18 +89,9 @@ def parse(text: str, path: str) -> Field:
     return root
 
 
-def named(root: Field, kind: str) -> dict[str, Field]:
-    found: dict[str, Field] = {}
-    for entry in root[f"{kind}s"].each():
-        if (name := entry["name"].raw()) in found:
-            raise root[f"{kind}s"].refuse(f"has two entries named {name!r}, which kubectl refuses")
-        found[name] = entry[kind]
-    return found
-
-
 def search_path(kubeconfig: str | None, environment: Mapping[str, str]) -> list[str]:
-    listed = kubeconfig or environment.get("KUBECONFIG") or "~/.kube/config"
-    return list(dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in listed.split(os.pathsep) if path))
+    paths = kubeconfig or environment.get("KUBECONFIG") or "~/.kube/config"
+    return list(dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in paths.split(os.pathsep) if path))
 
 
 def load(kubeconfig: str | None, environment: Mapping[str, str]) -> Config:
@@ -115,8 +110,7 @@ def load(kubeconfig: str | None, environment: Mapping[str, str]) -> Config:
 
 
 def file_named_by(reference: Field) -> str:
-    """A path in a kubeconfig is relative to that file, and not to where a symlink to it leads."""
-    return os.path.normpath(os.path.join(os.path.dirname(reference.place), reference.raw()))
+    return os.path.normpath(referenced_path(reference.place, reference.raw()))
 
 
 def read_named_by(reference: Field) -> str:
@@ -126,20 +120,8 @@ def read_named_by(reference: Field) -> str:
         raise reference.refuse(f"names {file_named_by(reference)}, which cannot be read: {describe(error)}") from None
 
 
-def material(holder: Field, key: str) -> str | None:
-    """The PEM that is embedded in `key`-data, or that is in the file named by `key`."""
-    data, reference = holder[f"{key}-data"], holder[key]
-    if data.raw() and reference.raw():
-        raise holder.refuse(f"has both {key} and {key}-data, which kubectl refuses")
-    if not data.raw():
-        return read_named_by(reference) if reference.raw() else None
-    try:
-        return decode(base64.b64decode(data.raw().replace("\r", "").replace("\n", ""), validate=True))
-    except ValueError:
-        raise data.refuse("is not base64, or is truncated") from None
-
-
-def flag(setting: Field) -> bool:
-    if not isinstance(setting.value, bool | None):
-        raise setting.refuse("must be true or false, without quotes")
-    return bool(setting.value)
+def read_pem(holder: Field, key: str) -> str | None:
+    data, reference = data_or_file(holder, key)
+    if data.raw():
+        return embedded(data)
+    return read_named_by(reference) if reference.raw() else None

@@ -24,7 +24,8 @@ from ...module_utils._files import CERTIFICATE
 from ...module_utils._parallel import describe
 from .._base.x509 import moment
 from .._formats.fields import Field
-from .config import file_named_by, flag, material, read_named_by
+from .._formats.kubeconfig import flag
+from .config import file_named_by, read_named_by, read_pem
 
 _GROUP = "client.authentication.k8s.io"
 _MAY_BE_SECRET = re.compile(
@@ -143,7 +144,7 @@ class Credentials:
 
     def _obtain(self) -> Credential:
         user = self._user
-        certificate, key = material(user, "client-certificate"), material(user, "client-key")
+        certificate, key = read_pem(user, "client-certificate"), read_pem(user, "client-key")
         if certificate and not key:
             raise user.refuse("has a client certificate but no client-key")
         pair = (certificate, key) if certificate and key else None

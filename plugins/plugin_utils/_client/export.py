@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import os
 import re
@@ -10,13 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...module_utils._errors import InputError, StepError
-from ...module_utils._files import apply_edits, encode, read_text, write_text
+from ...module_utils._files import apply_edits, read_text, write_text
+from ...module_utils._kubeconfig import listed
 from ...module_utils._parallel import describe
 from .._base.address import Address
 from .._formats.fields import Field
+from .._formats.kubeconfig import embed
 from .._formats.yaml_text import change_list, set_scalar
 from .client import Client, same_authority
-from .config import Config, Selection, file_named_by, material, parse
+from .config import Config, Selection, file_named_by, parse, read_pem
 from .credentials import command_of
 from .examine import Route, examine, find_route, no_route, reach, try_route
 
@@ -55,8 +56,8 @@ class Rewrite:
         """Add a cluster, user or context, in place of any of that name."""
         if parse(self.text, self.path).value is None:
             self.text = f"{self.text.rstrip()}\n{_EMPTY}".lstrip()
-        listed = parse(self.text, self.path)[f"{kind}s"].each()
-        old = [index for index, one in enumerate(listed) if one["name"].raw() == name]
+        entries = listed(parse(self.text, self.path), kind)
+        old = [index for index, other in enumerate(entries) if other["name"].raw() == name]
         edits = change_list(self.text, self.path, [f"{kind}s"], [{"name": name, kind: entry}], old)
         self.text = apply_edits(self.text, edits)
         self.fields[f"{kind} {name}"] = "(another)" if old else "", summary
@@ -120,8 +121,9 @@ def export(
     else:
         fresh = {**source.selection.context.value, "cluster": cluster_name, "user": user_name}
         file.put("context", name, fresh, f"cluster {cluster_name}, user {user_name}")
-    if not file.config().current:
-        file.set(parse(file.text, path), "", {"current-context": name})
+    root = parse(file.text, path)
+    if not root["current-context"].raw():
+        file.set(root, "", {"current-context": name})
 
     def exported() -> Client:
         return Client(file.config().select(name), source.environment, source.seconds)
@@ -141,12 +143,8 @@ def _taken(path: str, cause: str) -> StepError:
     return StepError(f"{path} was left alone, since {cause}. Choose another name with apiwire_access_name.")
 
 
-def _embedded(pem: str) -> str:
-    return base64.b64encode(encode(pem)).decode()
-
-
 def _trust(source: Client) -> Route:
-    return {"certificate-authority": "", "certificate-authority-data": _embedded(source.authority or "")}
+    return {"certificate-authority": "", "certificate-authority-data": embed(source.authority or "")}
 
 
 def _new_cluster(source: Client, servers: Sequence[Address], proxy_url: str | None) -> dict[str, Any]:
@@ -193,7 +191,7 @@ def _portable_user(user: Field) -> dict[str, Any]:
     entry = dict(user.value or {})
     for key in ("client-certificate", "client-key"):
         if user[key].raw():
-            entry[f"{key}-data"] = _embedded(material(user, key) or "")
+            entry[f"{key}-data"] = embed(read_pem(user, key) or "")
             del entry[key]
     if user["tokenFile"].raw():
         entry["tokenFile"] = file_named_by(user["tokenFile"])

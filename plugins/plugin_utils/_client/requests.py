@@ -18,12 +18,13 @@ from typing import Any
 
 from ...module_utils._credentials import client_context
 from ...module_utils._errors import ApiwireError, InputError, StepError
-from ...module_utils._files import decode, encode
+from ...module_utils._files import decode
 from ...module_utils._probe import resolve
 from .._base.address import Address, parse_server
 from .._base.settings import Settings
 from .._base.variables import VariableError, as_text, lookup
 from .._formats.fields import Field
+from .._formats.kubeconfig import embed
 from .._formats.proxy_variables import choose_proxy, parse_proxy
 from .client import Client, authority_in, open_client, same_authority
 from .config import Config, Selection, load
@@ -192,7 +193,7 @@ def probe_external(settings: Settings, address: str, authority: str) -> dict[str
     """Handshakes with an outside address, held to the cluster's CA, through the operator's proxy if there is one."""
     cluster = {
         "server": f"https://{address}",
-        "certificate-authority-data": base64.b64encode(encode(authority)).decode(),
+        "certificate-authority-data": embed(authority),
         "proxy-url": _proxy_url(settings, authority),
     }
     nothing = Field(None, "")

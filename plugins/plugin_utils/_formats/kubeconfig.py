@@ -1,4 +1,4 @@
-"""Read a kubeconfig as client-go does, and change its server or CA."""
+"""Read a kubeconfig, refusing what client-go refuses, and change its server, CA or certificate."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import base64
 from dataclasses import dataclass
 
 from ...module_utils._errors import InputError
-from ...module_utils._files import CERTIFICATE, Edit
+from ...module_utils._files import CERTIFICATE, Edit, decode, encode
+from ...module_utils._kubeconfig import listed, select
 from ...module_utils._mask import is_masked
 from .fields import Field, same_server
 from .yaml_text import load_first, set_scalar
@@ -26,18 +27,48 @@ class Kubeconfig:
     insecure: bool = False
 
 
-def _named(root: Field, kind: str, name: str) -> Field | None:
-    found: dict[str, Field] = {}
-    for entry in root[f"{kind}s"].each():
-        label = entry["name"]
-        if label.value is None:
-            continue  # Cut short before its name, an entry must not pass for cluster-info's, whose name is "".
-        if not isinstance(label.value, str):
-            raise label.refuse("is not text, which client-go refuses; put it in quotes")
-        if label.raw() in found and not is_masked(label.value):
-            raise label.refuse(f"is a second {kind} named {label.raw()!r}, which client-go refuses")
-        found[label.raw()] = entry
-    return found[name][kind] if name in found else None
+def check_unique(entries: list[Field], kind: str) -> None:
+    names = set()
+    for name in (entry["name"] for entry in entries):
+        if name.raw() in names and not is_masked(name.value):
+            raise name.refuse(f"is a second {kind} named {name.raw()!r}, which kubectl refuses")
+        names.add(name.raw())
+
+
+def flag(setting: Field) -> bool:
+    if not isinstance(setting.value, bool | None):
+        raise setting.refuse("must be true or false, without quotes")
+    return bool(setting.value)
+
+
+def embed(pem: str) -> str:
+    return base64.b64encode(encode(pem)).decode()
+
+
+def embedded(data: Field) -> str:
+    try:
+        # Go's decoder passes over line ends, but not spaces.
+        return decode(base64.b64decode(data.raw().replace("\r", "").replace("\n", ""), validate=True))
+    except ValueError:
+        raise data.refuse("is not base64: it has spaces in it, or is truncated") from None
+
+
+def data_or_file(holder: Field, key: str) -> tuple[Field, Field]:
+    """A CA, certificate or key is embedded in `key`-data, or is in the file that `key` names."""
+    data, reference = holder[f"{key}-data"], holder[key]
+    if data.raw().strip() and reference.raw().strip():
+        raise holder.refuse(f"has both {key} and {key}-data, which kubectl refuses")
+    return data, reference
+
+
+def _whole_entries(root: Field, kind: str) -> list[Field]:
+    # Cut short before its name, an entry must not pass for cluster-info's, whose name is "".
+    entries = [entry for entry in listed(root, kind) if entry["name"].value is not None]
+    for entry in entries:
+        if not isinstance(entry["name"].value, str):
+            raise entry["name"].refuse("is not text, which kubectl refuses; put it in quotes")
+    check_unique(entries, kind)
+    return entries
 
 
 def _is_cut_short(user: Field) -> bool:
@@ -45,26 +76,22 @@ def _is_cut_short(user: Field) -> bool:
     return user.value != {} and all(item.value is None for item in user.entries().values())
 
 
-def _select(text: str, place: str, context: str | None) -> tuple[Field, Field]:
-    """The cluster and user in use. With no context both names are empty, which is cluster-info's form."""
+def _select(text: str, place: str, context_name: str | None) -> tuple[Field, Field]:
+    """The cluster and user in use."""
     root = Field(load_first(text, place), place)
     if root["kind"].raw() not in ("", "Config") or not root["clusters"].each():
         raise InputError(f"{place} is not a kubeconfig, or is truncated: it has no clusters")
     if root["apiVersion"].raw() not in ("", "v1"):
         raise root["apiVersion"].refuse("must be v1")
-    name = context or root["current-context"].text() or ""
-    chosen = _named(root, "context", name)
-    if chosen is None and name:
-        raise InputError(f"{place} has no context named {name!r}")
-    cluster_name, user_name = (chosen[key].text() or "" if chosen else "" for key in ("cluster", "user"))
-    cluster = _named(root, "cluster", cluster_name)
-    if cluster is None:
-        cause = f"no cluster named {cluster_name!r}" if name else "no current-context; it may be truncated"
+    context, cluster, user = select([root], context_name, _whole_entries, lambda reference: reference.text() or "")
+    if context.value is None and context.name:
+        raise InputError(f"{place} has no context named {context.name!r}")
+    if cluster.value is None:
+        cause = f"no cluster named {cluster.name!r}" if context.name else "no current-context; it may be truncated"
         raise InputError(f"{place} has {cause}")
-    user = _named(root, "user", user_name)
-    if user_name and (user is None or _is_cut_short(user)):
-        raise InputError(f"{place} has no user named {user_name!r}; it may be truncated")
-    return cluster, user or Field(None, place)
+    if user.name and (user.value is None or _is_cut_short(user.value)):
+        raise InputError(f"{place} has no user named {user.name!r}; it may be truncated")
+    return cluster.value, user.value or Field(None, place)
 
 
 def _certificates(data: Field) -> str | None:
@@ -72,22 +99,15 @@ def _certificates(data: Field) -> str | None:
         raise data.refuse("was masked, since it is broken or holds more than certificates, such as a private key")
     if not data.raw().strip():
         return None
-    try:
-        # Go's decoder passes over line ends, but not spaces.
-        pem = base64.b64decode(data.raw().replace("\r", "").replace("\n", ""), validate=True).decode("latin-1")
-    except ValueError:
-        raise data.refuse("is not base64: it has spaces in it, or is truncated") from None
-    blocks = CERTIFICATE.findall(pem)
+    blocks = CERTIFICATE.findall(embedded(data))
     if not blocks:
         raise data.refuse("holds no whole PEM certificate")
     return "".join(block.replace("\r\n", "\n") + "\n" for block in blocks)
 
 
 def _embedded_or_path(holder: Field, key: str) -> tuple[str | None, str | None]:
-    pem, path = _certificates(holder[f"{key}-data"]), holder[key].text()
-    if pem and path:
-        raise holder.refuse(f"has both {key} and {key}-data, which client-go refuses")
-    return pem, path
+    data, reference = data_or_file(holder, key)
+    return _certificates(data), reference.text()
 
 
 def read_kubeconfig(text: str, place: str, context: str | None = None) -> Kubeconfig:
@@ -96,9 +116,7 @@ def read_kubeconfig(text: str, place: str, context: str | None = None) -> Kubeco
     cert_pem, cert_path = _embedded_or_path(user, "client-certificate")
     if (cert_pem or cert_path) and not (user["client-key"].value or user["client-key-data"].value):
         raise user.refuse("has a client certificate but no key; the file may be truncated")
-    insecure, proxy = cluster["insecure-skip-tls-verify"], cluster["proxy-url"]
-    if not isinstance(insecure.value, bool | None):
-        raise insecure.refuse("must be true or false, without quotes")
+    insecure, proxy = flag(cluster["insecure-skip-tls-verify"]), cluster["proxy-url"]
     has_credentials = "@" in proxy.raw() and not is_masked(proxy.raw().rpartition("@")[2])
     return Kubeconfig(
         server=cluster["server"].address() or cluster["server"].required(),
@@ -109,7 +127,7 @@ def read_kubeconfig(text: str, place: str, context: str | None = None) -> Kubeco
         cert_pem=cert_pem,
         cert_path=cert_path,
         key_path=user["client-key"].text(),
-        insecure=bool(insecure.value),
+        insecure=insecure,
     )
 
 
@@ -122,8 +140,7 @@ def set_client_certificate(text: str, place: str, pem: str) -> list[Edit]:
     """Replace the embedded certificate. A chain that follows it stays."""
     data = _select(text, place, None)[1]["client-certificate-data"]
     chain = CERTIFICATE.findall(_certificates(data) or "")[1:]
-    encoded = base64.b64encode("".join(block.strip() + "\n" for block in [pem, *chain]).encode()).decode()
-    return set_scalar(text, place, data.path, encoded)
+    return set_scalar(text, place, data.path, embed("".join(block.strip() + "\n" for block in [pem, *chain])))
 
 
 def set_ca(text: str, place: str, pem: str) -> list[Edit]:
@@ -139,5 +156,4 @@ def set_ca(text: str, place: str, pem: str) -> list[Edit]:
             return []
     except InputError:
         pass  # Broken data is what the new CA replaces.
-    encoded = base64.b64encode("".join(block + "\n" for block in blocks).encode()).decode()
-    return set_scalar(text, place, data.path, encoded)
+    return set_scalar(text, place, data.path, embed("".join(block + "\n" for block in blocks)))

@@ -126,7 +126,7 @@ def test_what_kubectl_refuses_is_refused_with_the_cause(operator):
         ({"user": operator.plugin({})}, "neither a token nor"),
     ]:
         both_refuse(operator, operator.kubeconfig(**settings), cause)
-    both_refuse(operator, operator.save("config", {**whole, "users": whole["users"] * 2}), "two entries named")
+    both_refuse(operator, operator.save("config", {**whole, "users": whole["users"] * 2}), "a second user named")
     both_refuse(operator, operator.save("config", {**whole, "current-context": "gone"}), "no context named 'gone'")
     both_refuse(operator, operator.save("config", f"users: [{{token: '{PASSWORD}"), "not valid YAML")
 
