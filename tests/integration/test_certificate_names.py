@@ -129,24 +129,25 @@ def test_a_name_in_use_is_never_retired(light):
     light.replace_in_file(
         "w2", "/etc/kubernetes/kubelet.conf", "    server:", "    tls-server-name: 192.0.2.1\n    server:"
     )
-    used["192.0.2.1"] = "kubelet.conf on w2 dials it"
+    used["192.0.2.1"] = "kubelet.conf on w2 connects to it"
     before = contents(light)
     run = job(light, "repair", {"apiwire_retire_sans": list(used)})
     fixes = {found["subject"]: found["fix"].partition("yet:")[2] for found in run.findings("certificate-name-retired")}
     assert all(why in fixes[name] for name, why in used.items()), fixes
     run = job(light, "repair", {"apiwire_retire_sans": ["cp2"]}, limit=["cp1", "cp2", "w1"])
-    assert "any node may dial it" in run.findings("certificate-name-retired")[0]["fix"]
+    assert "any node may connect to it" in run.findings("certificate-name-retired")[0]["fix"]
     assert "apiwire_retire_sans" in job(light, "repair", {"apiwire_retire_sans": ["a b"]}).report["error"]
     assert contents(light) == before
 
 
-def test_a_name_that_only_the_operator_dials_is_not_retired(light, tmp_path):
+def test_a_name_that_only_the_operator_uses_is_not_retired(light, tmp_path):
     assert job(light, "repair", {"apiwire_extra_sans": ["desk.lab.test"]}).rc == 0
     admin = light.path("cp1", "/etc/kubernetes/admin.conf").read_text()
     (tmp_path / "config").write_text(admin.replace("    server:", "    tls-server-name: desk.lab.test\n    server:"))
     variables = {"apiwire_retire_sans": ["desk.lab.test"], "apiwire_kubeconfig": str(tmp_path / "config")}
     assert (
-        "your own kubeconfig dials it" in job(light, "repair", variables).findings("certificate-name-retired")[0]["fix"]
+        "your own kubeconfig connects to it"
+        in job(light, "repair", variables).findings("certificate-name-retired")[0]["fix"]
     )
     assert "APIVersions" in dial(light, "cp1", "desk.lab.test")
 

@@ -1,7 +1,7 @@
-"""Certificates and requests whose signature is made elsewhere.
+"""Certificates and CSRs whose signature is made on a node.
 
-`cryptography` encodes only what it signs itself. So a draft is signed with a throwaway key of the right kind, its
-to-be-signed bytes go to the node that has the real key, and the node's signature takes the throwaway's place.
+`cryptography` encodes only what it signs itself. So each is first signed with a throwaway key of the right kind, its
+to-be-signed (TBS) bytes go to the node that has the real key, and the node's signature takes the throwaway's place.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from typing import Any
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, ExtensionOID
 
@@ -27,7 +28,7 @@ DAY = 86400
 # Both as in kubeadm. The margin is for clients whose clocks are behind.
 LIFETIME, BACKDATE = 365 * DAY, 300
 _SEQUENCE, _BIT_STRING = 0x30, 0x03
-_HASHES = {one.name: one for one in (hashes.SHA256(), hashes.SHA384(), hashes.SHA512())}
+_HASHES = {algorithm.name: algorithm for algorithm in (hashes.SHA256(), hashes.SHA384(), hashes.SHA512())}
 _REQUESTED = (
     ExtensionOID.KEY_USAGE,
     ExtensionOID.EXTENDED_KEY_USAGE,
@@ -45,8 +46,8 @@ class Revision:
     renew: bool = False
     lifetime: float = LIFETIME
 
-    def names(self, old: Certificate) -> tuple[str, ...]:
-        return tuple(name for name in dict.fromkeys([*old.names, *self.add]) if name not in self.drop)
+    def sans(self, old: Certificate) -> tuple[str, ...]:
+        return tuple(san for san in dict.fromkeys([*old.names, *self.add]) if san not in self.drop)
 
     def dates(self, old: Certificate, issuer: Certificate, now: float) -> tuple[int, int]:
         # Without renewal the dates stay, so that no client that accepts the old certificate refuses the new one.
@@ -58,6 +59,8 @@ class Revision:
 
 @dataclass(frozen=True)
 class TbsCertificate:
+    """A certificate or CSR that lacks only its signature."""
+
     data: bytes
     hash: str
     algorithm: bytes
@@ -83,16 +86,16 @@ def _header(der: bytes) -> tuple[int, int]:
 
 
 def _children(sequence: bytes) -> list[bytes]:
-    rest, found = sequence[_header(sequence)[0] :], []
+    rest, children = sequence[_header(sequence)[0] :], []
     while rest:
         end = _header(rest)[1]
-        found.append(rest[:end])
+        children.append(rest[:end])
         rest = rest[end:]
-    return found
+    return children
 
 
-def key_bytes(key: Any) -> bytes:
-    return bytes(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
+def key_bytes(key: CertificatePublicKeyTypes) -> bytes:
+    return key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
 
 
 def can_sign(certificate: Certificate) -> bool:
@@ -105,7 +108,9 @@ def _throwaway(is_rsa: bool) -> rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey:
     return rsa.generate_private_key(65537, 2048) if is_rsa else ec.generate_private_key(ec.SECP256R1())
 
 
-def _encode(builder: Any, signer: Certificate, old: Certificate) -> TbsCertificate:
+def _encode(
+    builder: x509.CertificateBuilder | x509.CertificateSigningRequestBuilder, signer: Certificate, old: Certificate
+) -> TbsCertificate:
     if not can_sign(signer):
         raise StepError(f"the key of {signer.common_name} is neither RSA nor ECDSA")
     name = getattr(old.parsed.signature_hash_algorithm, "name", "")
@@ -115,26 +120,26 @@ def _encode(builder: Any, signer: Certificate, old: Certificate) -> TbsCertifica
     return TbsCertificate(data, name, algorithm)
 
 
-def _spelled(entry: x509.GeneralName) -> str | None:
+def _san_text(entry: x509.GeneralName) -> str | None:
     if isinstance(entry, x509.IPAddress):
         return str(as_ip(str(entry.value)))
     return entry.value.lower().removesuffix(".") if isinstance(entry, x509.DNSName) else None
 
 
 def _extensions(old: Certificate, revision: Revision) -> dict[x509.ObjectIdentifier, tuple[Any, bool]]:
-    found = {one.oid: (one.value, one.critical) for one in old.parsed.extensions}
+    extensions = {extension.oid: (extension.value, extension.critical) for extension in old.parsed.extensions}
     if revision.add or revision.drop:
-        entries, critical = found.get(ExtensionOID.SUBJECT_ALTERNATIVE_NAME, ((), False))
-        entries = [entry for entry in entries if _spelled(entry) not in revision.drop]
-        for name in revision.names(old):
-            if name not in old.names:
-                entries.append(x509.IPAddress(address) if (address := as_ip(name)) else x509.DNSName(name))
-        found[ExtensionOID.SUBJECT_ALTERNATIVE_NAME] = x509.SubjectAlternativeName(entries), critical
-    return found
+        entries, critical = extensions.get(ExtensionOID.SUBJECT_ALTERNATIVE_NAME, ((), False))
+        entries = [entry for entry in entries if _san_text(entry) not in revision.drop]
+        for san in revision.sans(old):
+            if san not in old.names:
+                entries.append(x509.IPAddress(address) if (address := as_ip(san)) else x509.DNSName(san))
+        extensions[ExtensionOID.SUBJECT_ALTERNATIVE_NAME] = x509.SubjectAlternativeName(entries), critical
+    return extensions
 
 
-def draft_certificate(
-    old: Certificate, issuer: Certificate, revision: Revision, now: float, key: Any = None
+def prepare_certificate(
+    old: Certificate, issuer: Certificate, revision: Revision, now: float, key: CertificatePublicKeyTypes | None = None
 ) -> TbsCertificate:
     """The same inputs give the same bytes. `key` is a public key to certify in place of the old one."""
     start, end = (datetime.fromtimestamp(at, timezone.utc) for at in revision.dates(old, issuer, now))
@@ -156,8 +161,8 @@ def draft_certificate(
     return _encode(builder, issuer, old)
 
 
-def finish_certificate(draft: TbsCertificate, signature: bytes, issuer: Certificate, now: float) -> Certificate:
-    pem = x509.load_der_x509_certificate(draft.signed(signature)).public_bytes(Encoding.PEM).decode()
+def finish_certificate(tbs: TbsCertificate, signature: bytes, issuer: Certificate, now: float) -> Certificate:
+    pem = x509.load_der_x509_certificate(tbs.signed(signature)).public_bytes(Encoding.PEM).decode()
     (new,) = read_certificates(pem, "the new certificate")
     if not issued_by(new, issuer):
         raise StepError(f"the key that signed the certificate for {new.common_name} is not that of its CA")
@@ -166,27 +171,27 @@ def finish_certificate(draft: TbsCertificate, signature: bytes, issuer: Certific
     return new
 
 
-def draft_request(old: Certificate, revision: Revision) -> TbsCertificate:
+def prepare_csr(old: Certificate, revision: Revision) -> TbsCertificate:
     """A certificate signing request, to be signed with the certificate's own key."""
     builder = x509.CertificateSigningRequestBuilder().subject_name(old.parsed.subject)
     for oid, (value, critical) in _extensions(old, revision).items():
         builder = builder.add_extension(value, critical) if oid in _REQUESTED else builder
-    draft = _encode(builder, old, old)
-    version, subject, _, attributes = _children(draft.data)
+    tbs = _encode(builder, old, old)
+    version, subject, _, attributes = _children(tbs.data)
     data = _element(_SEQUENCE, version + subject + key_bytes(old.parsed.public_key()) + attributes)
-    return TbsCertificate(data, draft.hash, draft.algorithm)
+    return TbsCertificate(data, tbs.hash, tbs.algorithm)
 
 
-def finish_request(draft: TbsCertificate, signature: bytes) -> str:
-    request = x509.load_der_x509_csr(draft.signed(signature))
-    if not request.is_signature_valid:
-        raise StepError("the key that signed the request is not the certificate's")
-    return request.public_bytes(Encoding.PEM).decode()
+def finish_csr(tbs: TbsCertificate, signature: bytes) -> str:
+    csr = x509.load_der_x509_csr(tbs.signed(signature))
+    if not csr.is_signature_valid:
+        raise StepError("the key that signed the CSR is not the certificate's")
+    return csr.public_bytes(Encoding.PEM).decode()
 
 
-def is_request(pem: str, draft: TbsCertificate) -> bool:
+def is_csr_of(pem: str, tbs: TbsCertificate) -> bool:
     try:
-        return x509.load_pem_x509_csr(pem.encode()).tbs_certrequest_bytes == draft.data
+        return x509.load_pem_x509_csr(pem.encode()).tbs_certrequest_bytes == tbs.data
     except (ValueError, x509.InvalidVersion):
         return False
 
@@ -208,9 +213,9 @@ def unfit_to_serve(
         return "is for another key than this node's"
     if not trusted(new, anchors, chain[1:]):
         return "was not signed by this cluster's CA, or lacks an intermediate certificate"
-    if lost := [name for name in revision.names(old) if not new.covers(name)]:
+    if lost := [san for san in revision.sans(old) if not new.covers(san)]:
         return f"lacks {', '.join(lost)}"
-    if kept := [name for name in revision.drop if name in new.names]:
+    if kept := [san for san in revision.drop if san in new.names]:
         return f"still has {', '.join(kept)}"
     if not new.valid_at(now):
         return f"is valid only from {show_time(new.not_before)} to {show_time(new.not_after)}"

@@ -30,6 +30,7 @@ class Certificate:
     parsed: x509.Certificate = field(compare=False, repr=False)
     common_name: str = field(compare=False)
     issuer: str = field(compare=False)
+    # The DNS and IP SANs.
     names: tuple[str, ...] = field(compare=False)
     not_before: float = field(compare=False)
     not_after: float = field(compare=False)
@@ -40,7 +41,8 @@ class Certificate:
 
     @property
     def is_authority(self) -> bool:
-        return any(isinstance(one.value, x509.BasicConstraints) and one.value.ca for one in self.parsed.extensions)
+        values = (extension.value for extension in self.parsed.extensions)
+        return any(isinstance(value, x509.BasicConstraints) and value.ca for value in values)
 
     def covers(self, host: str) -> bool:
         return covers(self.names, host)
@@ -89,12 +91,12 @@ def _read_all(pem: str) -> tuple[Certificate, ...]:
 def read_certificates(pem: str, place: str) -> tuple[Certificate, ...]:
     """Every certificate of a bundle, of which there is at least one."""
     try:
-        found = _read_all(pem)
+        certificates = _read_all(pem)
     except (ValueError, x509.InvalidVersion, x509.DuplicateExtension, x509.UnsupportedGeneralNameType) as error:
         raise InputError(f"{place} holds a broken certificate: {error}") from None
-    if not found:
+    if not certificates:
         raise InputError(f"{place} holds no whole PEM certificate")
-    return found
+    return certificates
 
 
 @lru_cache(maxsize=16384)
@@ -107,12 +109,12 @@ def issued_by(certificate: Certificate, issuer: Certificate) -> bool:
 
 
 def trusted(leaf: Certificate, anchors: Sequence[Certificate], intermediates: Sequence[Certificate] = ()) -> bool:
-    """Whether signatures lead from `leaf` to an anchor. Names and dates are left to the caller."""
+    """Whether signatures lead from `leaf` to an anchor. SANs and dates are left to the caller."""
     level = [leaf]
     for _ in range(_LONGEST_CHAIN):
-        if any(one == anchor or issued_by(one, anchor) for one in level for anchor in anchors):
+        if any(below == anchor or issued_by(below, anchor) for below in level for anchor in anchors):
             return True
-        level = [above for above in intermediates if any(one != above and issued_by(one, above) for one in level)]
+        level = [above for above in intermediates if any(below != above and issued_by(below, above) for below in level)]
     return False
 
 

@@ -9,6 +9,11 @@ from ..._cluster.copies import Copy, copies
 from ..._formats.kubeconfig import read_kubeconfig
 
 
+def certificates_on_disk(cluster: Cluster) -> list[Certificate | None]:
+    """Each API server's, or None where it could not be read."""
+    return [node.certificates.get(node.serving_path or "", [None])[0] for node in cluster.control_plane]
+
+
 @derived
 def server_certificates(cluster: Cluster) -> list[Certificate]:
     """Those that this cluster's CA signed, as the nodes meet them or else as they lie on disk."""
@@ -19,8 +24,8 @@ def server_certificates(cluster: Cluster) -> list[Certificate]:
         for host in copy.hosts
         for attempt in cluster.reach(host, copy.address).attempts
     }
-    met.update({node.certificates.get(node.serving_path or "", [None])[0]: None for node in cluster.control_plane})
-    return [one for one in met if one and trusted(one, cluster.authority, cluster.intermediates)]
+    met.update(dict.fromkeys(certificates_on_disk(cluster)))
+    return [leaf for leaf in met if leaf and trusted(leaf, cluster.authority, cluster.intermediates)]
 
 
 def _authority_of(cluster: Cluster, copy: Copy) -> tuple[Certificate, ...]:
@@ -42,7 +47,9 @@ def distrusting(cluster: Cluster) -> dict[Copy, tuple[Certificate, ...]]:
     bundles = {copy: bundle for copy in copies(cluster) if (bundle := _authority_of(cluster, copy))}
     leaves = server_certificates(cluster)
     wrong = {
-        one for one in set(bundles.values()) if not all(trusted(leaf, one, cluster.intermediates) for leaf in leaves)
+        bundle
+        for bundle in set(bundles.values())
+        if not all(trusted(leaf, bundle, cluster.intermediates) for leaf in leaves)
     }
     return {copy: bundle for copy, bundle in bundles.items() if bundle in wrong}
 
@@ -53,7 +60,7 @@ def foreign_nodes(cluster: Cluster) -> dict[str, None]:
     kubelets = {host: node.clients["kubelet"] for host, node in cluster.nodes.items() if "kubelet" in node.clients}
     return {
         host: None
-        for host, one in kubelets.items()
-        if one.certificate and set(one.authority).isdisjoint(cluster.authority)
-        if trusted(one.certificate, one.authority) and not trusted(one.certificate, cluster.authority)
+        for host, kubelet in kubelets.items()
+        if kubelet.certificate and set(kubelet.authority).isdisjoint(cluster.authority)
+        if trusted(kubelet.certificate, kubelet.authority) and not trusted(kubelet.certificate, cluster.authority)
     }

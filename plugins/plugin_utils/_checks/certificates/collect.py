@@ -31,14 +31,15 @@ _SERVICE = ("kubernetes", "kubernetes.default", "kubernetes.default.svc")
 
 @dataclass
 class Need:
-    name: str
+    """Why a SAN is needed, and where."""
+
     rule: str
     # Who needs it, as the start of a sentence.
     why: str
     # The control-plane hosts that need it.
     hosts: set[str] = field(default_factory=set)
-    # By address, the nodes that dial it. Empty for a name that only outsiders use.
-    dialled: dict[Address, set[str]] = field(default_factory=dict)
+    # By address, the nodes that connect to it. Empty for a SAN that only external clients use.
+    clients: dict[Address, set[str]] = field(default_factory=dict)
 
 
 def _towards(cluster: Cluster, address: Address, hosts: Sequence[str], own: bool) -> list[str]:
@@ -54,45 +55,46 @@ def _towards(cluster: Cluster, address: Address, hosts: Sequence[str], own: bool
     return [host for host in every if cluster.nodes[host].node_name == single] if single else every
 
 
-def _dialled(cluster: Cluster) -> Iterator[tuple[str, str, Address, Sequence[str], bool]]:
+def _connections(cluster: Cluster) -> Iterator[tuple[str, str, Address, Sequence[str], bool]]:
+    """The SAN, who needs it, the address, the nodes that connect to it, and whether the client stands on one node."""
     meant, hosts = intent(cluster), list(cluster.nodes)
     if meant.endpoint:
         yield meant.endpoint.host, "The endpoint is", meant.endpoint, hosts, False
     for copy in copies(cluster):
-        # While the endpoint is unclear nothing moves, so no target needs a name.
+        # While the endpoint is unclear nothing moves, so no target needs a SAN.
         address = (
             copy.address
             if copy not in wrong_servers(cluster)
             else not meant.candidates and wrong_servers(cluster)[copy]
         )
         if address and copy.hosts:
-            name = (copy.server_name or address.host).lower()
-            yield name, f"{copy.client} dials", address, copy.hosts, copy.use in (Use.NODE, Use.JOIN)
+            san = (copy.server_name or address.host).lower()
+            yield san, f"{copy.client} connects to", address, copy.hosts, copy.use in (Use.NODE, Use.JOIN)
 
 
 @derived
 def declared_names(cluster: Cluster) -> list[str]:
-    """What the operator asked for by name, without what an installer adds of its own accord."""
+    """The SANs that the operator lists, without what an installer adds of its own accord."""
     declared = cluster.context.declared
-    names = [name for name in declared.sans if name not in declared.incidental_sans]
-    return list(dict.fromkeys([*names, *(split_address(address)[0] for address in declared.external_endpoints)]))
+    sans = [san for san in declared.sans if san not in declared.incidental_sans]
+    return list(dict.fromkeys([*sans, *(split_address(address)[0] for address in declared.external_endpoints)]))
 
 
 def canonical_names(written: Sequence[str]) -> list[str]:
     """The certSANs that kubeadm would put in a certificate."""
-    names = []
-    for name in written:
+    sans = []
+    for san in written:
         with contextlib.suppress(InputError):
-            names.append(canonical_host(name))
-    return names
+            sans.append(canonical_host(san))
+    return sans
 
 
 def kubeadm_configs(cluster: Cluster) -> Iterator[tuple[EditTarget, KubeadmConfig]]:
-    """Where kubeadm takes the names of its next certificate from."""
-    if cluster.kubeadm and cluster.kubeadm.has_cluster and (held := cluster.configmap("kubeadm-config")):
-        yield held, cluster.kubeadm
+    """Where kubeadm takes the SANs of its next certificate from."""
+    if cluster.kubeadm and cluster.kubeadm.has_cluster and (configmap := cluster.configmap("kubeadm-config")):
+        yield configmap, cluster.kubeadm
     for node in cluster.control_plane:
-        yield from ((in_file(node, path), one) for path, one in node.kubeadm_files.items() if one.has_cluster)
+        yield from ((in_file(node, path), config) for path, config in node.kubeadm_files.items() if config.has_cluster)
 
 
 @derived
@@ -112,7 +114,7 @@ def balancer_address(cluster: Cluster, balancer: Address) -> str | None:
     return balancer.host if as_ip(balancer.host) else first_family.pop() if len(first_family) == 1 else None
 
 
-def _wanted_by_kubespray(cluster: Cluster) -> list[str]:
+def _needed_by_kubespray(cluster: Cluster) -> list[str]:
     """Once its inventory follows a move, it replaces the key of a certificate that lacks the balancer's address."""
     balancer, theirs = intent(cluster).balancer, cluster.context.declared.by_installer
     if cluster.context.goal is not Goal.MOVE or cluster.installer != "kubespray" or not balancer:
@@ -124,69 +126,69 @@ def _wanted_by_kubespray(cluster: Cluster) -> list[str]:
 
 @derived
 def needs(cluster: Cluster) -> dict[str, Need]:
-    found: dict[str, Need] = {}
-    for name, why, address, hosts, own in _dialled(cluster):
-        need = found.setdefault(name, Need(name, MISSING, why))
+    by_san: dict[str, Need] = {}
+    for san, why, address, hosts, own in _connections(cluster):
+        need = by_san.setdefault(san, Need(MISSING, why))
         need.hosts.update(_towards(cluster, address, hosts, own))
-        need.dialled.setdefault(address, set()).update(hosts)
+        need.clients.setdefault(address, set()).update(hosts)
     every = [node.name for node in cluster.control_plane]
-    for name in declared_names(cluster):
-        found.setdefault(name, Need(name, MISSING, "The variables ask for")).hosts.update(every)
-    for name in _wanted_by_kubespray(cluster):
-        if name not in retired_names(cluster):
-            found.setdefault(name, Need(name, MISSING, "kubespray's next run will ask for")).hosts.update(every)
-    for name in canonical_names(cluster.kubeadm.cert_sans if cluster.kubeadm else []):
-        if name not in retired_names(cluster):
-            found.setdefault(name, Need(name, NOT_ISSUED, "certSANs in kubeadm-config lists")).hosts.update(every)
-    return found
+    for san in declared_names(cluster):
+        by_san.setdefault(san, Need(MISSING, "The variables list")).hosts.update(every)
+    for san in _needed_by_kubespray(cluster):
+        if san not in retired_names(cluster):
+            by_san.setdefault(san, Need(MISSING, "kubespray's next run will need")).hosts.update(every)
+    for san in canonical_names(cluster.kubeadm.cert_sans if cluster.kubeadm else []):
+        if san not in retired_names(cluster):
+            by_san.setdefault(san, Need(NOT_ISSUED, "certSANs in kubeadm-config lists")).hosts.update(every)
+    return by_san
 
 
-def _has(cluster: Cluster, host: str, name: str) -> bool:
+def _has(cluster: Cluster, host: str, san: str) -> bool:
     node = cluster.nodes[host]
-    if serving(cluster)[host].certificate.covers(name):
+    if serving(cluster)[host].certificate.covers(san):
         return True
     if "tls-sni-cert-key" not in node.api_server_flags or not node.own_server:
         return False
-    # The server has further certificates, and picks one by the name that it is asked for.
-    met = [attempt.certificate for attempt in cluster.reach(host, node.own_server, name=name).attempts]
-    return all(one and one.covers(name) for one in met)
+    # The server has further certificates, and picks one by SNI.
+    met = [attempt.certificate for attempt in cluster.reach(host, node.own_server, name=san).attempts]
+    return all(certificate and certificate.covers(san) for certificate in met)
 
 
 @derived
 def lacking(cluster: Cluster) -> dict[str, list[str]]:
-    """By name, the hosts whose certificate on disk lacks it."""
-    found = {
-        name: [host for host in serving(cluster) if host in need.hosts and not _has(cluster, host, name)]
-        for name, need in needs(cluster).items()
+    """By SAN, the hosts whose certificate on disk lacks it."""
+    by_san = {
+        san: [host for host in serving(cluster) if host in need.hosts and not _has(cluster, host, san)]
+        for san, need in needs(cluster).items()
     }
-    return {name: hosts for name, hosts in found.items() if hosts}
+    return {san: hosts for san, hosts in by_san.items() if hosts}
 
 
 @derived
 def leftovers(cluster: Cluster) -> dict[str, list[str]]:
-    """By name, the hosts whose certificate has it. The list is empty for a name that only certSANs still has."""
-    listed = {name for _, config in kubeadm_configs(cluster) for name in canonical_names(config.cert_sans)}
-    found = {
-        name: [host for host, leaf in serving(cluster).items() if name in leaf.certificate.names]
-        for name in retired_names(cluster)
+    """By SAN, the hosts whose certificate has it. The list is empty for a SAN that only certSANs still has."""
+    listed = {san for _, config in kubeadm_configs(cluster) for san in canonical_names(config.cert_sans)}
+    by_san = {
+        san: [host for host, leaf in serving(cluster).items() if san in leaf.certificate.names]
+        for san in retired_names(cluster)
     }
-    return {name: hosts for name, hosts in found.items() if hosts or name in listed}
+    return {san: hosts for san, hosts in by_san.items() if hosts or san in listed}
 
 
 def built_in_names(cluster: Cluster, node: Node) -> list[str]:
     """Those of the `kubernetes` Service."""
     domain = (cluster.kubeadm and cluster.kubeadm.dns_domain) or "cluster.local"
-    names = [*_SERVICE, f"{_SERVICE[-1]}.{domain}"]
+    sans = [*_SERVICE, f"{_SERVICE[-1]}.{domain}"]
     for network in node.api_server_flags.get("service-cluster-ip-range", "").split(",")[:1]:
         with contextlib.suppress(ValueError, IndexError):
-            names.append(str(ipaddress.ip_network(network.strip(), strict=False)[1]))
-    return names
+            sans.append(str(ipaddress.ip_network(network.strip(), strict=False)[1]))
+    return sans
 
 
 def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
-    yield from ((name, "pods dial it, as the `kubernetes` Service") for name in built_in_names(cluster, node))
+    yield from ((san, "pods connect to it, as the `kubernetes` Service") for san in built_in_names(cluster, node))
     for url, host in issuers(node).items():
-        yield host, f"--service-account-issuer is {url}, where outsiders fetch the keys that verify tokens"
+        yield host, f"--service-account-issuer is {url}, where external clients fetch the keys that verify tokens"
     if node.advertised:
         yield node.advertised.host, f"the API server on {node.name} advertises it"
 
@@ -194,28 +196,28 @@ def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
 def _in_memory(node: Node) -> Iterator[tuple[str, str]]:
     for server in ((node.process("kube-proxy") or {}).get("metrics") or {}).get("requests", {}):
         with contextlib.suppress(InputError):
-            yield split_address(server)[0], f"the running kube-proxy on {node.name} dials it"
+            yield split_address(server)[0], f"the running kube-proxy on {node.name} connects to it"
 
 
 def _planned_away(cluster: Cluster) -> bool:
-    """A real move drops a name on a second pass, once no client has it. Check mode has one pass, so it looks ahead."""
+    """A real move drops a SAN on a second pass, once no client has it. Check mode has one pass, so it looks ahead."""
     return cluster.context.check_mode and cluster.context.goal is Goal.MOVE
 
 
 def _users(cluster: Cluster) -> Iterator[tuple[str, str]]:
     if endpoint := intent(cluster).endpoint:
         yield endpoint.host, "it is the endpoint"
-    yield from ((name, "the variables also ask for it") for name in declared_names(cluster))
+    yield from ((name, "the variables also list it") for name in declared_names(cluster))
     for copy in copies(cluster):
         address = wrong_servers(cluster).get(copy, copy.address) if _planned_away(cluster) else copy.address
         if address:
             where = f" on {copy.hosts[0]}" if copy.use in (Use.NODE, Use.JOIN) and copy.hosts else ""
-            yield (copy.server_name or address.host).lower(), f"{copy.subject}{where} dials it"
+            yield (copy.server_name or address.host).lower(), f"{copy.subject}{where} connects to it"
     for node in cluster.nodes.values():
         yield from _built_in(cluster, node) if node.is_control_plane else ()
         yield from () if _planned_away(cluster) else _in_memory(node)
     if name := (cluster.reading(CONTROLLER, "operator") or {}).get("server_name"):
-        yield name, "your own kubeconfig dials it"
+        yield name, "your own kubeconfig connects to it"
 
 
 @derived
@@ -227,35 +229,37 @@ def _used(cluster: Cluster) -> dict[str, str]:
 def _doubt(cluster: Cluster) -> str | None:
     """Why some client's server is not known."""
     if gap := unchecked_nodes(cluster):
-        return gap.replace("every node uses this value", "any node may dial it")
+        return f"any node may connect to it, and {gap}"
     for copy in unreadable_copies(cluster):
-        return f"{copy.subject} cannot be read, and may dial it"
-    for found in cluster.snapshot.objects.values():
-        if "error" in found and not found.get("own_errors"):
-            return f"{found['path'].partition('?')[0]} cannot be read, and may dial it"
+        return f"{copy.subject} cannot be read, and may connect to it"
+    for reply in cluster.snapshot.objects.values():
+        if "error" in reply and not reply.get("own_errors"):
+            return f"{reply['path'].partition('?')[0]} cannot be read, and may connect to it"
     for node in cluster.nodes.values():
         for client, path in node.survey["kubeconfigs"].items():
             process = None if client == "kube-proxy" else node.process(client)
             if path in node.unreadable and client != "root":
-                return f"{path} on {node.name} cannot be read, and may dial it"
+                return f"{path} on {node.name} cannot be read, and may connect to it"
             if process and process["started"] < node.files[path].get("changed", 0) - 1:
-                return f"the {client} on {node.name} is older than {path}, and may still dial it. Restart it"
+                return f"the {client} on {node.name} is older than {path}, and may still connect to it. Restart it"
     return None
 
 
-def still_used(cluster: Cluster, name: str) -> str | None:
-    """Why a name must stay."""
+def still_used(cluster: Cluster, san: str) -> str | None:
+    """Why a SAN must stay."""
     remaining = [set(leaf.certificate.names) - set(retired_names(cluster)) for leaf in serving(cluster).values()]
     for used, why in _used(cluster).items():
-        if used == name:
+        if used == san:
             return why
-        if covers([name], used) and not all(covers(names, used) for names in remaining):
+        if covers([san], used) and not all(covers(sans, used) for sans in remaining):
             return f"it covers {used}, and {why}"
     return _doubt(cluster)
 
 
 def collect(cluster: Cluster) -> Iterator[Request]:
-    changing = {host for found in (lacking(cluster), leftovers(cluster)) for hosts in found.values() for host in hosts}
+    changing = {
+        host for by_san in (lacking(cluster), leftovers(cluster)) for hosts in by_san.values() for host in hosts
+    }
     for host, leaf in pki.serving(cluster).items():
         node = cluster.nodes[host]
         if host in changing and not pki.signer(cluster, leaf):
@@ -265,5 +269,5 @@ def collect(cluster: Cluster) -> Iterator[Request]:
             spec = {"op": "public_key", "key_path": pki.about(cluster, leaf)["key_path"]}
             yield Request(host, f"public key {leaf.path}", spec)
         if node.own_server and "tls-sni-cert-key" in node.api_server_flags:
-            for name, hosts in lacking(cluster).items():
-                yield from probe(cluster, host, node.own_server, name) if host in hosts and not as_ip(name) else ()
+            for san, hosts in lacking(cluster).items():
+                yield from probe(cluster, host, node.own_server, san) if host in hosts and not as_ip(san) else ()

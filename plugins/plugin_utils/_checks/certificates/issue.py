@@ -6,11 +6,13 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 
 from ....module_utils._errors import StepError
 from ..._base.rounds import Conversation, read
-from ..._base.tbs_certificate import Revision, TbsCertificate, draft_certificate, finish_certificate
+from ..._base.tbs_certificate import Revision, TbsCertificate, finish_certificate, prepare_certificate
 from ..._base.x509 import show_time
 from ..._cluster.cluster import Cluster
 from ..._cluster.edit_target import Rewrite, editing
@@ -26,22 +28,34 @@ class Order:
     by: Signer
     revision: Revision
     # A public key to certify in place of the old one.
-    key: Any = None
+    key: CertificatePublicKeyTypes | None = None
 
 
-def signatures(drafts: Sequence[tuple[str, str, TbsCertificate]]) -> Conversation[list[bytes]]:
-    """Have each draft signed on a host, with the key in a file there."""
-    asked: dict[str, dict[str, dict[str, Any]]] = {}
-    names = [f"sign {hashlib.sha256(draft.data).hexdigest()}" for _, _, draft in drafts]
-    for name, (host, key_path, draft) in zip(names, drafts, strict=True):
-        data = base64.b64encode(draft.data).decode()
-        asked.setdefault(host, {})[name] = {"op": "sign", "key_path": key_path, "hash": draft.hash, "data": data}
-    answers = yield from read("Sign", asked)
+class Signing(NamedTuple):
+    """What to sign, and the host and file that have the key."""
+
+    host: str
+    key_path: str
+    tbs: TbsCertificate
+
+    @property
+    def reading(self) -> str:
+        return f"sign {hashlib.sha256(self.tbs.data).hexdigest()}"
+
+
+def signatures(signings: Sequence[Signing]) -> Conversation[list[bytes]]:
+    requests: dict[str, dict[str, dict[str, str]]] = {}
+    for signing in signings:
+        data = base64.b64encode(signing.tbs.data).decode()
+        spec = {"op": "sign", "key_path": signing.key_path, "hash": signing.tbs.hash, "data": data}
+        requests.setdefault(signing.host, {})[signing.reading] = spec
+    replies = yield from read("Sign", requests)
     signed = []
-    for name, (host, _, _) in zip(names, drafts, strict=True):
-        if "error" in answers[host][name]:
-            raise StepError(f"Signing failed on {host}, so no certificate was changed: {answers[host][name]['error']}")
-        signed.append(base64.b64decode(answers[host][name]["signature"]))
+    for signing in signings:
+        reply = replies[signing.host][signing.reading]
+        if "error" in reply:
+            raise StepError(f"Signing failed on {signing.host}, so no certificate was changed: {reply['error']}")
+        signed.append(base64.b64decode(reply["signature"]))
     return signed
 
 
@@ -54,21 +68,22 @@ def issue(cluster: Cluster, orders: Sequence[Order]) -> Conversation[list[str | 
     if cluster.context.check_mode:
         return [None] * len(orders)
     now = pki.clock(cluster)
-    drafts = [
-        draft_certificate(one.leaf.certificate, one.by.certificate, with_lifetime(cluster, one), now, one.key)
-        for one in orders
-    ]
-    signed = yield from signatures([(one.by.host, one.by.key_path, d) for one, d in zip(orders, drafts, strict=True)])
+    signings = []
+    for order in orders:
+        revision = with_lifetime(cluster, order)
+        tbs = prepare_certificate(order.leaf.certificate, order.by.certificate, revision, now, order.key)
+        signings.append(Signing(order.by.host, order.by.key_path, tbs))
+    signed = yield from signatures(signings)
     return [
-        finish_certificate(draft, signature, order.by.certificate, now).pem
-        for order, draft, signature in zip(orders, drafts, signed, strict=True)
+        finish_certificate(signing.tbs, signature, order.by.certificate, now).pem
+        for order, signing, signature in zip(orders, signings, signed, strict=True)
     ]
 
 
 def is_served(cluster: Cluster, leaf: Leaf) -> Reload:
     """The API server loads its certificate by itself, so there is only a proof, and none while it is down."""
     node = cluster.nodes[leaf.host]
-    if leaf.owner != pki.SERVING or not node.own_server or not cluster.served(node):
+    if leaf.purpose is not pki.Purpose.SERVING or not node.own_server or not cluster.served(node):
         return Reload()
     return Reload(proofs=[{"op": "serves", "server": node.own_server.url, "path": leaf.path}])
 
@@ -81,8 +96,9 @@ def _rewrite(leaf: Leaf, pem: str) -> Rewrite:
 
 def install(cluster: Cluster, leaf: Leaf, pem: str | None, phase: Phase, title: str, before: str, after: str) -> Step:
     proof, rewrite = is_served(cluster, leaf), _rewrite(leaf, pem) if pem else None
-    step = Step(phase, leaf.host, title, leaf.path, before, after, pki.held(cluster, leaf), rewrite, proof, proof)
-    if pki.leaf_expiry(cluster, leaf) == pki.EXPIRED:
+    target = pki.edit_target(cluster, leaf)
+    step = Step(phase, leaf.host, title, leaf.path, before, after, target, rewrite, proof, proof)
+    if pki.has_expired(cluster, leaf):
         why = f"the old certificate in {leaf.path} expired on {show_time(leaf.certificate.not_after)}"
         return replace(step, restore=False, remember={"refuse": why})
     return replace(step, remember={"expires": leaf.certificate.not_after})

@@ -5,24 +5,35 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 
+from ....module_utils._kubeconfig import referenced_path
 from ..._base.tbs_certificate import BACKDATE, DAY, LIFETIME, can_sign
 from ..._base.x509 import Certificate, issued_by, show_time
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.edit_target import EditTarget, in_file
 from ..._cluster.node import Client, Node
 
-SERVING = "the API server"
 EXPIRED, EXPIRING = "certificate-expired", "certificate-expiring"
 _NOTICE = 30 * DAY
+_CLIENTS = ("admin", "super-admin", "root", "kubelet", "controller-manager", "scheduler", "kube-proxy")
+
+
+class Purpose(Enum):
+    SERVING = auto()
+    """The API server presents it to its clients."""
+    ETCD = auto()
+    """Either end of a connection to etcd presents it."""
+    CLIENT = auto()
+
+
 _API_SERVER_FLAGS = {
-    "tls-cert-file": SERVING,
-    "etcd-certfile": "the API server's etcd client",
-    "kubelet-client-certificate": "the API server's kubelet client",
-    "proxy-client-cert-file": "the front-proxy client",
+    "tls-cert-file": ("the API server", Purpose.SERVING),
+    "etcd-certfile": ("the API server's etcd client", Purpose.ETCD),
+    "kubelet-client-certificate": ("the API server's kubelet client", Purpose.CLIENT),
+    "proxy-client-cert-file": ("the front-proxy client", Purpose.CLIENT),
 }
 _ETCD_FLAGS = {"cert-file": "etcd", "peer-cert-file": "etcd's peer"}
-_CLIENTS = ("admin", "super-admin", "root", "kubelet", "controller-manager", "scheduler", "kube-proxy")
 
 
 @dataclass(frozen=True)
@@ -34,8 +45,13 @@ class Leaf:
     path: str
     # Who presents it, for a sentence.
     owner: str
+    purpose: Purpose
     certificate: Certificate
     client: Client | None = None
+
+    @property
+    def client_name(self) -> str | None:
+        return self.client.name if self.client else None
 
     @property
     def embedded(self) -> bool:
@@ -52,31 +68,34 @@ class Signer:
 def etcd_flags(node: Node) -> dict[str, str]:
     if process := node.process("etcd"):
         return dict(process["flags"])
-    return next((one.flags for one in node.manifests.values() if one.name == "etcd"), {})
+    return next((manifest.flags for manifest in node.manifests.values() if manifest.name == "etcd"), {})
 
 
-def _server_files(node: Node) -> Iterator[tuple[str | None, str]]:
-    yield from ((node.api_server_flags.get(flag), owner) for flag, owner in _API_SERVER_FLAGS.items())
+def _server_files(node: Node) -> Iterator[tuple[str | None, str, Purpose]]:
+    yield from (
+        (node.api_server_flags.get(flag), owner, purpose) for flag, (owner, purpose) in _API_SERVER_FLAGS.items()
+    )
     flags = etcd_flags(node)
-    yield from ((flags.get(flag), owner) for flag, owner in _ETCD_FLAGS.items())
+    yield from ((flags.get(flag), owner, Purpose.ETCD) for flag, owner in _ETCD_FLAGS.items())
     if flags.get("cert-file"):
         # No flag names it, but kubeadm's join and upgrade reach etcd with it.
-        yield os.path.join(os.path.dirname(flags["cert-file"]), "healthcheck-client.crt"), "etcd's health check"
+        path = os.path.join(os.path.dirname(flags["cert-file"]), "healthcheck-client.crt")
+        yield path, "etcd's health check", Purpose.ETCD
 
 
 def _leaves_of(cluster: Cluster, node: Node) -> list[Leaf]:
-    found: dict[str, Leaf] = {}
-    for path, owner in _server_files(node) if node.is_control_plane else ():
+    by_file: dict[str, Leaf] = {}
+    for path, owner, purpose in _server_files(node) if node.is_control_plane else ():
         if path and path in node.certificates:
-            found.setdefault(path, Leaf(node.name, path, owner, node.certificates[path][0]))
+            by_file.setdefault(path, Leaf(node.name, path, owner, purpose, node.certificates[path][0]))
     for client in filter(None, map(node.clients.get, _CLIENTS)):
         # root's kubeconfig may be for another cluster.
         if client.certificate and (client.name != "root" or set(client.authority) & set(cluster.authority)):
             reference = client.config.cert_path
-            path = os.path.join(os.path.dirname(client.path), reference) if reference else client.path
-            leaf = Leaf(node.name, path, client.name, client.certificate, client)
-            found.setdefault(path if reference else node.files[path]["real"], leaf)
-    return list(found.values())
+            path = referenced_path(client.path, reference) if reference else client.path
+            leaf = Leaf(node.name, path, client.name, Purpose.CLIENT, client.certificate, client)
+            by_file.setdefault(path if reference else node.files[path]["real"], leaf)
+    return list(by_file.values())
 
 
 @derived
@@ -85,11 +104,14 @@ def leaves(cluster: Cluster) -> dict[str, list[Leaf]]:
     return {name: _leaves_of(cluster, node) for name, node in cluster.nodes.items()}
 
 
+def control_plane_leaves(cluster: Cluster) -> list[Leaf]:
+    return [leaf for node in cluster.control_plane for leaf in leaves(cluster)[node.name]]
+
+
 @derived
 def serving(cluster: Cluster) -> dict[str, Leaf]:
     """By host, the API server's certificate on disk."""
-    on_servers = (leaf for node in cluster.control_plane for leaf in leaves(cluster)[node.name])
-    return {leaf.host: leaf for leaf in on_servers if leaf.owner == SERVING}
+    return {leaf.host: leaf for leaf in control_plane_leaves(cluster) if leaf.purpose is Purpose.SERVING}
 
 
 def about(cluster: Cluster, leaf: Leaf) -> dict[str, str]:
@@ -107,34 +129,38 @@ def key_fault(cluster: Cluster, leaf: Leaf) -> str | None:
     return None if state == "match" else state
 
 
-def held(cluster: Cluster, leaf: Leaf) -> EditTarget:
+def edit_target(cluster: Cluster, leaf: Leaf) -> EditTarget:
     if leaf.embedded:
         return in_file(cluster.nodes[leaf.host], leaf.path)
-    found = about(cluster, leaf)
-    return EditTarget(leaf.host, leaf.path, {"file": leaf.path}, [found["pem"]], [found["digest"]])
+    file = about(cluster, leaf)
+    return EditTarget(leaf.host, leaf.path, {"file": leaf.path}, [file["pem"]], [file["digest"]])
 
 
 @derived
 def _signers(cluster: Cluster) -> list[Signer]:
     return [
-        Signer(node.name, found["key_path"], node.certificates[path][0])
+        Signer(node.name, file["key_path"], node.certificates[path][0])
         for node in cluster.control_plane
-        for path, found in node.survey["certificates"].items()
-        if found.get("key") == "match" and path in node.certificates and node.certificates[path][0].is_authority
+        for path, file in node.survey["certificates"].items()
+        if file.get("key") == "match" and path in node.certificates and node.certificates[path][0].is_authority
     ]
 
 
 def signer(cluster: Cluster, leaf: Leaf) -> Signer | None:
     """Where the key that signed it lies: on its own node, or else on another. None means an external CA."""
-    able = [one for one in _signers(cluster) if issued_by(leaf.certificate, one.certificate)]
-    able = [one for one in able if can_sign(one.certificate)]
-    return max(able, key=lambda one: (one.certificate.not_after, one.host == leaf.host), default=None)
+    able = [ca for ca in _signers(cluster) if issued_by(leaf.certificate, ca.certificate)]
+    able = [ca for ca in able if can_sign(ca.certificate)]
+    return max(able, key=lambda ca: (ca.certificate.not_after, ca.host == leaf.host), default=None)
+
+
+def _clocks(cluster: Cluster) -> list[float]:
+    return [cluster.now, *(node.survey["time"] for node in cluster.control_plane)]
 
 
 @derived
 def clock(cluster: Cluster) -> float:
     """The time for a new certificate: the earliest of the controller's and the API servers'."""
-    return float(min([cluster.now, *(node.survey["time"] for node in cluster.control_plane)]))
+    return float(min(_clocks(cluster)))
 
 
 @derived
@@ -154,7 +180,7 @@ def _issued_for(certificate: Certificate) -> float:
 
 def is_from_kubespray_script(cluster: Cluster, leaf: Leaf) -> bool:
     """kubespray issues the certificates of a host's etcd itself, and names them after the inventory's hosts."""
-    return cluster.installer == "kubespray" and "etcd" in leaf.owner and leaf.path.endswith(".pem")
+    return cluster.installer == "kubespray" and leaf.purpose is Purpose.ETCD and leaf.path.endswith(".pem")
 
 
 def lifetime(cluster: Cluster, leaf: Leaf) -> float:
@@ -164,7 +190,7 @@ def lifetime(cluster: Cluster, leaf: Leaf) -> float:
         return max(certificate.not_after - certificate.not_before, LIFETIME)
     period = _configured_validity(cluster) or _issued_for(certificate)
     # A kubelet's come from the controller manager, which gives a year by default.
-    return min(period, LIFETIME) if leaf.owner == "kubelet" else period
+    return min(period, LIFETIME) if leaf.client_name == "kubelet" else period
 
 
 def expiry(cluster: Cluster, certificate: Certificate, rotates: bool = False, notice: float = _NOTICE) -> str | None:
@@ -178,26 +204,29 @@ def expiry(cluster: Cluster, certificate: Certificate, rotates: bool = False, no
 
 def is_out_of_date(cluster: Cluster, certificate: Certificate) -> bool:
     """By the controller's clock and by every API server's. Where they disagree, the fault is a clock's."""
-    latest = max([cluster.now, *(node.survey["time"] for node in cluster.control_plane)])
-    return certificate.not_after < clock(cluster) or certificate.not_before > latest
+    return certificate.not_after < clock(cluster) or certificate.not_before > max(_clocks(cluster))
 
 
 def leaf_expiry(cluster: Cluster, leaf: Leaf) -> str | None:
     # Or a certificate for 30 days would be due on the day that it was issued.
     notice = min(_NOTICE, lifetime(cluster, leaf) / 3)
-    return expiry(cluster, leaf.certificate, leaf.owner == "kubelet" and not leaf.embedded, notice)
+    return expiry(cluster, leaf.certificate, leaf.client_name == "kubelet" and not leaf.embedded, notice)
+
+
+def has_expired(cluster: Cluster, leaf: Leaf) -> bool:
+    return leaf_expiry(cluster, leaf) == EXPIRED
 
 
 def is_ignored(cluster: Cluster, rule: str, subject: str, host: str) -> bool:
-    """For a remedy that mends several findings in one step, and must leave out those that the operator accepts."""
+    """For a remedy that repairs several findings in one step, and must leave out those that the operator accepts."""
     return not {rule, f"{rule}:{subject}", f"{rule}:{host}"}.isdisjoint(cluster.settings.ignore)
 
 
 def is_due(cluster: Cluster, leaf: Leaf) -> bool:
     """Whether this run is to renew it."""
     rule = leaf_expiry(cluster, leaf)
-    asked = rule == EXPIRED or rule in cluster.settings.also_repair
-    return bool(rule and asked and not is_ignored(cluster, rule, leaf.path, leaf.host))
+    is_selected = rule == EXPIRED or rule in cluster.settings.also_repair
+    return bool(rule and is_selected and not is_ignored(cluster, rule, leaf.path, leaf.host))
 
 
 def cannot_sign(cluster: Cluster, by: Signer) -> str | None:
@@ -208,7 +237,7 @@ def cannot_sign(cluster: Cluster, by: Signer) -> str | None:
 
 
 def request_path(leaf: Leaf) -> str:
-    """Where a request to an external CA is written. Its answer is expected beside it."""
+    """Where the CSR for an external CA is written. The signed certificate is expected beside it."""
     return os.path.splitext(leaf.path)[0] + ".csr"
 
 

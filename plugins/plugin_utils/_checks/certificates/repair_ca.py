@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ....module_utils._errors import InputError
+from ....module_utils._files import Edit
+from ..._base.address import Address
 from ..._base.rounds import API
 from ..._base.x509 import Certificate
 from ..._cluster.cluster import Cluster
@@ -16,12 +18,12 @@ from ..._formats.kubeconfig import set_ca
 from ..._repair.gates import first_gate
 from ..._repair.model import Gate, Phase, Reload, Remedy, Step
 from ..processes.repair import await_signatures, reload_on_node
-from .authorities import server_certificates
+from .authorities import certificates_on_disk, server_certificates
 
 
-def named(bundle: Sequence[Certificate]) -> str:
+def show_bundle(bundle: Sequence[Certificate]) -> str:
     """Every kubeadm CA is called `kubernetes`, so only the fingerprint tells them apart."""
-    return ", ".join(f"{one.common_name} (SHA-256 {one.fingerprint[:16]})" for one in bundle)
+    return ", ".join(f"{ca.common_name} (SHA-256 {ca.fingerprint[:16]})" for ca in bundle)
 
 
 @dataclass(frozen=True)
@@ -29,47 +31,44 @@ class SetAuthority(Remedy):
     copy: Copy
     old: tuple[Certificate, ...]
 
-    def _stays(self, cluster: Cluster) -> bool:
-        """A copy that moves is checked and restarted by its move, which must find the new CA in place."""
-        return self.copy.use is Use.NODE and self.copy not in wrong_servers(cluster)
+    def _staying_at(self, cluster: Cluster) -> Address | None:
+        """None for a copy that moves: it is checked and restarted by its move, which must find the new CA in place."""
+        return self.copy.address if self.copy.use is Use.NODE and self.copy not in wrong_servers(cluster) else None
+
+    def _edits(self, cluster: Cluster, text: str) -> list[Edit]:
+        return set_ca(text, self.copy.subject, "".join(ca.pem for ca in cluster.authority))
 
     def obstacle(self, cluster: Cluster) -> str | None:
         # Nodes can be outvoted, and a load balancer can lead anywhere. Only an API server's own disk settles it.
-        own = [node.certificates.get(node.serving_path or "", [None])[0] for node in cluster.control_plane]
-        if not own or not all(one in server_certificates(cluster) for one in own):
+        on_disk = certificates_on_disk(cluster)
+        if not on_disk or not all(certificate in server_certificates(cluster) for certificate in on_disk):
             return "the run must include control-plane nodes that agree on the CA"
         try:
-            set_ca(self.copy.held.text, self.copy.subject, "".join(one.pem for one in cluster.authority))
+            self._edits(cluster, self.copy.held.text)
         except InputError as error:
             return str(error)
-        return (
-            first_gate(cluster, self.copy.hosts, self.copy.address)
-            if self._stays(cluster) and self.copy.address
-            else None
-        )
+        address = self._staying_at(cluster)
+        return first_gate(cluster, self.copy.hosts, address) if address else None
 
     def gates(self, cluster: Cluster) -> list[Gate]:
-        copy = self.copy
-        if self._stays(cluster) and copy.address:
-            return [Gate(copy.hosts[0], copy.address, copy.server_name, copy.client)]
-        return []
+        copy, address = self.copy, self._staying_at(cluster)
+        return [Gate(copy.hosts[0], address, copy.server_name, copy.client)] if address else []
 
     def steps(self, cluster: Cluster) -> list[Step]:
         copy, reload, phase = self.copy, Reload(), Phase.WIDEN
         if copy.held.place == API:
             reload, phase = await_signatures(cluster), Phase.SHARED
-        elif self._stays(cluster) and copy.address:
-            reload, phase = reload_on_node(cluster.nodes[copy.hosts[0]], copy.client, copy.address), Phase.NODES
-        new = cluster.authority
+        elif address := self._staying_at(cluster):
+            reload, phase = reload_on_node(cluster.nodes[copy.hosts[0]], copy.client, address), Phase.NODES
         step = Step(
             phase=phase,
             place=copy.held.place,
             title=f"Give {copy.client} this cluster's CA",
             subject=copy.subject,
-            before=named(self.old),
-            after=named(new),
+            before=show_bundle(self.old),
+            after=show_bundle(cluster.authority),
             held=copy.held,
-            rewrite=editing(lambda text: set_ca(text, copy.subject, "".join(one.pem for one in new))),
+            rewrite=editing(lambda text: self._edits(cluster, text)),
             reload=reload,
             restore=False,
             remember={"refuse": "its old CA does not accept this cluster's API servers"},

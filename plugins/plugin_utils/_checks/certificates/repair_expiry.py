@@ -11,8 +11,9 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import cast
 
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from ..._base.address import Address
@@ -56,12 +57,14 @@ class Reader:
 
 
 def _places(node: Node, leaf: Leaf) -> set[PurePosixPath]:
-    found = node.files[leaf.path] if leaf.embedded else node.survey["certificates"][leaf.path]
-    return {PurePosixPath(posixpath.normpath(path)) for path in (leaf.path, found.get("real", leaf.path))}
+    file = node.files[leaf.path] if leaf.embedded else node.survey["certificates"][leaf.path]
+    return {PurePosixPath(posixpath.normpath(path)) for path in (leaf.path, file.get("real", leaf.path))}
 
 
 def _age(node: Node, container: str) -> float | None:
-    starts = [found["started"] for found in node.survey.get("static_containers", []) if found["name"] == container]
+    starts = [
+        running["started"] for running in node.survey.get("static_containers", []) if running["name"] == container
+    ]
     return float(node.survey["time"] - max(starts)) if starts else None
 
 
@@ -85,14 +88,14 @@ def _readers_in(node: Node, path: str, leaves: Sequence[Leaf]) -> Iterator[Reade
             yield Reader(path, manifest, container, matches[0][1].target, mounted, mounts_file, _age(node, container))
 
 
-def mounting_containers(node: Node, leaves: Sequence[Leaf]) -> list[Reader]:
+def _mounting_containers(node: Node, leaves: Sequence[Leaf]) -> list[Reader]:
     if "kubelet" in node.not_running:
         return []
     return [reader for path in node.manifests for reader in _readers_in(node, path, leaves)]
 
 
 def _met_expiry(cluster: Cluster, reader: Reader) -> bool:
-    return any(pki.leaf_expiry(cluster, leaf) == pki.EXPIRED for leaf in reader.leaves)
+    return any(pki.has_expired(cluster, leaf) for leaf in reader.leaves)
 
 
 def _must_come_back(cluster: Cluster, reader: Reader) -> bool:
@@ -113,8 +116,7 @@ def _virtual_address(cluster: Cluster, node: Node, manifest: Manifest) -> list[A
 
 def _restart_container(cluster: Cluster, node: Node, reader: Reader, leaf: Leaf, prove: bool) -> Reload:
     grace = reader.manifest.document["spec"].get("terminationGracePeriodSeconds")
-    spec: dict[str, Any] = {"pod": reader.manifest.name, "container": reader.container, "mount": reader.mount}
-    spec["path"] = leaf.path
+    spec = {"pod": reader.manifest.name, "container": reader.container, "mount": reader.mount, "path": leaf.path}
     action = {"op": "restart_static_container", **spec, "grace": grace if isinstance(grace, int) else 30}
     proofs = [{"op": "static_container_lasts", **spec}, *_virtual_address(cluster, node, reader.manifest)]
     return Reload([_KUBELET_RUNS], [action], proofs if prove else [], reader.manifest.name)
@@ -127,9 +129,9 @@ def _both(first: Reload, second: Reload) -> Reload:
     )
 
 
-def with_restarts(cluster: Cluster, node: Node, leaf: Leaf, step: Step, found: Sequence[Reader]) -> Step:
+def _with_restarts(cluster: Cluster, node: Node, leaf: Leaf, step: Step, readers: Sequence[Reader]) -> Step:
     """Restart a container in the step that writes its last file, so that a run that stops leaves none behind."""
-    for reader in found:
+    for reader in readers:
         if reader.age is None or not node.process("kubelet"):
             continue
         # What expiry has stopped is proved once all of the node's files are renewed.
@@ -142,16 +144,16 @@ def with_restarts(cluster: Cluster, node: Node, leaf: Leaf, step: Step, found: S
     return step
 
 
-def may_be_backing_off(cluster: Cluster, found: Sequence[Reader]) -> bool:
+def _may_be_backing_off(cluster: Cluster, readers: Sequence[Reader]) -> bool:
     """Whether the kubelet may wait up to five minutes before it starts one of them again."""
-    awaited = (reader for reader in found if _met_expiry(cluster, reader) and _must_come_back(cluster, reader))
+    awaited = (reader for reader in readers if _met_expiry(cluster, reader) and _must_come_back(cluster, reader))
     return any(reader.age is None or reader.age < _BACK_OFF_RESET for reader in awaited)
 
 
-def bring_back(cluster: Cluster, node: Node, found: Sequence[Reader], together: bool = False) -> list[Step]:
+def _bring_back(cluster: Cluster, node: Node, readers: Sequence[Reader], together: bool = False) -> list[Step]:
     """The steps that follow all of a node's files. A container that has started since they were written is left."""
     steps = []
-    for reader in found:
+    for reader in readers:
         if _met_expiry(cluster, reader):
             reload = _restart_container(cluster, node, reader, reader.leaves[-1], _must_come_back(cluster, reader))
             title = f"Bring back the static pod's container {reader.container}"
@@ -164,8 +166,8 @@ def _is_outage(cluster: Cluster) -> bool:
     """No API server works, so nothing can be proved until enough of them, and of etcd, are back."""
     if "via" not in cluster.snapshot.api:
         # An API server that has lost etcd still answers a probe.
-        on_servers = (leaf for node in cluster.control_plane for leaf in pki.leaves(cluster)[node.name])
-        if any("etcd" in leaf.owner and pki.leaf_expiry(cluster, leaf) == pki.EXPIRED for leaf in on_servers):
+        etcd = (leaf for leaf in pki.control_plane_leaves(cluster) if leaf.purpose is pki.Purpose.ETCD)
+        if any(pki.has_expired(cluster, leaf) for leaf in etcd):
             return True
     own = [(node.name, node.own_server) for node in cluster.control_plane if node.own_server]
     return bool(own) and not any(cluster.reach(host, server, name="kubernetes").works for host, server in own)
@@ -187,11 +189,11 @@ def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
     if pki.key_fault(cluster, leaf):
         return "it does not match its key"
     # Renewal must not hand back an access that someone let run out on purpose.
-    if leaf.owner == "root":
+    if leaf.client_name == "root":
         admins = [node.clients[name].certificate for name in ("admin", "super-admin") if name in node.clients]
-        if leaf.certificate.parsed.subject not in [one.parsed.subject for one in admins if one]:
+        if leaf.certificate.parsed.subject not in [admin.parsed.subject for admin in admins if admin]:
             return "it is a person's own credential, and not a copy of this node's admin.conf"
-    if leaf.owner == "kubelet" and not node.is_control_plane:
+    if leaf.client_name == "kubelet" and not node.is_control_plane:
         if not leaf.certificate.common_name.startswith("system:node:"):
             return f"it is for {leaf.certificate.common_name}, which is not a node"
         if _members(cluster) and node.node_name not in _members(cluster):
@@ -240,37 +242,37 @@ def _restart(node: Node, leaf: Leaf) -> Reload:
 
 
 def _one_by_one(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[Step]) -> list[Step]:
-    done, readers = [], mounting_containers(node, leaves)
+    done, readers = [], _mounting_containers(node, leaves)
     for leaf, step in zip(leaves, steps, strict=True):
         if leaf.client:
             reload = replace(_restart(node, leaf), proofs=_proofs(cluster, leaf))
             step = replace(step, reload=reload, unload=reload)
-        done.append(with_restarts(cluster, node, leaf, step, readers))
+        done.append(_with_restarts(cluster, node, leaf, step, readers))
     # With a renewed certificate the kubelet has just been restarted. With one that stays expired it would exit.
-    own = [leaf for leaf in pki.leaves(cluster)[node.name] if leaf.owner == "kubelet"]
-    spared = any(leaf in leaves or pki.leaf_expiry(cluster, leaf) == pki.EXPIRED for leaf in own)
-    if may_be_backing_off(cluster, readers) and not spared:
+    own = [leaf for leaf in pki.leaves(cluster)[node.name] if leaf.client_name == "kubelet"]
+    spared = any(leaf in leaves or pki.has_expired(cluster, leaf) for leaf in own)
+    if _may_be_backing_off(cluster, readers) and not spared:
         title = "Restart the kubelet, which ends its wait to start a static pod"
         done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=_RESTART_KUBELET))
-    return [*done, *bring_back(cluster, node, readers)]
+    return [*done, *_bring_back(cluster, node, readers)]
 
 
 def _all_then_start(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[Step]) -> list[Step]:
     """For a control-plane node that is down: write every file, start what reads them, and prove it at the end."""
     together, done, proofs = _is_outage(cluster), [], []
-    readers = mounting_containers(node, leaves)
+    readers = _mounting_containers(node, leaves)
     for leaf, step in zip(leaves, steps, strict=True):
         # The kubelet, which may be down now, is restarted below and starts these again.
-        restart = Reload() if leaf.owner == "kubelet" else replace(_restart(node, leaf), checks=[])
+        restart = Reload() if leaf.client_name == "kubelet" else replace(_restart(node, leaf), checks=[])
         step = replace(step, reload=restart, unload=_restart(node, leaf), together=together)
-        done.append(with_restarts(cluster, node, leaf, step, readers))
+        done.append(_with_restarts(cluster, node, leaf, step, readers))
         proofs += _proofs(cluster, leaf)
     runs_pods = "kubelet" not in node.not_running
     if runs_pods:
         # Even a kubelet that runs: it waits up to five minutes to start a container that has crashed often.
         title = "Restart the kubelet, which starts the control plane"
         done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=_RESTART_KUBELET, together=together))
-    done += bring_back(cluster, node, readers, together)
+    done += _bring_back(cluster, node, readers, together)
     if node.own_server and (runs_pods or cluster.served(node)):
         server = node.own_server.url
         ready = {
@@ -288,7 +290,7 @@ def _all_then_start(cluster: Cluster, node: Node, leaves: list[Leaf], steps: lis
 
 def _await_pods(cluster: Cluster, node: Node, leaves: list[Leaf]) -> list[Step]:
     """A kubelet that was down starts its pods only now. The examination that follows should not meet them half up."""
-    client = next((leaf.client for leaf in leaves if leaf.owner == "kubelet"), None)
+    client = next((leaf.client for leaf in leaves if leaf.client_name == "kubelet"), None)
     if not client or node.process("kube-proxy") or {"kubelet", "kube-proxy"} & set(node.not_running):
         return []
     if not _can_connect(cluster, node, client):
@@ -317,10 +319,10 @@ class Renew(Remedy):
             steps.append(
                 install(cluster, leaf, pem, Phase.RENEW, f"Renew the certificate of {leaf.owner}", before, after)
             )
-        is_down = node.own_server and (_is_outage(cluster) or not cluster.served(node))
-        stopped = any(pki.leaf_expiry(cluster, order.leaf) == pki.EXPIRED for order in orders)
-        arrange = _all_then_start if is_down and stopped else _one_by_one
         leaves = [order.leaf for order in orders]
+        is_down = node.own_server and (_is_outage(cluster) or not cluster.served(node))
+        stopped = any(pki.has_expired(cluster, leaf) for leaf in leaves)
+        arrange = _all_then_start if is_down and stopped else _one_by_one
         return [*arrange(cluster, node, leaves, steps), *_await_pods(cluster, node, leaves)]
 
 
@@ -340,10 +342,10 @@ class CertifyKey(Remedy):
         return pki.cannot_sign(cluster, self.by)
 
     def prepare(self, cluster: Cluster) -> Conversation[list[Step]]:
-        # The file may be another node's, so the names that this one serves are kept too.
+        # The file may be another node's, so the SANs that this one serves are kept too.
         leaf, served = self.leaf, cluster.served(cluster.nodes[self.leaf.host])
         revision = Revision(served.names if served else (), renew=True)
-        key = load_der_public_key(base64.b64decode(self.public_key))
+        key = cast(CertificatePublicKeyTypes, load_der_public_key(base64.b64decode(self.public_key)))
         (pem,) = yield from issue(cluster, [Order(leaf, self.by, revision, key)])
         title = "Reissue the API server's certificate for its key"
         step = install(cluster, leaf, pem, Phase.RENEW, title, "for another key", "for the key on disk")

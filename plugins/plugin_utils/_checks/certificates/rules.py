@@ -20,9 +20,9 @@ from . import pki
 from .authorities import distrusting, foreign_nodes
 from .collect import MISSING, NOT_ISSUED, RETIRED, canonical_names, declared_names, lacking, leftovers, needs
 from .pki import EXPIRED, EXPIRING, Leaf, serving
-from .repair_ca import SetAuthority, named
+from .repair_ca import SetAuthority, show_bundle
 from .repair_expiry import AwaitLoad, CertifyKey, Renew, key_on_disk, why_not_renew
-from .repair_sans import ChangeName, RecordName, Reissue, WriteRequest, exchange
+from .repair_sans import ChangeSan, RecordSan, Reissue, WriteCsr, exchange
 
 _AUTHORITY_FLAGS = ("client-ca-file", "requestheader-client-ca-file", "etcd-cafile")
 _KUBEADM_RENEWS = frozenset(
@@ -51,22 +51,22 @@ def _bundles(node: Node) -> Iterator[tuple[str, tuple[Certificate, ...]]]:
 @lru_cache(maxsize=256)
 def _in_use(bundle: tuple[Certificate, ...], signed: tuple[Certificate, ...]) -> Certificate:
     """A bundle may keep an old CA, or an old copy of the present one. What counts is the best that signed something."""
-    issuers = [one for one in bundle if any(issued_by(leaf, one) for leaf in signed)]
-    return max(issuers or bundle, key=lambda one: one.not_after)
+    issuers = [ca for ca in bundle if any(issued_by(leaf, ca) for leaf in signed)]
+    return max(issuers or bundle, key=lambda ca: ca.not_after)
 
 
 @rule("ca-expired", "ca-expiring")
 def authorities_last(cluster: Cluster) -> Iterator[Finding]:
-    signed = tuple(leaf.certificate for node in cluster.control_plane for leaf in pki.leaves(cluster)[node.name])
+    signed = tuple(leaf.certificate for leaf in pki.control_plane_leaves(cluster))
     first_seen: dict[Certificate, str] = {}
     for node in cluster.nodes.values():
-        found = [(path, _in_use(bundle, (*signed, *cluster.intermediates))) for path, bundle in _bundles(node)]
+        authorities = [(path, _in_use(bundle, (*signed, *cluster.intermediates))) for path, bundle in _bundles(node)]
         chain = node.certificates.get(node.serving_path or "", ())
-        found += [(node.serving_path or "", one) for one in chain[1:] if issued_by(chain[0], one)]
-        for path, authority in found:
+        authorities += [(node.serving_path or "", above) for above in chain[1:] if issued_by(chain[0], above)]
+        for path, authority in authorities:
             if rule_id := pki.expiry(cluster, authority):
                 yield Finding(
-                    rule_id.replace("certificate", "ca"),
+                    "ca-expired" if rule_id == EXPIRED else "ca-expiring",
                     ERROR if rule_id == EXPIRED else WARNING,
                     first_seen.setdefault(authority, path),
                     f"The CA {authority.common_name} {_ends(rule_id, authority)}. Nothing that it signed outlasts it.",
@@ -82,9 +82,9 @@ def _by_hand(cluster: Cluster, leaf: Leaf) -> str:
             "Run kubespray's cluster.yml, which issues etcd's certificates again with the key on the first etcd host, "
             "unless force_etcd_cert_refresh is false."
         )
-    if leaf.owner == "root":
+    if leaf.client_name == "root":
         return "Replace it with a current kubeconfig, such as a copy of admin.conf."
-    if leaf.owner == "kubelet":
+    if leaf.client_name == "kubelet":
         return (
             "Join the node again, or put a bootstrap-kubelet.conf with a new token beside kubelet.conf and restart "
             "the kubelet."
@@ -92,7 +92,7 @@ def _by_hand(cluster: Cluster, leaf: Leaf) -> str:
     directory, name = os.path.split(leaf.path)
     name = name.removesuffix(".crt")
     name = f"etcd-{name}" if os.path.basename(directory) == "etcd" else name
-    restart = f", and restart the {leaf.owner}" if leaf.owner in ("controller-manager", "scheduler") else ""
+    restart = f", and restart the {leaf.owner}" if leaf.client_name in ("controller-manager", "scheduler") else ""
     if name not in _KUBEADM_RENEWS:
         return f"Have its CA issue it again{restart}."
     return (
@@ -160,43 +160,43 @@ def disk_is_what_is_served(cluster: Cluster) -> Iterator[Finding]:
         yield Finding("certificate-not-served", ERROR, leaf.path, cause, fix, [host], remedies=remedies)
 
 
-def _mending(cluster: Cluster, name: str, hosts: list[str], phase: Phase) -> tuple[str, list[Remedy]]:
-    change = f"Add {name} to" if phase is Phase.WIDEN else f"Take {name} out of"
+def _san_fix(cluster: Cluster, san: str, hosts: list[str], phase: Phase) -> tuple[str, list[Remedy]]:
+    change = f"Add {san} to" if phase is Phase.WIDEN else f"Take {san} out of"
     if owner := cluster.context.declared.owner:
         return f"{change} {owner['names_setting']}, and run `{owner['apply']}`.", []
     fix = f"{change} the API server's certificate and kubeadm's certSANs."
-    if cluster.installer == "kubespray" and (phase is Phase.NARROW or not needs(cluster)[name].dialled):
+    if cluster.installer == "kubespray" and (phase is Phase.NARROW or not needs(cluster)[san].clients):
         fix += " Do the same with supplementary_addresses_in_ssl_keys, or kubespray's next run undoes it."
-    return fix, [ChangeName(name, phase), *(Reissue(host, phase) for host in hosts)]
+    return fix, [ChangeSan(san, phase), *(Reissue(host, phase) for host in hosts)]
 
 
-def _is_a_guess(cluster: Cluster, name: str) -> bool:
-    """The name of a recorded endpoint that leads nowhere. The record is the fault, and has its own finding."""
+def _is_a_guess(cluster: Cluster, san: str) -> bool:
+    """The SAN of a recorded endpoint that leads nowhere. The record is the fault, and has its own finding."""
     meant = intent(cluster)
-    if not meant.candidates or not meant.endpoint or name != meant.endpoint.host:
+    if not meant.candidates or not meant.endpoint or san != meant.endpoint.host:
         return False
     return not any(cluster.reach(host, meant.endpoint).partly_ours for host in cluster.nodes)
 
 
 @rule(MISSING, NOT_ISSUED)
 def certificates_have_their_names(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
-    for name, hosts in lacking(cluster).items():
-        if not _is_a_guess(cluster, name):
-            need = needs(cluster)[name]
-            cause = f"{need.why} {name}, but the API server's certificate on these nodes is not valid for that name."
-            fix, remedies = _mending(cluster, name, hosts, Phase.WIDEN)
-            yield Finding(need.rule, ERROR, name, cause, fix, hosts, expected=name, remedies=remedies)
-    if left_out := [one.name for one in absent_nodes(cluster) if one.control_plane]:
+    for san, hosts in lacking(cluster).items():
+        if not _is_a_guess(cluster, san):
+            need = needs(cluster)[san]
+            cause = f"{need.why} {san}, but the API server's certificate on these nodes has no SAN for it."
+            fix, remedies = _san_fix(cluster, san, hosts, Phase.WIDEN)
+            yield Finding(need.rule, ERROR, san, cause, fix, hosts, expected=san, remedies=remedies)
+    if left_out := [node.name for node in absent_nodes(cluster) if node.control_plane]:
         yield OutOfScope("the API server's certificate", "These control-plane nodes were not examined.", left_out)
 
 
 @rule(RETIRED)
 def retired_names_are_gone(cluster: Cluster) -> Iterator[Finding]:
-    for name, hosts in leftovers(cluster).items():
+    for san, hosts in leftovers(cluster).items():
         holder = "the API server's certificate on these nodes" if hosts else "kubeadm's certSANs"
-        cause = f"apiwire_retire_sans names {name}, but {holder} still has it."
-        fix, remedies = _mending(cluster, name, hosts, Phase.NARROW)
-        yield Finding(RETIRED, ERROR, name, cause, fix, hosts, found=name, remedies=remedies)
+        cause = f"apiwire_retire_sans lists {san}, but {holder} still has it."
+        fix, remedies = _san_fix(cluster, san, hosts, Phase.NARROW)
+        yield Finding(RETIRED, ERROR, san, cause, fix, hosts, found=san, remedies=remedies)
 
 
 @rule("certificate-request-missing")
@@ -204,8 +204,8 @@ def external_authority_was_asked(cluster: Cluster) -> Iterator[Finding]:
     for host in () if cluster.context.declared.owner else serving(cluster):
         external = exchange(cluster, host)
         if external and external.waiting() and not external.is_requested:
-            cause = "The certificate's names must change, no node has the CA's key, and no request has been written."
-            fix, remedies = "Write the request, for the CA to sign.", [WriteRequest(host)]
+            cause = "The certificate's SANs must change, no node has the CA's key, and no CSR has been written."
+            fix, remedies = "Write the CSR, for the CA to sign.", [WriteCsr(host)]
             yield Finding(
                 "certificate-request-missing", ERROR, external.request_path, cause, fix, [host], remedies=remedies
             )
@@ -217,37 +217,37 @@ def declared_names_are_recorded(cluster: Cluster) -> Iterator[Finding]:
         return
     recorded = [*canonical_names(cluster.kubeadm.cert_sans), *(address.host for address in cluster.api_servers)]
     recorded += [address.host for address in filter(None, [intent(cluster).recorded])]
-    for name in declared_names(cluster):
-        if name not in lacking(cluster) and not covers(recorded, name):
+    for san in declared_names(cluster):
+        if san not in lacking(cluster) and not covers(recorded, san):
             yield Finding(
                 "certificate-name-unrecorded",
                 WARNING,
                 "ConfigMap/kube-system/kubeadm-config",
-                f"certSANs lacks {name}, so a control-plane node that joins later will lack it too.",
-                f"Add {name} to apiServer.certSANs.",
-                expected=name,
-                remedies=[RecordName(name)],
+                f"certSANs lacks {san}, so a control-plane node that joins later will lack it too.",
+                f"Add {san} to apiServer.certSANs.",
+                expected=san,
+                remedies=[RecordSan(san)],
             )
 
 
 @rule("kubeconfig-ca", "cluster-info-ca")
 def kubeconfigs_trust_this_cluster(cluster: Cluster) -> Iterator[Finding]:
-    expected = named(cluster.authority)
+    expected = show_bundle(cluster.authority)
     for copy, bundle in distrusting(cluster).items():
         if copy.held.place in foreign_nodes(cluster):
             continue
-        name, hosts, remedies = "cluster-info-ca", [], [SetAuthority(copy, bundle)]
+        rule_id, hosts, remedies = "cluster-info-ca", [], [SetAuthority(copy, bundle)]
         cause = "Its CA did not sign the API servers' certificates, so the next join fails."
         fix = "Put this cluster's ca.crt in its certificate-authority-data."
         if copy.held.place != API:
-            name, hosts, node = "kubeconfig-ca", list(copy.hosts), cluster.nodes[copy.hosts[0]]
+            rule_id, hosts, node = "kubeconfig-ca", list(copy.hosts), cluster.nodes[copy.hosts[0]]
             cause, own = "Its CA did not sign the API servers' certificates.", node.clients[copy.client].certificate
             if (process := node.process(copy.client)) and process["started"] < node.files[copy.subject]["changed"]:
                 cause += f" The running {copy.client} has not loaded this file, and will fail at its next restart."
             if own and not trusted(own, cluster.authority, cluster.intermediates):
                 cause, remedies = "Both its CA and its client certificate belong to another cluster.", []
                 fix = "Take this host out of the inventory, or run `kubeadm reset` on it and join it to this cluster."
-        yield Finding(name, ERROR, copy.subject, cause, fix, hosts, expected, named(bundle), remedies)
+        yield Finding(rule_id, ERROR, copy.subject, cause, fix, hosts, expected, show_bundle(bundle), remedies)
     # root's kubeconfig may be for any cluster, unless it names this one's endpoint.
     for node in cluster.nodes.values():
         root = node.clients.get("root")
@@ -256,13 +256,15 @@ def kubeconfigs_trust_this_cluster(cluster: Cluster) -> Iterator[Finding]:
         if set(root.authority).isdisjoint(cluster.authority) and not root.config.proxy_url:
             cause = "It names this cluster's endpoint with another CA, as when the cluster was built again."
             fix = f"Replace it with {node.survey['directory']}/admin.conf from a control-plane node."
-            yield Finding("kubeconfig-ca", WARNING, root.path, cause, fix, [node.name], expected, named(root.authority))
+            yield Finding(
+                "kubeconfig-ca", WARNING, root.path, cause, fix, [node.name], expected, show_bundle(root.authority)
+            )
 
 
 @rule("cluster-info-signatures")
 def cluster_info_is_signed(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
-    held, via = cluster.configmap("cluster-info"), cluster.snapshot.api.get("via")
-    if not held or not via:
+    configmap, via = cluster.configmap("cluster-info"), cluster.snapshot.api.get("via")
+    if not configmap or not via:
         return
     if via == CONTROLLER or not cluster.runs_controller_manager:
         why = "Checking them takes the bootstrap tokens, and a control-plane node with a controller manager."
@@ -271,12 +273,12 @@ def cluster_info_is_signed(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     reading = cluster.reading(via, "signatures") or {"error": "they were not read"}
     if "error" in reading:
         cause = f"Its signatures could not be checked: {reading['error']}"
-        yield Finding("cluster-info-signatures", UNKNOWN, held.subject, cause, "Run again once the API answers.")
+        yield Finding("cluster-info-signatures", UNKNOWN, configmap.subject, cause, "Run again once the API answers.")
     # With no leader, that is the finding.
     elif reading["unsigned"] and "kube-controller-manager" not in stale_leases(cluster).get(LEADERS, ()):
         cause = f"It has no valid signature for {reading['unsigned']} bootstrap token(s), so a join with one fails."
         fix = "Check that a controller manager leads, and that its --controllers flag includes bootstrapsigner."
-        yield Finding("cluster-info-signatures", ERROR, held.subject, cause, fix)
+        yield Finding("cluster-info-signatures", ERROR, configmap.subject, cause, fix)
 
 
 @rule(SEVERAL_CLUSTERS)

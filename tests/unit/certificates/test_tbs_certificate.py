@@ -1,4 +1,4 @@
-"""Certificates and requests that are drafted here, signed by the real openssl, and judged by it."""
+"""Certificates and CSRs that are prepared here, signed by the real openssl, and judged by it."""
 
 import base64
 import subprocess
@@ -43,13 +43,13 @@ class Authority:
         self.openssl("x509 -req -in old.csr -CA ca.crt -CAkey ca.key -set_serial 1 -days 90 -extfile ext -out old.crt")
         return self.read("old.crt")
 
-    def sign(self, draft, key):
-        spec = {"hash": draft.hash, "key_path": str(self.directory / key), "data": base64.b64encode(draft.data)}
+    def sign(self, tbs, key):
+        spec = {"hash": tbs.hash, "key_path": str(self.directory / key), "data": base64.b64encode(tbs.data)}
         return base64.b64decode(_signing.sign(None, spec)["signature"])
 
     def revise(self, revision, key="ca.key"):
-        draft = tbs_certificate.draft_certificate(self.old, self.ca, revision, self.now)
-        return tbs_certificate.finish_certificate(draft, self.sign(draft, key), self.ca, self.now)
+        tbs = tbs_certificate.prepare_certificate(self.old, self.ca, revision, self.now)
+        return tbs_certificate.finish_certificate(tbs, self.sign(tbs, key), self.ca, self.now)
 
 
 def other_extensions(certificate):
@@ -57,7 +57,7 @@ def other_extensions(certificate):
 
 
 @pytest.mark.parametrize(("ca_key", "leaf_key"), [("rsa", "p256"), ("p256", "rsa"), ("p384", "p384")])
-def test_only_the_names_change(tmp_path, ca_key, leaf_key):
+def test_only_the_sans_change(tmp_path, ca_key, leaf_key):
     pki, revision = Authority(tmp_path, ca_key, leaf_key), Revision(("new.example.test", "2001:db8::1"), ("192.0.2.1",))
     old, new = pki.old, pki.revise(revision)
     (tmp_path / "new.crt").write_text(new.pem)
@@ -72,23 +72,21 @@ def test_only_the_names_change(tmp_path, ca_key, leaf_key):
     )
     assert new.not_before <= pki.now - 300
 
-    draft = tbs_certificate.draft_request(old, revision)
-    request = tbs_certificate.finish_request(draft, pki.sign(draft, "old.key"))
+    tbs = tbs_certificate.prepare_csr(old, revision)
+    request = tbs_certificate.finish_csr(tbs, pki.sign(tbs, "old.key"))
     (tmp_path / "new.csr").write_text(request)
     assert "verify OK" in pki.openssl("req -in new.csr -verify -noout")
     assert shown in pki.openssl("req -in new.csr -text -noout")
-    assert tbs_certificate.is_request(request, draft)
-    assert not tbs_certificate.is_request(
-        request, tbs_certificate.draft_request(old, Revision(("other.example.test",)))
-    )
+    assert tbs_certificate.is_csr_of(request, tbs)
+    assert not tbs_certificate.is_csr_of(request, tbs_certificate.prepare_csr(old, Revision(("other.example.test",))))
 
 
 @pytest.mark.parametrize("ca_key", ["rsa", "p256"])
-def test_a_draft_is_the_same_in_every_process(tmp_path, ca_key):
+def test_a_tbs_certificate_is_the_same_in_every_process(tmp_path, ca_key):
     pki, made = Authority(tmp_path, ca_key), set()
     for _ in range(2):
         tbs_certificate._throwaway.cache_clear()
-        made.add(tbs_certificate.draft_certificate(pki.old, pki.ca, Revision(renew=True), pki.now))
+        made.add(tbs_certificate.prepare_certificate(pki.old, pki.ca, Revision(renew=True), pki.now))
     assert len(made) == 1
 
 
@@ -140,7 +138,7 @@ def test_what_an_external_ca_returns_is_checked(tmp_path):
     assert "serverAuth" in fault(pki.issue("clientAuth"))
 
 
-def test_only_public_blocks_of_an_answer_leave_the_node(tmp_path):
+def test_only_public_blocks_of_a_file_leave_the_node(tmp_path):
     pki, both = Authority(tmp_path), tmp_path / "both.pem"
     both.write_text((tmp_path / "old.key").read_text() + pki.old.pem)
     assert _signing.public_blocks(None, {"path": str(both)})["pem"] == pki.old.pem.strip()
