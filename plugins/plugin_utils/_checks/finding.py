@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from .._cluster.cluster import Cluster
 from .._repair.model import Remedy
 
 ERROR, WARNING, UNKNOWN = "error", "warning", "unknown"
+# What a rule reads: the Cluster, or preflight's Site.
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -56,15 +58,15 @@ class OutOfScope:
     hosts: Sequence[str] = ()
 
 
-Check = Callable[[Cluster], Iterable[Finding | PathStatus | OutOfScope]]
+Check = Callable[[T], Iterable[Finding | PathStatus | OutOfScope]]
 
 
 @dataclass(frozen=True)
-class Rule:
-    check: Check
+class Rule(Generic[T]):
+    check: Check[T]
     ids: tuple[str, ...]
 
 
-def rule(*ids: str) -> Callable[[Check], Rule]:
-    """Declare a rule, with the ids of the findings that it can give. Each has a section in docs/rules.md."""
+def rule(*ids: str) -> Callable[[Check[T]], Rule[T]]:
+    """Declare a rule, with the ids of the findings that it can give. Each has a section in the manual."""
     return lambda check: Rule(check, ids)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._base.address import Address, as_ip, parse_server
 from ..._base.rounds import CONTROLLER, Conversation, read
+from ..._cluster.context import Context
 from ..._installers.registry import KOPS_PLACEHOLDER
 from .model import Proposal, Reading, Site
 
@@ -15,13 +16,14 @@ KUBELET_PORT, CONTROL_PLANE_PORTS = 10250, (10257, 10259)
 _LEASE = 120
 
 
-def try_out(proposal: Proposal, hosts: list[str]) -> Conversation[Site]:
+def try_out(context: Context, proposal: Proposal) -> Conversation[Site]:
+    hosts = [host for host in context.hosts if host in proposal.machines]
     ports = {KUBELET_PORT, *CONTROL_PLANE_PORTS, proposal.api_port}
     for machine in proposal.machines.values():
         ports.update(filter(None, [machine.proxy_port, parse_server(machine.api).port if machine.api else None]))
     spec = {"op": "network", "ports": sorted(ports)}
     replies = yield from read("Examine the nodes", {host: {"network": spec} for host in hosts})
-    site = Site(proposal, {host: replies[host]["network"] for host in hosts})
+    site = Site(context, proposal, {host: replies[host]["network"] for host in hosts})
     # A probe is not harmless on every distribution.
     if not proposal.endpoint or any("other_layout" in found for found in site.hosts.values()):
         return site
@@ -118,7 +120,8 @@ def _dial(site: Site) -> Conversation[None]:
     endpoint = site.endpoint
     readings: dict[str, dict[str, Reading]] = {}
     for host in site.nodes:
-        readings[host] = {str(api): {"op": "probe", "server": api.url} for api in direct_routes(site, host)}
+        routes = direct_routes(site, host)
+        readings[host] = {str(api): site.path(host, api, [target]).probe() for api, target in routes.items()}
         # kops has yet to create its name, which could meanwhile lead anywhere.
         if endpoint and not (site.awaits_installer and site.proposal.owner):
             # A proxy of the operator's own on each node has its own health checks.
@@ -155,22 +158,8 @@ def _doubtful(site: Site, listening: list[str]) -> list[str]:
     return [
         host
         for host in listening
-        if site.seen.get(host) and host not in site.seen[host] and not failures(site.probe(host, endpoint))
+        if site.seen.get(host) and host not in site.seen[host] and not site.failures(host, endpoint)
     ]
-
-
-def failures(probe: Reading) -> list[Reading]:
-    """The attempts that a real client would feel. It passes over a dead address of a name that has a live one."""
-    attempts = probe.get("attempts", ())
-    live = {attempt.get("address") for attempt in attempts if "certificate" in attempt}
-
-    def passed_over(attempt: Reading) -> bool:
-        if not live or attempt["stage"] != "connect" or attempt["address"] in live:
-            return False
-        # Clients race the two families, but within one they wait for each address in turn.
-        return attempt["reason"] != "timeout" or all((":" in ip) != (":" in attempt["address"]) for ip in live)
-
-    return [attempt for attempt in attempts if "certificate" not in attempt and not passed_over(attempt)]
 
 
 def _try_alone(site: Site, host: str) -> Conversation[None]:

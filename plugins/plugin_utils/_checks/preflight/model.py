@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 from ....module_utils._errors import InputError
 from ..._base.address import Address, as_ip, canonical_host, is_loopback, parse_server
 from ..._base.variables import VariableError, lookup
+from ..._cluster.context import Context
+from ..._cluster.path import NO_HANDSHAKE, Attempt, Kind, Path, Pinned, Reach
 from ..._installers import fields
 from ..._installers.model import CONTROL_PLANE, Node
 from ..._installers.registry import CLUSTER_VARIABLES, owner_as_json
@@ -79,6 +81,9 @@ class Proposal:
 
 @dataclass
 class Site:
+    """What was found on the machines and between them."""
+
+    context: Context
     proposal: Proposal
     # By host: its `network` reading.
     hosts: dict[str, Reading]
@@ -154,6 +159,20 @@ class Site:
 
     def probe(self, place: str, server: Address) -> Reading:
         return self.probes.get(place, {}).get(str(server), {"error": "it was not tried"})
+
+    def path(self, place: str, server: Address, targets: Collection[str]) -> Path:
+        """One that should lead to the API server or the listener of one of `targets`."""
+        pems = frozenset(pem for pem, hosts in self.owners.items() if not hosts.isdisjoint(targets))
+        return Path(Kind.PLANNED, place, server, Pinned(pems))
+
+    def reach(self, place: str, server: Address, targets: Collection[str] | None = None) -> Reach:
+        """By default, any control-plane host is a right one to meet."""
+        path = self.path(place, server, self.control_plane if targets is None else targets)
+        return path.judge(self.probe(place, server))
+
+    def failures(self, place: str, server: Address) -> list[Attempt]:
+        """The connections that met no certificate at all."""
+        return [attempt for attempt in self.reach(place, server).attempts if attempt.state in NO_HANDSHAKE]
 
 
 def _play_variables(variables: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ipaddress
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 
 from ..._base.address import Address, as_ip, covers, parse_server
 from ..._base.rounds import CONTROLLER
-from ..._cluster.context import Context
+from ..._cluster.path import Fault, State
+from ..._installers.model import PROBLEM_IDS
 from ..._installers.registry import KOPS_PLACEHOLDER, bridge
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus
-from .collect import CONTROL_PLANE_PORTS, KUBELET_PORT, direct_routes, failures, is_node_name, outside_routes
-from .model import Reading, Site
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
+from .collect import CONTROL_PLANE_PORTS, KUBELET_PORT, direct_routes, is_node_name, outside_routes
+from .model import Site
 
 # These concern only the exactness of the plan, and those below what a running API server says for itself.
 _IRRELEVANT = ("facts-missing", "kubernetes-version-unknown")
@@ -23,8 +23,11 @@ _REASONS = {
     "no-route": "there is no route to it",
     "timeout": "nothing answers",
 }
+# A path's status in the report. Any other fault is "unreachable".
+_STATUS = {State.UNCHECKED: "unchecked", State.UNRESOLVED: "unresolved", State.OTHER_CA: "wrong-server"}
 
 
+@rule(*PROBLEM_IDS)
 def plan_problems(site: Site) -> Iterator[Finding]:
     if site.proposal.tentative and site.nodes and not site.running and not site.proposal.owner:
         fix = "You: put the first nodes in the group kube_control_plane, or set apiwire_role on every node."
@@ -32,17 +35,18 @@ def plan_problems(site: Site) -> Iterator[Finding]:
         return
     unexamined = any(host not in site.nodes for host in site.control_plane)
     for problem in site.proposal.problems:
-        rule, variable = problem["rule"], problem["variable"]
-        moot = rule in _MOOT_WHEN_RUNNING and (site.running or site.proposal.tentative)
-        if rule not in _IRRELEVANT and not moot:
+        rule_id, variable = problem["rule"], problem["variable"]
+        moot = rule_id in _MOOT_WHEN_RUNNING and (site.running or site.proposal.tentative)
+        if rule_id not in _IRRELEVANT and not moot:
             # A node that could not be visited has given no facts, which is not the inventory's fault.
-            severity = UNKNOWN if rule == "node-address-unknown" and unexamined else problem["severity"]
-            yield Finding(rule, severity, variable, problem["message"], f"You: change {variable}.")
+            severity = UNKNOWN if rule_id == "node-address-unknown" and unexamined else problem["severity"]
+            yield Finding(rule_id, severity, variable, problem["message"], f"You: change {variable}.")
 
 
-def coverage(site: Site, context: Context) -> Iterator[Finding | OutOfScope]:
-    machines, accepted = site.proposal.machines, context.settings.accept_unchecked
-    lost = {host: {"error": "it failed earlier in this playbook"} for host in context.lost if host in machines}
+@rule("node-unreachable", "unknown-layout", "nothing-examined")
+def coverage(site: Site) -> Iterator[Finding | OutOfScope]:
+    machines, accepted = site.proposal.machines, site.context.settings.accept_unchecked
+    lost = {host: {"error": "it failed earlier in this playbook"} for host in site.context.lost if host in machines}
     for host, found in {**site.hosts, **lost}.items():
         if "error" in found:
             cause = f"These nodes could not be examined: {found['error']}"
@@ -58,6 +62,7 @@ def coverage(site: Site, context: Context) -> Iterator[Finding | OutOfScope]:
         yield Finding("nothing-examined", ERROR, "cluster", "No node was examined.", "You: give an inventory with -i.")
 
 
+@rule("route-unchecked", "listener-left")
 def listeners(site: Site) -> Iterator[Finding]:
     for host in site.control_plane if site.probes else []:
         if why := site.listeners.get(host, {}).get("error"):
@@ -85,6 +90,7 @@ def is_foreign(site: Site, host: str) -> bool:
     return api.host not in site.nodes[host]["addresses"]
 
 
+@rule("address-not-local")
 def addresses(site: Site) -> Iterator[Finding]:
     for host in site.control_plane:
         if not (api := site.api(host)) or not is_foreign(site, host):
@@ -107,6 +113,7 @@ def addresses(site: Site) -> Iterator[Finding]:
         )
 
 
+@rule("port-in-use")
 def ports(site: Site) -> Iterator[Finding]:
     for host, found in site.nodes.items():
         needs: dict[int, str] = {}
@@ -142,6 +149,7 @@ def _overlap(severity: str, one: dict[str, str], what: str, hosts: list[str]) ->
     return Finding("range-overlap", severity, one["network"], cause, fix, hosts)
 
 
+@rule("range-overlap")
 def ranges(site: Site) -> Iterator[Finding | OutOfScope]:
     if site.running:
         yield OutOfScope("address ranges", "The cluster is running, and has routes of its own for them.")
@@ -173,34 +181,34 @@ def _claims(route: str, network: ipaddress.IPv4Network | ipaddress.IPv6Network) 
     return destination.prefixlen > 3 and destination.overlaps(network)
 
 
-@dataclass(frozen=True)
-class Fault:
-    # unresolved, unreachable, wrong-server or unchecked.
-    status: str
-    why: str
-
-
-def fault_of(site: Site, probe: Reading, targets: set[str]) -> Fault | None:
-    """What is wrong with a route that should lead to some of `targets`."""
-    if "error" in probe:
-        return Fault("unchecked", probe["error"])
-    if KOPS_PLACEHOLDER in probe["addresses"] and site.proposal.installer == "kops":
-        return Fault("unreachable", "it still resolves to kops's DNS placeholder")
-    attempts, failed = probe["attempts"], failures(probe)
-    if failed and failed[0]["stage"] == "resolve":
-        return Fault("unresolved", "the name does not resolve")
-    served = [attempt["certificate"] for attempt in attempts if "certificate" in attempt]
-    if all(targets & site.owners.get(certificate, set()) for certificate in served) and not failed:
+def _fault(site: Site, place: str, server: Address, targets: Collection[str] | None = None) -> Fault | None:
+    """What is wrong with a path that should lead to some of `targets`, or else of the control plane."""
+    targets = site.control_plane if targets is None else targets
+    reach, failures = site.reach(place, server, targets), site.failures(place, server)
+    if (error := site.probe(place, server).get("error")) is not None:
+        return Fault(State.UNCHECKED, error)
+    if KOPS_PLACEHOLDER in reach.addresses and site.proposal.installer == "kops":
+        return Fault(State.NO_ROUTE, "it still resolves to kops's DNS placeholder")
+    if failures and failures[0].state is State.UNRESOLVED:
+        return Fault(State.UNRESOLVED, "the name does not resolve")
+    # Where nothing can answer yet, the name is resolved and no connection is tried.
+    if reach.works or not reach.checked:
         return None
-    if not targets <= site.answering or not targets:
-        return Fault("unchecked", "some control-plane nodes had nothing listening, so a failure proves nothing")
-    if not failed:
-        return Fault("wrong-server", "it is answered with another server's certificate")
-    first = failed[0]
-    why = _REASONS.get(first.get("reason", ""), first["detail"])
-    why = "it accepts the connection, but no TLS server is behind it" if first["stage"] == "tls" else why
-    at = f" at {first['address']}" if first.get("address") and first["address"] not in probe["server"] else ""
-    return Fault("unreachable", f"{'on some attempts ' * bool(served)}{why}{at}")
+    if not targets or not site.answering.issuperset(targets):
+        return Fault(State.UNCHECKED, "some control-plane nodes had nothing listening, so a failure proves nothing")
+    if not failures:
+        return Fault(State.OTHER_CA, "it is answered with another server's certificate")
+    first = failures[0]
+    why = _REASONS.get(first.reason, first.detail)
+    if first.stage == "tls":
+        why = "it accepts the connection, but no TLS server is behind it"
+    if first.ip and first.ip not in server.url:
+        why += f" at {first.ip}"
+    return Fault(first.state, f"on some attempts {why}" if len(failures) < len(reach.attempts) else why)
+
+
+def _status(fault: Fault | None) -> str:
+    return _STATUS.get(fault.state, "unreachable") if fault else "ok"
 
 
 def unchecked(server: Address, fault: Fault, hosts: list[str]) -> Finding:
@@ -223,9 +231,7 @@ def _lacks_hairpin(site: Site, host: str, endpoint: Address) -> bool:
     if host in own or host not in _seen_anywhere(site) or host not in site.answering or not site.proposal.balanced:
         return False
     # A node that reaches no backend at all is more likely cut off from the load balancer.
-    return host in site.alone or (
-        bool(failures(site.probe(host, endpoint))) and (bool(own) or len(site.control_plane) == 1)
-    )
+    return host in site.alone or (bool(site.failures(host, endpoint)) and (bool(own) or len(site.control_plane) == 1))
 
 
 def _endpoint_finding(site: Site, endpoint: Address, host: str, fault: Fault, outside_only: bool) -> Finding:
@@ -239,14 +245,14 @@ def _endpoint_finding(site: Site, endpoint: Address, host: str, fault: Fault, ou
             "Or the network's owner: give the name an inside address, or enable hairpin NAT."
         )
         return Finding("endpoint-outside-only", ERROR, subject, cause, fix, [host])
-    if fault.status == "unresolved":
+    if fault.state is State.UNRESOLVED:
         fix = f"The DNS owner: publish {endpoint.host} to these nodes, with the load balancer's address."
         return Finding("name-unresolved", ERROR, endpoint.host, "These nodes cannot resolve the endpoint.", fix, [host])
-    if fault.status == "wrong-server":
+    if fault.state is State.OTHER_CA:
         cause = "This leads to another server, or to a load balancer that ends TLS and so stops client certificates."
         fix = f"The load balancer's owner: pass TCP through unchanged to {backends(site)}."
         return Finding("endpoint-wrong-server", ERROR, subject, cause, fix, [host])
-    if fault.status == "unchecked":
+    if fault.state is State.UNCHECKED:
         return unchecked(endpoint, fault, [host])
     fix = f"The load balancer's owner: forward TCP port {endpoint.port} to {backends(site)}, and let the nodes in."
     return Finding("endpoint-unreachable", ERROR, subject, f"From these nodes, {fault.why}.", fix, [host])
@@ -256,17 +262,26 @@ def _before_the_installer(site: Site, endpoint: Address) -> Iterator[Finding | O
     provider = site.proposal.provider
     yield OutOfScope(f"the route to {endpoint}", f"{provider} brings this endpoint up during the install.")
     for host in [] if site.proposal.owner else site.nodes:
-        probe = site.probe(host, endpoint)
-        fault = fault_of(site, probe, set(site.control_plane))
-        if fault and (fault.status == "unresolved" or "error" in probe):
+        fault, reach = _fault(site, host, endpoint), site.reach(host, endpoint)
+        if fault and (fault.state is State.UNRESOLVED or not reach.checked):
             yield _endpoint_finding(site, endpoint, host, fault, outside_only=False)
         # A refusal may come from a firewall on the way, so only a connection proves that the address is held.
-        elif any(attempt["stage"] != "connect" for attempt in probe["attempts"]):
+        elif any(attempt.stage != "connect" for attempt in reach.attempts):
             cause = f"Something already answers at the address that {provider} is to claim."
             fix = "The network's owner: reserve an address that nothing uses."
             yield Finding("address-in-use", ERROR, str(endpoint), cause, fix, [host])
 
 
+@rule(
+    "address-in-use",
+    "backend-missing",
+    "endpoint-outside-only",
+    "endpoint-unreachable",
+    "endpoint-wrong-server",
+    "name-unresolved",
+    "no-hairpin",
+    "route-unchecked",
+)
 def to_endpoint(site: Site) -> Iterator[Finding | PathStatus | OutOfScope]:
     endpoint = site.endpoint
     if endpoint and site.awaits_installer:
@@ -277,8 +292,8 @@ def to_endpoint(site: Site) -> Iterator[Finding | PathStatus | OutOfScope]:
     inside = any(site.seen.get(host) for host in site.nodes)
     outside_only = not inside and bool(site.seen.get(CONTROLLER))
     for host in site.nodes:
-        fault = fault_of(site, site.probe(host, endpoint), set(site.control_plane))
-        status = fault.status if fault else "ok"
+        fault = _fault(site, host, endpoint)
+        status = _status(fault)
         if inside and _lacks_hairpin(site, host, endpoint):
             status = "no-hairpin"
             cause = (
@@ -287,7 +302,7 @@ def to_endpoint(site: Site) -> Iterator[Finding | PathStatus | OutOfScope]:
             fix = "The load balancer's owner: enable hairpin (source NAT), or turn off client address preservation."
             yield Finding("no-hairpin", ERROR, str(endpoint), cause, fix, [host])
         elif fault:
-            yield _endpoint_finding(site, endpoint, host, fault, outside_only and status != "unchecked")
+            yield _endpoint_finding(site, endpoint, host, fault, outside_only and fault.state is not State.UNCHECKED)
         yield PathStatus("endpoint", host, endpoint.url, status, sorted(site.seen.get(host, ())))
     seen = _seen_anywhere(site)
     for host in site.control_plane if inside and site.proposal.balanced else []:
@@ -309,17 +324,15 @@ def _missing_backend(site: Site, endpoint: Address, host: str) -> Finding:
     return Finding("backend-missing", severity, str(endpoint), cause, fix, [host], expected=str(site.api(host) or host))
 
 
+@rule("api-server-unreachable", "route-unchecked")
 def to_api_servers(site: Site) -> Iterator[Finding | PathStatus]:
     for host in site.nodes if site.probes else []:
         for address, target in direct_routes(site, host).items():
-            probe = site.probe(host, address)
-            fault = fault_of(site, probe, {target})
-            yield PathStatus(
-                "api-server", host, address.url, fault.status if fault else "ok", sorted(site.reached(probe))
-            )
+            fault, reached = _fault(site, host, address, [target]), site.reached(site.probe(host, address))
+            yield PathStatus("api-server", host, address.url, _status(fault), sorted(reached))
             if not fault or (address == site.api(target) and is_foreign(site, target) and as_ip(address.host)):
                 continue
-            if fault.status == "unchecked":
+            if fault.state is State.UNCHECKED:
                 yield unchecked(address, fault, [host])
                 continue
             users = "The kubernetes Service leads" if address == site.api(target) else "The node-local proxy forwards"
@@ -328,27 +341,24 @@ def to_api_servers(site: Site) -> Iterator[Finding | PathStatus]:
             yield Finding("api-server-unreachable", ERROR, str(address), cause, fix, [host])
 
 
-def _fault(site: Site, address: Address) -> Fault | None:
-    return fault_of(site, site.probe(CONTROLLER, address), set(site.control_plane))
-
-
+@rule("name-unresolved", "outside-address-unreachable", "route-unchecked")
 def external_endpoints(site: Site) -> Iterator[Finding | PathStatus | OutOfScope]:
     owner = site.proposal.owner or {}
     for address in map(parse_server, site.proposal.external if CONTROLLER in site.probes else []):
-        fault, dialled = _fault(site, address), str(address) == owner.get("dials")
+        fault, dialled = _fault(site, CONTROLLER, address), str(address) == owner.get("dials")
         if site.awaits_installer and (not fault or dialled):
             yield OutOfScope(f"the route to {address}", "Nothing can answer there before the install.")
             continue
         reached = sorted(site.reached(site.probe(CONTROLLER, address)))
-        yield PathStatus("operator", None, address.url, fault.status if fault else "ok", reached)
+        yield PathStatus("operator", None, address.url, _status(fault), reached)
         also = (
             f" {site.proposal.installer} gives it to its own client too, from {owner['dials_setting']}."
             if dialled
             else ""
         )
-        if fault and fault.status == "unchecked":
+        if fault and fault.state is State.UNCHECKED:
             yield unchecked(address, fault, [])
-        elif fault and fault.status == "unresolved":
+        elif fault and fault.state is State.UNRESOLVED:
             cause = f"The controller cannot resolve this outside name.{also}"
             fix = f"The DNS owner: publish {address.host} outside. The nodes need not resolve it."
             yield Finding("name-unresolved", ERROR, address.host, cause, fix)
@@ -359,17 +369,19 @@ def external_endpoints(site: Site) -> Iterator[Finding | PathStatus | OutOfScope
             )
 
 
+@rule("installer-address")
 def installer_address(site: Site) -> Iterator[Finding]:
     proposal, owner = site.proposal, site.proposal.owner
     if not owner or owner["dials"] in proposal.external or site.awaits_installer or CONTROLLER not in site.probes:
         return
-    fault = _fault(site, parse_server(owner["dials"]))
-    if fault and fault.status != "unchecked":
-        works = next((address for address in outside_routes(site) if not _fault(site, address)), None)
+    fault = _fault(site, CONTROLLER, parse_server(owner["dials"]))
+    if fault and fault.state is not State.UNCHECKED:
+        works = next((address for address in outside_routes(site) if not _fault(site, CONTROLLER, address)), None)
         cause, fix = bridge(proposal.installer or "", owner, fault.why, works.url if works else None, None)
         yield Finding("installer-address", WARNING, owner["dials"], cause, fix)
 
 
+@rule("outside-address-missing")
 def missing_address(site: Site) -> Iterator[Finding | OutOfScope]:
     """Before an install: no name that the certificates will carry leads from here to an API server."""
     proposal = site.proposal
@@ -405,3 +417,20 @@ def missing_address(site: Site) -> Iterator[Finding | OutOfScope]:
         f"You: give the outside address, or a name for it, in {setting}. Leave the nodes' endpoint as it is.",
         list(found),
     )
+
+
+# In the order of a report.
+RULES = (
+    plan_problems,
+    coverage,
+    addresses,
+    ports,
+    ranges,
+    listeners,
+    to_endpoint,
+    to_api_servers,
+    external_endpoints,
+    installer_address,
+    missing_address,
+)
+RULE_IDS = tuple(sorted({rule_id for declared in RULES for rule_id in declared.ids}))

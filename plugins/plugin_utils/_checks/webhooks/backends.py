@@ -12,93 +12,74 @@ from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from ....module_utils._probe import SYSTEM
-from ..._base.address import Address
 from ..._base.text import some
 from ..._base.x509 import Certificate, issued_by, show_time, trusted
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.node import Node
-from ..._cluster.path import State
+from ..._cluster.path import AnyCertificate, Attempt, Kind, Path, Reach, State
 from ..._cluster.requests import Request
 from . import queries
 from .callers import certificates_in
 from .queries import calling_nodes, is_managed, proxied, routes_to_endpoints
 from .targets import Backend, Target, targets
 
-UNREACHED = (State.UNRESOLVED, State.NO_ROUTE, State.TIMEOUT)
+_UNREACHED = (State.UNRESOLVED, State.NO_ROUTE, State.TIMEOUT)
 # A URL may lead to a load balancer, whose backends no object lists.
 _SAMPLES = 4
 Bundle = tuple[Certificate, ...] | None
 
 
 @dataclass(frozen=True)
-class BackendProbe:
+class BackendPath:
     backend: Backend
-    # None for a port-forward.
-    host: str | None
-    want: Request
+    path: Path
+    request: Request
+
+    @property
+    def host(self) -> str | None:
+        """The API server's host. None for a port-forward."""
+        return None if self.path.kind is Kind.PORT_FORWARD else self.path.place
+
+    def reach(self, cluster: Cluster) -> Reach:
+        return self.path.judge(queries.answer(cluster, self.request))
+
+    def verifying(self, bundle: Bundle) -> BackendPath:
+        """The same probe by a client that verifies. Only that can use the intermediates that the server sends."""
+        ca = SYSTEM if bundle is None else "".join(certificate.pem for certificate in bundle)
+        spec = {key: value for key, value in self.request.spec.items() if key != "pair"}
+        name = f"{self.request.name} trusting {hashlib.sha256(ca.encode()).hexdigest()[:12]}"
+        return replace(self, request=Request(self.request.place, name, {**spec, "ca": ca, "path": None}))
+
+
+@dataclass(frozen=True)
+class BackendProbe(BackendPath):
+    """One way in which connections on that path ended."""
+
     # OK means that a certificate was shown, and no more.
     state: State
-    detail: str = ""
-    certificate: Certificate | None = None
+    detail: str
+    certificate: Certificate | None
     # The server's TLS alert, if it turned down the client's certificate or the lack of one.
-    alert: str | None = None
+    alert: str | None
 
     @property
     def hosts(self) -> list[str]:
         return [self.host] if self.host else []
 
-    def verification(self, bundle: tuple[Certificate, ...] | None) -> Request:
-        """The same probe by a client that verifies. Only that can use the intermediates that the server sends."""
-        ca = SYSTEM if bundle is None else "".join(one.pem for one in bundle)
-        spec = {key: value for key, value in self.want.spec.items() if key != "pair"}
-        name = f"{self.want.name} trusting {hashlib.sha256(ca.encode()).hexdigest()[:12]}"
-        return Request(self.want.place, name, {**spec, "ca": ca, "path": None})
 
-
-def _from_node(node: Node, address: Address, target: Target) -> Request:
-    spec: dict[str, Any] = {"op": "probe", "server": address.url, "server_name": target.name, "path": None}
-    pair = [node.api_server_flags.get(f"proxy-client-{part}-file") for part in ("cert", "key")]
-    if (path := next(filter(None, (caller.discovery for caller in target.callers)), None)) and all(pair):
-        # In TLS 1.3 a refused certificate shows only once something is read. No user is named in the request.
-        spec.update(pair=pair, path=queries.discovery(path).spec["path"])
-    if target.is_outside:
-        spec["samples"] = _SAMPLES
-    return Request(node.name, f"extension {target.address} at {address}", spec)
-
-
-def _state(attempt: dict[str, Any]) -> State:
-    if attempt.get("certificate"):
-        return State.OK
-    if attempt["stage"] == "resolve":
-        return State.UNRESOLVED
-    if attempt.get("reason") == "timeout":
-        return State.TIMEOUT
-    if attempt["stage"] == "connect":
-        return State.REFUSED if attempt.get("reason") == "refused" else State.NO_ROUTE
-    return State.NO_TLS
-
-
-def _read(backend: Backend, host: str | None, want: Request, found: dict[str, Any]) -> Iterator[BackendProbe]:
-    attempts = found.get("attempts")
-    if not attempts:
-        yield BackendProbe(backend, host, want, State.UNCHECKED, found.get("error", "it was not probed"))
-        return
-    # Go moves on to a name's next address if one cannot be connected to.
-    for attempt in [one for one in attempts if one["stage"] not in ("resolve", "connect")] or attempts[:1]:
-        state, detail = _state(attempt), attempt.get("detail", "")
-        served = certificates_in(attempt.get("certificate", ""))[:1]
-        alert = detail if "_ALERT_" in detail and ("CERTIFICATE" in detail or "UNKNOWN_CA" in detail) else None
-        if state is State.OK and not served:
-            state, detail = State.UNCHECKED, "its certificate cannot be parsed"
-        elif state is State.NO_TLS and "_ALERT_" in detail:
-            state, detail = (
-                State.UNCHECKED,
-                f"it ends the handshake with {detail}, maybe for want of a client certificate",
-            )
-        yield BackendProbe(backend, host, want, state, detail, served[0] if served else None, alert)
+def _backend_probe(path: BackendPath, attempt: Attempt) -> BackendProbe:
+    state, detail, alert = attempt.state, attempt.detail, attempt.alert
+    if state is State.UNCHECKED:
+        detail = attempt.why if attempt.stage else detail or "it was not probed"
+    elif state is State.NO_TLS and alert:
+        state, detail = State.UNCHECKED, f"it ends the handshake with {alert}, so it may need a client certificate"
+    refusal = alert if alert and ("CERTIFICATE" in alert or "UNKNOWN_CA" in alert) else None
+    return BackendProbe(path.backend, path.path, path.request, state, detail, attempt.certificate, refusal)
 
 
 class BackendProbes:
+    """The paths to one target's backends, and what was seen on them."""
+
     def __init__(self, cluster: Cluster, target: Target) -> None:
         self.cluster, self.target = cluster, target
         self.nodes = calling_nodes(cluster)
@@ -107,43 +88,50 @@ class BackendProbes:
             self.nodes = [node for node in self.nodes if proxied(node, target.address) is False]
 
     @cached_property
-    def probes(self) -> list[tuple[Backend, str | None, Request]]:
-        target = self.target
+    def paths(self) -> list[BackendPath]:
         if self.nodes:
-            pairs = ((backend, node) for backend in target.backends for node in self.nodes)
-            return [(backend, node.name, self._dialled(node, backend.address)) for backend, node in pairs]
-        return [(backend, None, self._forwarded(backend)) for backend in target.backends if backend.pod]
+            return [self._from_node(node, backend) for backend in self.target.backends for node in self.nodes]
+        return [self._forwarded(backend) for backend in self.target.backends if backend.pod]
 
-    def _dialled(self, node: Node, address: Address) -> Request:
-        """All backends are dialled at once, which can be too much for a busy node. So a time-out is tried again."""
-        want = _from_node(node, address, self.target)
-        late = any(one.get("reason") == "timeout" for one in queries.answer(self.cluster, want).get("attempts", []))
-        return replace(want, name=f"{want.name} again") if late else want
+    def _from_node(self, node: Node, backend: Backend) -> BackendPath:
+        target = self.target
+        path = Path(Kind.EXTENSION, node.name, backend.address, AnyCertificate(), target.name)
+        spec = path.probe(samples=_SAMPLES) if target.is_outside else path.probe()
+        pair = [node.api_server_flags.get(f"proxy-client-{part}-file") for part in ("cert", "key")]
+        if (discovery := next(filter(None, (caller.discovery for caller in target.callers)), None)) and all(pair):
+            # In TLS 1.3 a refused certificate shows only once something is read. No user is named in the request.
+            spec.update(pair=pair, path=queries.discovery(discovery).spec["path"])
+        request = Request(node.name, f"extension {target.address} at {backend.address}", spec)
+        # All backends are probed at once, which can be too much for a busy node. So a time-out is tried again.
+        attempts = queries.answer(self.cluster, request).get("attempts", [])
+        if any(attempt.get("reason") == "timeout" for attempt in attempts):
+            request = replace(request, name=f"{request.name} again")
+        return BackendPath(backend, path, request)
 
-    def _forwarded(self, backend: Backend) -> Request:
+    def _forwarded(self, backend: Backend) -> BackendPath:
         target, port = self.target, backend.address.port
+        path = Path(Kind.PORT_FORWARD, self.cluster.snapshot.api["via"], backend.address, AnyCertificate(), target.name)
         spec = {"namespace": target.namespace, "pod": backend.pod, "port": port, "server_name": target.name}
         name = f"extension {target.address} in {backend.pod}"
-        return Request(self.cluster.snapshot.api["via"], name, {"op": "forwarded_probe", **spec})
+        return BackendPath(backend, path, Request(path.place, name, {"op": "forwarded_probe", **spec}))
 
     @cached_property
-    def cluster_ip_probes(self) -> list[tuple[Backend, str | None, Request]]:
+    def cluster_ip_paths(self) -> list[BackendPath]:
         address = self.target.cluster_ip
         if not address or not self.target.backends:
             return []
-        nodes = (node for node in self.nodes if not routes_to_endpoints(node))
-        return [(Backend(address), node.name, self._dialled(node, address)) for node in nodes]
+        return [self._from_node(node, Backend(address)) for node in self.nodes if not routes_to_endpoints(node)]
 
-    def _seen(self, probes: list[tuple[Backend, str | None, Request]]) -> list[BackendProbe]:
-        return [one for probe in probes for one in _read(*probe, queries.answer(self.cluster, probe[2]))]
+    def _seen(self, paths: list[BackendPath]) -> list[BackendProbe]:
+        return [_backend_probe(path, attempt) for path in paths for attempt in path.reach(self.cluster).attempts]
 
     @cached_property
     def of_cluster_ip(self) -> list[BackendProbe]:
-        return self._seen(self.cluster_ip_probes)
+        return self._seen(self.cluster_ip_paths)
 
     @cached_property
     def _first(self) -> list[BackendProbe]:
-        return [one if one.host else self._doubt(one) for one in self._seen(self.probes)]
+        return [probe if probe.host else self._doubt(probe) for probe in self._seen(self.paths)]
 
     def _doubt(self, one: BackendProbe) -> BackendProbe:
         """A port-forward has failures of its own, and ends on loopback, where the server may not listen."""
@@ -151,18 +139,16 @@ class BackendProbes:
         if one.state is State.REFUSED and not (pod and pod.ports and port not in pod.ports):
             detail = f"nothing listens on port {port} of its loopback, which is all that a port-forward reaches"
             return replace(one, state=State.UNCHECKED, detail=detail)
-        return replace(one, state=State.UNCHECKED) if one.state in UNREACHED else one
+        return replace(one, state=State.UNCHECKED) if one.state in _UNREACHED else one
 
     @cached_property
     def second_look(self) -> list[Request]:
         """A pod that does not answer may just have been replaced."""
         key = self.target.reference
-        failed = (one for one in self._first if one.state is not State.OK and queries.answer(self.cluster, one.want))
-        return (
-            [queries.slices(key.namespace, key.name, again=True)]
-            if key and any(one.backend.pod for one in failed)
-            else []
-        )
+        failed = (probe for probe in self._first if probe.state is not State.OK and probe.backend.pod)
+        if key and any(queries.answer(self.cluster, probe.request) for probe in failed):
+            return [queries.slices(key.namespace, key.name, again=True)]
+        return []
 
     @cached_property
     def all(self) -> list[BackendProbe]:
@@ -242,7 +228,7 @@ def verifications(seen: BackendProbes) -> Iterator[Request]:
     for bundle in bundles(seen.target):
         for one, served in seen.served:
             if served.covers(seen.target.name) and _needs_handshake(one, served, bundle):
-                yield one.verification(bundle)
+                yield one.verifying(bundle).request
 
 
 def is_trusted(cluster: Cluster, seen: BackendProbe, served: Certificate, bundle: Bundle) -> bool | None:
@@ -253,11 +239,11 @@ def is_trusted(cluster: Cluster, seen: BackendProbe, served: Certificate, bundle
             return False if is_managed(cluster) or issued_by(served, served) else None
         return served in bundle or trusted(served, current(bundle, cluster.now))
     verdicts = set()
-    for attempt in queries.answer(cluster, seen.verification(bundle)).get("attempts", []):
-        detail = attempt.get("detail", "")
-        if attempt["stage"] == "done" or "_ALERT_" in detail:
+    for attempt in seen.verifying(bundle).reach(cluster).attempts:
+        detail = attempt.detail
+        if attempt.stage == "done" or attempt.alert:
             verdicts.add(True)
-        elif attempt.get("reason") == "tls" and not detail.isupper():
+        elif attempt.reason == "tls" and not detail.isupper():
             # OpenSSL words a verdict on a certificate in lower case, and gives other failures as codes.
             verdicts.add(not served.valid_at(cluster.now) and ("expired" in detail or "not yet valid" in detail))
     return all(verdicts) if verdicts else None

@@ -156,7 +156,7 @@ def collect(cluster: Cluster) -> Iterator[Request]:
         yield from target.lookups
         yield from (queries.discovery(caller.discovery) for caller in target.callers if caller.discovery)
         yield from target.pod_lookups
-        yield from (want for _, _, want in (*seen.probes, *seen.cluster_ip_probes))
+        yield from (path.request for path in (*seen.paths, *seen.cluster_ip_paths))
         yield from seen.second_look
         yield from verifications(seen)
         if bundles(target):

@@ -102,7 +102,7 @@ def rejections(cluster: Cluster) -> dict[Caller, str]:
     for seen in backend_probes(cluster):
         if seen.target in mixes(cluster):
             continue  # It may be another workload's pod that refuses.
-        alerts = [one.alert for one in seen.all if one.alert and "pair" in one.want.spec]
+        alerts = [one.alert for one in seen.all if one.alert and "pair" in one.request.spec]
         for caller in seen.target.callers:
             if caller.discovery:
                 call = queries.answer(cluster, queries.discovery(caller.discovery))

@@ -252,7 +252,7 @@ def _diagnose(cluster: Cluster, seen: BackendProbes) -> Iterator[Finding]:
         yield mixed_pods(cluster, mix)
     else:
         yield from several_applications(target)
-    if seen.probes and not seen.all:
+    if seen.paths and not seen.all:
         yield unchecked(target, "Its pods were all replaced while they were being checked.")
     own = [one for one in seen.all if not (mix and one.backend in mix.strangers)]
     yield from connection_faults(cluster, seen, own)
@@ -285,7 +285,7 @@ def _left_out(cluster: Cluster, seen: BackendProbes) -> Iterator[OutOfScope]:
         elif not seen.nodes:
             yield OutOfScope(target.subject, "It is outside the cluster, and only the API server's host can show it.")
     elif not seen.nodes:
-        if seen.probes:
+        if seen.paths:
             reason = "A port-forward shows each pod's certificate, but not the API server's own route to the pod."
             yield OutOfScope("the API server's route to webhooks and aggregated APIs", reason)
         if others := [backend for backend in target.backends if not backend.pod]:
@@ -296,7 +296,7 @@ def _paths(cluster: Cluster, seen: BackendProbes, findings: list[Finding]) -> It
     target = seen.target
     refused = any(caller in rejections(cluster) for caller in target.callers)
     hosts: list[str | None] = [node.name for node in seen.nodes]
-    for host in hosts or [None] * bool(seen.probes):
+    for host in hosts or [None] * bool(seen.paths):
         here = [one for one in findings if not one.hosts or host in one.hosts]
         errors = [one.rule for one in here if one.severity == ERROR] + ["front-proxy"] * refused
         met = [str(one.backend) for one in seen.all if one.host == host and one.certificate]

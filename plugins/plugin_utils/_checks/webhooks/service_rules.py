@@ -98,7 +98,7 @@ def connection_faults(cluster: Cluster, seen: BackendProbes, own: list[BackendPr
     unseen: dict[tuple[str | None, str], list[Backend]] = {}
     for one in own:
         if one.state is State.UNCHECKED:
-            forbidden = unread(cluster, one.want)
+            forbidden = unread(cluster, one.request)
             yield from forbidden
             if not forbidden:
                 unseen.setdefault((one.host, one.detail.rpartition("portforward: ")[2]), []).append(one.backend)
