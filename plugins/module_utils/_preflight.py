@@ -17,13 +17,13 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any
+from typing import Any, TypedDict
 
 from ._credentials import load_pair
 from ._errors import ApiwireError
 from ._files import CERTIFICATE
 from ._layout import Layout
-from ._probe import probe
+from ._probe import run_probe
 from ._processes import LISTENING, pids, read_proc, socket_address, socket_table, sockets_of
 from ._survey import own_addresses
 
@@ -34,14 +34,44 @@ _GATEWAY, _REJECT = 0x2, 0x200
 _MOST_ROUTES = 2000
 
 
+class Route(TypedDict):
+    network: str
+    device: str
+    # It has no gateway.
+    direct: bool
+
+
+class Listener(TypedDict):
+    address: str
+    port: int
+    program: str
+
+
+class ApiServer(TypedDict):
+    address: str | None
+    port: int
+    certificate: str | None
+
+
+class _BareNetwork(TypedDict):
+    addresses: list[str]
+    routes: list[Route]
+    listeners: list[Listener]
+    joined: bool
+
+
+class Network(_BareNetwork, total=False):
+    api: ApiServer
+
+
 def _running(port: int) -> list[int]:
-    own_network, found = os.readlink("/proc/self/ns/net"), []
+    own_network, running = os.readlink("/proc/self/ns/net"), []
     for pid in pids():
         with contextlib.suppress(OSError):
             # A process that has ended has no namespace.
             if read_proc(pid, "comm").strip() == _title(port) and os.readlink(f"/proc/{pid}/ns/net") == own_network:
-                found.append(pid)
-    return found
+                running.append(pid)
+    return running
 
 
 def _title(port: int) -> str:
@@ -50,16 +80,16 @@ def _title(port: int) -> str:
 
 def stop_listening(spec: dict[str, Any]) -> dict[str, Any]:
     """End the listener on `port`, and say whether there was one."""
-    found = _running(spec["port"])
-    for pid in found:
+    running = _running(spec["port"])
+    for pid in running:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     deadline = time.monotonic() + 10
-    while found and _running(spec["port"]):
+    while running and _running(spec["port"]):
         if time.monotonic() > deadline:
             raise ApiwireError(f"the process {_title(spec['port'])} did not end")
         time.sleep(0.02)
-    return {"stopped": bool(found)}
+    return {"stopped": bool(running)}
 
 
 def _new_identity() -> tuple[ssl.SSLContext, str]:
@@ -142,23 +172,23 @@ def _serve(server: socket.socket, context: ssl.SSLContext, lease: float) -> None
                 places.release()
 
 
-def _routes() -> list[dict[str, Any]]:
-    found = []
+def _routes() -> list[Route]:
+    routes = []
     with contextlib.suppress(OSError):
         for row in map(str.split, read_proc("self", "net/route").splitlines()[1:]):
             address, mask = (ipaddress.ip_address(int(row[at], 16).to_bytes(4, sys.byteorder)) for at in (1, 7))
-            found.append((f"{address}/{bin(int(mask)).count('1')}", row[0], int(row[3], 16)))
+            routes.append((f"{address}/{bin(int(mask)).count('1')}", row[0], int(row[3], 16)))
     with contextlib.suppress(OSError):
         for row in map(str.split, read_proc("self", "net/ipv6_route").splitlines()):
-            found.append((f"{ipaddress.IPv6Address(int(row[0], 16))}/{int(row[1], 16)}", row[9], int(row[8], 16)))
+            routes.append((f"{ipaddress.IPv6Address(int(row[0], 16))}/{int(row[1], 16)}", row[9], int(row[8], 16)))
     return [
         {"network": network, "device": device, "direct": not flags & _GATEWAY}
-        for network, device, flags in found[:_MOST_ROUTES]
+        for network, device, flags in routes[:_MOST_ROUTES]
         if not flags & _REJECT and device not in ("lo", "*")
     ]
 
 
-def _listeners(ports: list[int]) -> list[dict[str, Any]]:
+def _listeners(ports: list[int]) -> list[Listener]:
     table = {
         inode: row
         for inode, row in socket_table().items()
@@ -176,26 +206,25 @@ def describe_network(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     """This node's addresses and routes, who listens on `ports`, and its API server if it has one."""
     if layout.other_layout:
         return {"other_layout": layout.other_layout}
-    found = {
+    network: Network = {
         "addresses": own_addresses(),
         "routes": _routes(),
         "listeners": _listeners(spec["ports"]),
         "joined": "kubelet" in layout.kubeconfigs,
     }
-    if not layout.own_server:
-        return found
-    flags = layout.api_server_flags[0]
-    attempts = probe({"server": layout.own_server}, layout.seconds)["attempts"]
-    api = {
-        "address": flags.get("advertise-address"),
-        "port": int(flags.get("secure-port", "6443")),
-        "certificate": attempts[0].get("certificate"),
-    }
-    return {**found, "api": api}
+    if layout.own_server:
+        flags = layout.api_server_flags[0]
+        attempts = run_probe({"server": layout.own_server}, layout.seconds)["attempts"]
+        network["api"] = {
+            "address": flags.get("advertise-address"),
+            "port": int(flags.get("secure-port", "6443")),
+            "certificate": attempts[0].get("certificate"),
+        }
+    return dict(network)
 
 
 def await_backends(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
-    """Probe until each of the `wanted` certificates has been served, or `patience` runs out.
+    """Probe until each of the `certificates` has been served, or `patience` runs out.
 
     A load balancer takes a backend into service only after several good health checks. Returns the last probe, with
     every certificate that was `seen`.
@@ -203,8 +232,8 @@ def await_backends(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     deadline = time.monotonic() + spec["patience"]
     seen: set[str] = set()
     while True:
-        result = probe({"server": spec["server"], "samples": spec["samples"]}, layout.seconds)
+        result = run_probe({"server": spec["server"], "samples": spec["samples"]}, layout.seconds)
         seen.update(attempt["certificate"] for attempt in result["attempts"] if "certificate" in attempt)
-        if not result["addresses"] or (seen and seen >= set(spec["wanted"])) or time.monotonic() >= deadline:
+        if not result["addresses"] or (seen and seen >= set(spec["certificates"])) or time.monotonic() >= deadline:
             return {**result, "seen": sorted(seen)}
         time.sleep(0.5)

@@ -80,8 +80,8 @@ def test_a_selector_is_narrowed_on_request_and_rolled_back(network):
     assert len(run(network, "repair", "extension-selector", check=True).report["changes"]) == 1
     assert network.get(service)["spec"]["selector"] == MANAGER
 
-    mended = run(network, "repair", "extension-selector")
-    assert mended.rc == 0, mended.output
+    repaired = run(network, "repair", "extension-selector")
+    assert repaired.rc == 0, repaired.output
     assert network.get(service)["spec"]["selector"] == {**MANAGER, NAME: "aso"}
     network.route(service, 2)
     assert failures(network, "capi", 100) == 0

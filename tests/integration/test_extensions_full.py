@@ -94,7 +94,7 @@ def allow_any_name(lab):
 
 
 @pytest.mark.long
-def test_both_real_cases_are_named_from_either_side_and_mended(full, tmp_path):
+def test_both_real_cases_are_named_from_either_side_and_repaired(full, tmp_path):
     widget = objects.made("azure.test/v2", "Widget", "trial")
     install(full)
     allow_any_name(full)

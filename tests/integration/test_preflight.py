@@ -86,7 +86,7 @@ def publish(network, name, inside=None, outside=None):
     network.set_names("controller", {name: outside} if outside else {})
 
 
-def test_behind_nat_the_missing_outside_address_is_named(network):
+def test_behind_nat_the_missing_external_address_is_named(network):
     publish(network, "api.vpn.test", inside=BALANCER)
     inside = {"apiwire_endpoint": "api.vpn.test:8443"}
     before = preflight(network, inside)
@@ -107,7 +107,7 @@ def test_behind_nat_the_missing_outside_address_is_named(network):
 
 
 @pytest.mark.long
-def test_an_outside_name_given_to_the_nodes(network):
+def test_an_external_name_given_to_the_nodes(network):
     publish(network, "k8s.example.test", inside="203.0.113.11", outside="203.0.113.11")
     network.set_names("w1", {})
     done = preflight(network, {"apiwire_endpoint": "k8s.example.test:6443", "apiwire_preflight_wait": 0})
@@ -227,7 +227,7 @@ def test_a_listener_outlives_a_dead_run_only_for_its_lease(network):
 @pytest.mark.long
 def test_before_a_move_the_running_api_servers_are_the_backends(light):
     both, one = light.open_port(), light.open_port(backends=["cp1"])
-    # No groups: the files tell the roles. The new name is in no certificate yet, which is for migrate to mend.
+    # No groups: the files tell the roles. The new name is in no certificate yet, which is for migrate to repair.
     hosts = light.inventory()["all"]
     flat = {name: own for group in hosts["children"].values() for name, own in group.get("hosts", {}).items()}
     inventory = {"all": {"vars": hosts["vars"], "hosts": flat}}

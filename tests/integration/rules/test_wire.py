@@ -179,7 +179,7 @@ def test_a_node_with_no_route(names):
     assert failing(job(names.lab, "verify")) == [("endpoint-no-route", "w1")]
 
 
-def test_a_nodes_addresses_are_all_dialled_at_once(light):
+def test_a_nodes_addresses_are_all_tried_at_once(light):
     """No server lets go until every connection is open. One after another, each would time out instead."""
     clients, samples = ["kubelet", "admin", "scheduler", "controller-manager"], 3
     everyone = threading.Barrier(len(clients) - 1 + samples, timeout=60)

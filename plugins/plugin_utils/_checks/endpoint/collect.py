@@ -74,9 +74,9 @@ def collect_retries(cluster: Cluster) -> Iterator[Request]:
 
 def retried(cluster: Cluster, address: Address) -> dict[str, Reach]:
     """By host. A saved snapshot may have none."""
-    probes = {host: cluster.reading(host, f"retry {address}") for host in _hosts_to_retry(cluster).get(address, ())}
+    results = {host: cluster.reading(host, f"retry {address}") for host in _hosts_to_retry(cluster).get(address, ())}
     return {
-        host: Path(Kind.API_SERVER, host, address, cluster.trust).judge(probe)
-        for host, probe in probes.items()
-        if probe and probe.get("attempts")
+        host: Path(Kind.API_SERVER, host, address, cluster.trust).judge(result)
+        for host, result in results.items()
+        if result and result.get("attempts")
     }

@@ -18,7 +18,7 @@ from ..finding import ERROR, UNKNOWN, Finding
 from ..local_proxy.collect import hosts_entry, working_addresses
 from .collect import retried
 
-PLAIN = {
+_PLAIN = {
     State.UNCHECKED: ("path-unchecked", "Run again. If it stays, raise apiwire_timeout."),
     State.UNRESOLVED: ("name-unresolved", "Add the name to DNS, or to /etc/hosts on these nodes."),
     State.NO_ROUTE: ("endpoint-no-route", "Check the routes and firewalls between these nodes and that address."),
@@ -40,7 +40,7 @@ _NOT_CONNECTED = (State.NO_ROUTE, State.REFUSED, State.TIMEOUT)
 
 @dataclass
 class _Seen:
-    """One address, as all the nodes that dial it find it."""
+    """One address, as all the nodes that connect to it find it."""
 
     working: list[str] = field(default_factory=list)
     failing: list[str] = field(default_factory=list)
@@ -52,17 +52,17 @@ class _Seen:
 
 @derived
 def _seen(cluster: Cluster) -> dict[Address, _Seen]:
-    found: dict[Address, _Seen] = {}
+    by_address: dict[Address, _Seen] = {}
     for host, addresses in addresses_in_use(cluster).items():
         for address in addresses:
-            seen, reach = found.setdefault(address, _Seen()), cluster.reach(host, address)
+            seen, reach = by_address.setdefault(address, _Seen()), cluster.reach(host, address)
             good = [attempt for attempt in reach.attempts if attempt.state is State.OK]
             seen.answered.update(backend_node(cluster, attempt) for attempt in good)
             if reach.checked:
                 (seen.working if reach.works else seen.failing).append(host)
             if good:
                 seen.intermittent.update(attempt.fault for attempt in reach.attempts if attempt.state is not State.OK)
-    return found
+    return by_address
 
 
 @dataclass(frozen=True)
@@ -115,9 +115,8 @@ def _has_recovered(case: _Case) -> Finding | None:
 def _suspect(case: _Case, attempt: Attempt) -> str | None:
     if node := backend_node(case.cluster, attempt):
         return f"the API server on {node}"
-    if len(case.reach.addresses) > 1 and {one.state for one in case.reach.attempts if one.ip == attempt.ip} == {
-        attempt.state
-    }:
+    states_at_ip = {other.state for other in case.reach.attempts if other.ip == attempt.ip}
+    if len(case.reach.addresses) > 1 and states_at_ip == {attempt.state}:
         return f"the server at {attempt.ip}"
     if attempt.certificate:
         return f"the one that serves {_describe(attempt.certificate)}"
@@ -137,7 +136,7 @@ def _one_backend(case: _Case) -> Finding | None:
     if bad.fault not in case.seen.intermittent or is_one_server or not (suspect := _suspect(case, bad)):
         return None
     cause = f"Some connections fail and others succeed. {bad.why}. The bad backend is {suspect}."
-    fix = "Mend that backend or take it out of the load balancer, and have the load balancer check /readyz."
+    fix = "Repair that backend or take it out of the load balancer, and have the load balancer check /readyz."
     return case.finding("endpoint-bad-backend", cause, fix, suspect)
 
 
@@ -193,9 +192,11 @@ def _right_port(cluster: Cluster) -> Address | None:
     endpoint = intent(cluster).endpoint
     if not endpoint or endpoint.host in LOCALHOST:
         return None
-    others = {one for node in cluster.nodes.values() for one in node.probes if one.host == endpoint.host}
-    ordered = sorted(others - {endpoint}, key=lambda one: (one in other_ports(endpoint), one))
-    return next((one for one in ordered if any(cluster.reach(host, one).usable for host in cluster.nodes)), None)
+    others = {address for node in cluster.nodes.values() for address in node.probes if address.host == endpoint.host}
+    ordered = sorted(others - {endpoint}, key=lambda address: (address in other_ports(endpoint), address))
+    return next(
+        (address for address in ordered if any(cluster.reach(host, address).usable for host in cluster.nodes)), None
+    )
 
 
 def _wrong_port(case: _Case) -> Finding | None:
@@ -231,7 +232,7 @@ _CAUSES: dict[str, Callable[[_Case], Finding | None]] = {
     "endpoint-wrong-port": _wrong_port,
     "endpoint-ends-tls": _not_an_api_server,
 }
-IDS = (*_CAUSES, *dict.fromkeys(name for name, _ in PLAIN.values()))
+IDS = (*_CAUSES, *dict.fromkeys(name for name, _ in _PLAIN.values()))
 
 
 def diagnose(cluster: Cluster, host: str, address: Address, reach: Reach) -> Finding:
@@ -239,7 +240,7 @@ def diagnose(cluster: Cluster, host: str, address: Address, reach: Reach) -> Fin
     for cause in _CAUSES.values() if reach.checked else ():
         if finding := cause(case):
             return finding
-    name, fix = PLAIN[reach.state]
+    name, fix = _PLAIN[reach.state]
     if reach.checked and not reach.partly_ours and (entry := hosts_entry(cluster.nodes[host], address.host)):
         fix += f" If the load balancer has moved, correct {entry[0]}, which has {', '.join(entry[1])} for this name."
     partly = "Some connections fail and others succeed. " if reach.sometimes_works else ""

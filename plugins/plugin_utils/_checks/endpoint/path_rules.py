@@ -85,7 +85,7 @@ def _is_explained(cluster: Cluster, host: str, address: Address, reach: Reach) -
     ):
         return True
     leads_to = [address, *(Address(ip, address.port) for ip in reach.addresses[:1])]
-    return _outage(cluster) or any(one in dead_addresses(cluster) for one in leads_to)
+    return _outage(cluster) or any(server in dead_addresses(cluster) for server in leads_to)
 
 
 @derived

@@ -1,4 +1,4 @@
-"""Put a listener on each control-plane node that has no API server, dial every route, and take the listeners away."""
+"""Put a listener on each control-plane node that has no API server, try every route, and take the listeners away."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 from ..._base.address import Address, as_ip, parse_server
 from ..._base.rounds import CONTROLLER, Conversation, read
 from ..._cluster.context import Context
-from ..._installers.registry import KOPS_PLACEHOLDER
 from .model import Proposal, Reading, Site
 
 # The kubelet's, the controller manager's and the scheduler's.
@@ -25,7 +24,7 @@ def try_out(context: Context, proposal: Proposal) -> Conversation[Site]:
     replies = yield from read("Examine the nodes", {host: {"network": spec} for host in hosts})
     site = Site(context, proposal, {host: replies[host]["network"] for host in hosts})
     # A probe is not harmless on every distribution.
-    if not proposal.endpoint or any("other_layout" in found for found in site.hosts.values()):
+    if not proposal.endpoint or any("other_layout" in reading for reading in site.hosts.values()):
         return site
     bare = []
     for host in filter(site.nodes.__contains__, site.control_plane):
@@ -36,7 +35,7 @@ def try_out(context: Context, proposal: Proposal) -> Conversation[Site]:
     yield from _switch(site, "Listen where the API servers will", start=bare, stop=[])
     listening = [host for host in bare if "certificate" in site.listeners[host]]
     yield from _await_balancer(site)
-    yield from _dial(site)
+    yield from _try_routes(site)
     for host in _doubtful(site, listening):
         start = [] if host in listening else [host]
         stop, listening = [other for other in listening if other != host], [host]
@@ -68,9 +67,15 @@ def _samples(site: Site) -> int:
     return min(2 * len(site.control_plane) + 1, 15)
 
 
-def _await(site: Site, wanted: list[str], patience: int) -> Reading:
+def _await(site: Site, certificates: list[str], patience: int) -> Reading:
     server = site.endpoint.url if site.endpoint else ""
-    return {"op": "await_backends", "server": server, "samples": _samples(site), "wanted": wanted, "patience": patience}
+    return {
+        "op": "await_backends",
+        "server": server,
+        "samples": _samples(site),
+        "certificates": certificates,
+        "patience": patience,
+    }
 
 
 def _note(site: Site, place: str, probe: Reading) -> None:
@@ -100,14 +105,14 @@ def direct_routes(site: Site, host: str) -> dict[Address, str]:
     return routes
 
 
-def outside_routes(site: Site) -> list[Address]:
-    """All that the operator might dial."""
+def external_routes(site: Site) -> list[Address]:
+    """All that the operator might connect to."""
     proposal = site.proposal
-    routes = [
-        parse_server(text) for text in (*proposal.external, *([proposal.owner["dials"]] if proposal.owner else []))
-    ]
+    routes = [parse_server(text) for text in proposal.external]
     if site.awaits_installer:
-        return [parse_server(text) for text in proposal.external]
+        return routes
+    if proposal.owner:
+        routes.append(parse_server(proposal.owner["dials"]))
     others = [site.endpoint]
     for host in [] if site.running else filter(site.answering.__contains__, site.control_plane):
         machine = proposal.machines[host]
@@ -116,7 +121,7 @@ def outside_routes(site: Site) -> list[Address]:
     return list(dict.fromkeys([*routes, *(address for address in others if address and not address.is_loopback)]))
 
 
-def _dial(site: Site) -> Conversation[None]:
+def _try_routes(site: Site) -> Conversation[None]:
     endpoint = site.endpoint
     readings: dict[str, dict[str, Reading]] = {}
     for host in site.nodes:
@@ -127,10 +132,10 @@ def _dial(site: Site) -> Conversation[None]:
             # A proxy of the operator's own on each node has its own health checks.
             waits = endpoint.is_loopback and site.listeners
             readings[host][str(endpoint)] = _await(site, [], site.proposal.patience if waits else 0)
-    never = [KOPS_PLACEHOLDER] if site.proposal.installer == "kops" else []
+    never = list(site.installer.dns_placeholders)
     readings[CONTROLLER] = {
         str(address): {"op": "handshake", "server": address.url, "resolve_only": site.awaits_installer, "never": never}
-        for address in outside_routes(site)
+        for address in external_routes(site)
     }
     site.probes = yield from read("Try every route", {place: named for place, named in readings.items() if named})
     for place in site.probes if endpoint else []:
@@ -168,7 +173,7 @@ def _try_alone(site: Site, host: str) -> Conversation[None]:
     witnesses = [other for other in site.nodes if other != host and site.seen.get(other)][:1]
     spec = _await(site, [site.listeners[host]["certificate"]], site.proposal.patience)
     title = f"Wait for the load balancer to find {host}"
-    # A witness that sees the node first may just have asked later, so the node itself gets a second try.
+    # A witness that sees the node first may just have tried later, so the node itself gets a second try.
     for places in ([host, *witnesses], [host]):
         replies = yield from read(title, {place: {"it": spec} for place in places})
         for place, reply in replies.items():

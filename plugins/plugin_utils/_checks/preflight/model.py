@@ -1,4 +1,4 @@
-"""The topology that preflight is asked about, and what it found on the network."""
+"""The topology that preflight is given, and what it found on the network."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import contextlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from ....module_utils._errors import InputError
+from ....module_utils._preflight import Network
 from ..._base.address import Address, as_ip, canonical_host, is_loopback, parse_server
 from ..._base.variables import VariableError, lookup
 from ..._cluster.context import Context
 from ..._cluster.path import NO_HANDSHAKE, Attempt, Kind, Path, Pinned, Reach
 from ..._installers import fields
-from ..._installers.model import CONTROL_PLANE, Node
-from ..._installers.registry import CLUSTER_VARIABLES, owner_as_json
+from ..._installers.installer import Installer
+from ..._installers.model import CONTROL_PLANE, Node, Problem, Range, StoredOwner
+from ..._installers.registry import CLUSTER_VARIABLES, installer_named
 from ..._plan.hostvars import kubespray_view
 from ..._plan.plan import Topology, read_topology
 
@@ -50,13 +52,13 @@ class Machine:
     address_variable: str | None = None
     proxy_port: int | None = None
     names: list[str] = field(default_factory=list)
-    # The host that Ansible dials.
+    # The host that Ansible connects to.
     ssh: str | None = None
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """The plan, as plain JSON. The fields are explained in _topology/model.py."""
+    """The plan, as plain JSON. The fields are explained in _installers/model.py."""
 
     installer: str | None
     endpoint: str | None
@@ -66,9 +68,9 @@ class Proposal:
     pinned_address: str | None
     api_port: int
     external: list[str]
-    owner: dict[str, Any] | None
-    ranges: list[dict[str, str]]
-    problems: list[dict[str, str]]
+    owner: StoredOwner | None
+    ranges: list[Range]
+    problems: list[Problem]
     machines: dict[str, Machine]
     # The inventory gives no roles, so every host stands as a control-plane node until its files say otherwise.
     tentative: bool
@@ -76,7 +78,8 @@ class Proposal:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Proposal:
-        return cls(**{**data, "machines": {name: Machine(**one) for name, one in data["machines"].items()}})
+        machines = {name: Machine(**machine) for name, machine in data["machines"].items()}
+        return cls(**{**data, "machines": machines, "ranges": [Range(**planned) for planned in data["ranges"]]})
 
 
 @dataclass
@@ -101,25 +104,30 @@ class Site:
     troubles: dict[str, str | None] = field(default_factory=dict)
 
     @cached_property
-    def nodes(self) -> dict[str, Reading]:
-        return {host: found for host, found in self.hosts.items() if "addresses" in found}
+    def installer(self) -> Installer:
+        return installer_named(self.proposal.installer)
+
+    @cached_property
+    def nodes(self) -> dict[str, Network]:
+        """The hosts that could be examined."""
+        return {host: cast(Network, reading) for host, reading in self.hosts.items() if "addresses" in reading}
 
     @cached_property
     def running(self) -> bool:
-        return any("api" in found for found in self.nodes.values())
+        return any("api" in node for node in self.nodes.values())
 
     @cached_property
     def control_plane(self) -> list[str]:
         """Including the hosts that could not be examined."""
         if self.proposal.tentative:
-            return [host for host, found in self.nodes.items() if "api" in found]
+            return [host for host, node in self.nodes.items() if "api" in node]
         return [host for host, machine in self.proposal.machines.items() if machine.role == CONTROL_PLANE]
 
     def api(self, host: str) -> Address | None:
         """A running API server's own flags win over the plan."""
-        live = self.nodes.get(host, {}).get("api")
-        if live and as_ip(live["address"] or ""):
-            return Address(str(as_ip(live["address"])), live["port"])
+        live = self.nodes[host].get("api") if host in self.nodes else None
+        if live and (ip := as_ip(live["address"] or "")):
+            return Address(str(ip), live["port"])
         planned = self.proposal.machines[host].api
         return parse_server(planned) if planned else None
 
@@ -136,7 +144,7 @@ class Site:
 
     @cached_property
     def endpoint(self) -> Address | None:
-        """What nodes dial to try the endpoint. None where it is a proxy that the installer puts on each node."""
+        """What nodes connect to, to try the endpoint. None where it is a proxy that the installer puts on each node."""
         proposal = self.proposal
         if not proposal.endpoint:
             return None
@@ -177,7 +185,7 @@ class Site:
 
 def _play_variables(variables: Mapping[str, Any]) -> dict[str, Any]:
     """The cluster-wide settings that come from the play or the role's parameters, and so are not in `hostvars`."""
-    own, found = variables["hostvars"][variables["inventory_hostname"]], {}
+    own, settings = variables["hostvars"][variables["inventory_hostname"]], {}
     for name in filter(variables.__contains__, CLUSTER_VARIABLES):
         value = lookup(variables, name, verbatim=True) if name not in own else None
         # The plan explains a value that the inventory holds and that cannot be evaluated.
@@ -186,8 +194,8 @@ def _play_variables(variables: Mapping[str, Any]) -> dict[str, Any]:
             if name in own and value == lookup(own, name, verbatim=True):
                 continue
         if value is not None:
-            found[name] = value
-    return found
+            settings[name] = value
+    return settings
 
 
 def _ssh_host(name: str, hostvars: Any) -> str | None:
@@ -237,9 +245,9 @@ def propose(variables: Mapping[str, Any], patience: int) -> Proposal:
         pinned_address=cluster.pinned_address,
         api_port=cluster.api_port,
         external=[str(address) for address in cluster.external_endpoints],
-        owner=owner_as_json(cluster.owner),
-        ranges=[vars(one) for one in topology.layout.ranges],
-        problems=topology.context.problems.as_list(),
+        owner=cluster.owner.stored() if cluster.owner else None,
+        ranges=list(topology.layout.ranges),
+        problems=topology.context.problems.errors_first(),
         machines={name: _machine(name, node, topology, hostvars) for name, node in topology.layout.nodes.items()},
         tentative=tentative,
         patience=patience,

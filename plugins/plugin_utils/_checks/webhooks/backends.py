@@ -6,7 +6,6 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
@@ -20,7 +19,7 @@ from ..._cluster.path import AnyCertificate, Attempt, Kind, Path, Reach, State
 from ..._cluster.requests import Request
 from . import queries
 from .callers import certificates_in
-from .queries import calling_nodes, is_managed, proxied, routes_to_endpoints
+from .queries import ApiObject, calling_nodes, is_managed, proxied, routes_to_endpoints
 from .targets import Backend, Target, targets
 
 _UNREACHED = (State.UNRESOLVED, State.NO_ROUTE, State.TIMEOUT)
@@ -83,7 +82,7 @@ class BackendProbes:
     def __init__(self, cluster: Cluster, target: Target) -> None:
         self.cluster, self.target = cluster, target
         self.nodes = calling_nodes(cluster)
-        if target.is_outside and target.address:
+        if target.is_external and target.address:
             # What a proxy would find at an address says nothing about what the node finds there.
             self.nodes = [node for node in self.nodes if proxied(node, target.address) is False]
 
@@ -96,7 +95,7 @@ class BackendProbes:
     def _from_node(self, node: Node, backend: Backend) -> BackendPath:
         target = self.target
         path = Path(Kind.EXTENSION, node.name, backend.address, AnyCertificate(), target.name)
-        spec = path.probe(samples=_SAMPLES) if target.is_outside else path.probe()
+        spec = path.probe(samples=_SAMPLES) if target.is_external else path.probe()
         pair = [node.api_server_flags.get(f"proxy-client-{part}-file") for part in ("cert", "key")]
         if (discovery := next(filter(None, (caller.discovery for caller in target.callers)), None)) and all(pair):
             # In TLS 1.3 a refused certificate shows only once something is read. No user is named in the request.
@@ -122,24 +121,24 @@ class BackendProbes:
             return []
         return [self._from_node(node, Backend(address)) for node in self.nodes if not routes_to_endpoints(node)]
 
-    def _seen(self, paths: list[BackendPath]) -> list[BackendProbe]:
+    def _probes(self, paths: list[BackendPath]) -> list[BackendProbe]:
         return [_backend_probe(path, attempt) for path in paths for attempt in path.reach(self.cluster).attempts]
 
     @cached_property
     def of_cluster_ip(self) -> list[BackendProbe]:
-        return self._seen(self.cluster_ip_paths)
+        return self._probes(self.cluster_ip_paths)
 
     @cached_property
     def _first(self) -> list[BackendProbe]:
-        return [probe if probe.host else self._doubt(probe) for probe in self._seen(self.paths)]
+        return [probe if probe.host else self._doubt(probe) for probe in self._probes(self.paths)]
 
-    def _doubt(self, one: BackendProbe) -> BackendProbe:
+    def _doubt(self, probe: BackendProbe) -> BackendProbe:
         """A port-forward has failures of its own, and ends on loopback, where the server may not listen."""
-        pod, port = self.target.pod(one.backend), one.backend.address.port
-        if one.state is State.REFUSED and not (pod and pod.ports and port not in pod.ports):
+        pod, port = self.target.pod(probe.backend), probe.backend.address.port
+        if probe.state is State.REFUSED and not (pod and pod.ports and port not in pod.ports):
             detail = f"nothing listens on port {port} of its loopback, which is all that a port-forward reaches"
-            return replace(one, state=State.UNCHECKED, detail=detail)
-        return replace(one, state=State.UNCHECKED) if one.state in _UNREACHED else one
+            return replace(probe, state=State.UNCHECKED, detail=detail)
+        return replace(probe, state=State.UNCHECKED) if probe.state in _UNREACHED else probe
 
     @cached_property
     def second_look(self) -> list[Request]:
@@ -152,28 +151,28 @@ class BackendProbes:
 
     @cached_property
     def all(self) -> list[BackendProbe]:
-        for want in self.second_look:
-            if "items" in queries.answer(self.cluster, want):
-                still = set(self.target.ready_in(want))
-                return [one for one in self._first if one.state is State.OK or one.backend in still]
+        for request in self.second_look:
+            if "items" in queries.answer(self.cluster, request):
+                ready = set(self.target.ready_in(request))
+                return [probe for probe in self._first if probe.state is State.OK or probe.backend in ready]
         return self._first
 
     @cached_property
     def served(self) -> list[tuple[BackendProbe, Certificate]]:
         """Each certificate of each backend, once."""
         distinct: dict[object, tuple[BackendProbe, Certificate]] = {}
-        for one in self.all:
-            if one.certificate:
-                distinct.setdefault((one.backend, one.certificate), (one, one.certificate))
+        for probe in self.all:
+            if probe.certificate:
+                distinct.setdefault((probe.backend, probe.certificate), (probe, probe.certificate))
         return list(distinct.values())
 
     @cached_property
     def _hosts(self) -> dict[Backend, list[str]]:
-        found: dict[Backend, list[str]] = {}
-        for one in self.all:
-            if one.certificate:
-                found.setdefault(one.backend, []).extend(one.hosts)
-        return found
+        hosts: dict[Backend, list[str]] = {}
+        for probe in self.all:
+            if probe.certificate:
+                hosts.setdefault(probe.backend, []).extend(probe.hosts)
+        return hosts
 
     def hosts_meeting(self, backends: list[Backend]) -> list[str]:
         return list(dict.fromkeys(host for backend in backends for host in self._hosts.get(backend, [])))
@@ -210,36 +209,36 @@ def own_fault(certificate: Certificate, name: str, now: float) -> str | None:
 
 
 def current(bundle: tuple[Certificate, ...], now: float) -> list[Certificate]:
-    return [one for one in bundle if one.valid_at(now)]
+    return [certificate for certificate in bundle if certificate.valid_at(now)]
 
 
 def bundles(target: Target) -> list[Bundle]:
     return list(dict.fromkeys(caller.bundle for caller in target.callers if caller.verifies))
 
 
-def _needs_handshake(seen: BackendProbe, served: Certificate, bundle: Bundle) -> bool:
+def _needs_handshake(probe: BackendProbe, served: Certificate, bundle: Bundle) -> bool:
     if bundle is None:
         # The controller's own CAs say nothing about the API server's.
-        return seen.host is not None
+        return probe.host is not None
     return bool(bundle) and not trusted(served, bundle) and not issued_by(served, served)
 
 
-def verifications(seen: BackendProbes) -> Iterator[Request]:
-    for bundle in bundles(seen.target):
-        for one, served in seen.served:
-            if served.covers(seen.target.name) and _needs_handshake(one, served, bundle):
-                yield one.verifying(bundle).request
+def verifications(probes: BackendProbes) -> Iterator[Request]:
+    for bundle in bundles(probes.target):
+        for probe, served in probes.served:
+            if served.covers(probes.target.name) and _needs_handshake(probe, served, bundle):
+                yield probe.verifying(bundle).request
 
 
-def is_trusted(cluster: Cluster, seen: BackendProbe, served: Certificate, bundle: Bundle) -> bool | None:
+def is_trusted(cluster: Cluster, probe: BackendProbe, served: Certificate, bundle: Bundle) -> bool | None:
     """Whether a chain leads from the bundle to this certificate, whose own dates are left aside. None if unknown."""
-    if not _needs_handshake(seen, served, bundle):
+    if not _needs_handshake(probe, served, bundle):
         if bundle is None:
             # No public CA signs for .svc, and a provider's API server has no other.
             return False if is_managed(cluster) or issued_by(served, served) else None
         return served in bundle or trusted(served, current(bundle, cluster.now))
     verdicts = set()
-    for attempt in seen.verifying(bundle).reach(cluster).attempts:
+    for attempt in probe.verifying(bundle).reach(cluster).attempts:
         detail = attempt.detail
         if attempt.stage == "done" or attempt.alert:
             verdicts.add(True)
@@ -252,7 +251,7 @@ def is_trusted(cluster: Cluster, seen: BackendProbe, served: Certificate, bundle
 @dataclass(frozen=True, eq=False)
 class Secret:
     subject: str
-    metadata: dict[str, Any]
+    metadata: ApiObject
     chain: tuple[Certificate, ...]
     declared: tuple[Certificate, ...]
 
@@ -265,8 +264,8 @@ class Secret:
 
     def authority(self, now: float) -> tuple[Certificate, ...]:
         """ca.crt, or else the root that ends tls.crt. Empty unless that vouches for the certificate."""
-        found = self.declared or tuple(one for one in self.chain[-1:] if issued_by(one, one))
-        return found if self.is_trusted_by(found, now) else ()
+        authority = self.declared or tuple(root for root in self.chain[-1:] if issued_by(root, root))
+        return authority if self.is_trusted_by(authority, now) else ()
 
 
 def secret_lookups(target: Target, backend: Backend) -> list[Request]:
@@ -277,16 +276,16 @@ def secret_lookups(target: Target, backend: Backend) -> list[Request]:
 def source(cluster: Cluster, target: Target, backend: Backend, served: Certificate) -> Secret | None:
     """The mounted Secret that holds the served certificate, or else the one that holds its successor."""
     mounted = []
-    for want in secret_lookups(target, backend):
-        found = queries.answer(cluster, want).get("object") or {}
-        chain, declared = (certificates_in(found.get("data", {}).get(key, "")) for key in ("tls.crt", "ca.crt"))
+    for request in secret_lookups(target, backend):
+        item = queries.answer(cluster, request).get("object") or {}
+        chain, declared = (certificates_in(item.get("data", {}).get(key, "")) for key in ("tls.crt", "ca.crt"))
         if chain:
-            subject = f"Secret/{target.namespace}/{want.spec['path'].rpartition('/')[2]}"
-            mounted.append(Secret(subject, found.get("metadata", {}), chain, declared))
-    if same := [one for one in mounted if one.leaf == served]:
+            subject = f"Secret/{target.namespace}/{request.spec['path'].rpartition('/')[2]}"
+            mounted.append(Secret(subject, item.get("metadata", {}), chain, declared))
+    if same := [secret for secret in mounted if secret.leaf == served]:
         return same[0]
-    usable = [one for one in mounted if not own_fault(one.leaf, target.name, cluster.now)]
+    usable = [secret for secret in mounted if not own_fault(secret.leaf, target.name, cluster.now)]
     # A pod that has something newer, and sound, makes its own certificates.
-    newer = [one for one in usable if one.leaf.not_before >= served.not_before]
+    newer = [secret for secret in usable if secret.leaf.not_before >= served.not_before]
     candidates = usable if own_fault(served, target.name, cluster.now) else newer
     return candidates[0] if len(candidates) == 1 else None

@@ -1,4 +1,4 @@
-"""The objects that make the API server dial out: admission webhooks, conversion webhooks and APIServices."""
+"""The objects that make the API server call out: admission webhooks, conversion webhooks and APIServices."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ..._base.x509 import Certificate, read_certificates
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.owners import OWNER_FIELDS
 from ..._cluster.requests import Request, query
+from .queries import ApiObject
 
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -25,7 +26,7 @@ def _listing(name: str, path: str, keep: Sequence[str], **more: Any) -> Request:
     return query(name, path, fields, list=True, public=True, shape="callers", **more)
 
 
-_HOOK = [f"webhooks.{key}" for key in ("name", "failurePolicy", "rules", *(f"clientConfig.{one}" for one in _CLIENT))]
+_HOOK = [f"webhooks.{key}" for key in ("name", "failurePolicy", "rules", *(f"clientConfig.{part}" for part in _CLIENT))]
 _CONFIGURATIONS = {
     f"{kind}WebhookConfiguration": _listing(
         f"{kind.lower()} webhooks", f"{_ADMISSION}/{kind.lower()}webhookconfigurations", _HOOK
@@ -61,8 +62,8 @@ class Caller:
     # The object's path in the API, and the keys that lead to what holds its caBundle.
     path: str
     place: tuple[str | int, ...]
-    metadata: dict[str, Any]
-    config: dict[str, Any]
+    metadata: ApiObject
+    config: ApiObject
     # What fails when the call does, as a sentence without its full stop.
     blocks: str
     # The name of an admission webhook.
@@ -79,11 +80,9 @@ class Caller:
     def target(self) -> ServicePort | str:
         """A Service, or a URL without its path."""
         service = self.config.get("service")
-        return (
-            ServicePort(service["namespace"], service["name"], service.get("port", 443))
-            if service
-            else self.config["url"]
-        )
+        if not service:
+            return str(self.config["url"])
+        return ServicePort(service["namespace"], service["name"], service.get("port", 443))
 
     @property
     def verifies(self) -> bool:
@@ -92,27 +91,33 @@ class Caller:
     @cached_property
     def bundle(self) -> tuple[Certificate, ...] | None:
         """None where the API server trusts its system's CAs. Empty where no certificate can be read."""
-        held = self.config.get("caBundle")
-        return certificates_in(held["pem"]) if held else None
+        stored = self.config.get("caBundle")
+        return certificates_in(stored["pem"]) if stored else None
 
 
 def certificates_in(pem: str) -> tuple[Certificate, ...]:
     """Those that can be read. Go skips the others too."""
-    found: list[Certificate] = []
+    certificates: list[Certificate] = []
     end = "-----END CERTIFICATE-----"
     for block in pem.split(end)[:-1]:
         try:
-            found += read_certificates(block.strip() + f"\n{end}", "")
+            certificates += read_certificates(block.strip() + f"\n{end}", "")
         except InputError:
             continue
-    return tuple(found)
+    return tuple(certificates)
 
 
-def _requests(rules: list[dict[str, Any]]) -> str:
-    operations = list(dict.fromkeys(one for rule in rules for one in rule.get("operations", [])))
+def _resource_name(group: str, resource: str) -> str:
+    has_group = group not in ("", "*")
+    if resource in ("*", "*/*"):
+        return f"every resource of {group}" if has_group else "every resource"
+    return f"{resource}.{group}" if has_group else resource
+
+
+def _requests(rules: list[ApiObject]) -> str:
+    operations = list(dict.fromkeys(operation for rule in rules for operation in rule.get("operations", [])))
     resources = [
-        ("every resource" if resource in ("*", "*/*") else resource)
-        + ("" if group in ("", "*") else f" of {group}" if resource in ("*", "*/*") else f".{group}")
+        _resource_name(group, resource)
         for rule in rules
         for group in rule.get("apiGroups", [""])
         for resource in rule.get("resources", [])
@@ -120,12 +125,12 @@ def _requests(rules: list[dict[str, Any]]) -> str:
     return f"{'any change' if '*' in operations else '/'.join(operations)} of {some(list(dict.fromkeys(resources)))}"
 
 
-def _matches_pods(rule: dict[str, Any]) -> bool:
-    wanted = {"operations": {"CREATE", "*"}, "apiGroups": {"", "*"}, "resources": {"pods", "*", "*/*"}}
-    return all(values.intersection(rule.get(key, [])) for key, values in wanted.items())
+def _matches_pods(rule: ApiObject) -> bool:
+    matching = {"operations": {"CREATE", "*"}, "apiGroups": {"", "*"}, "resources": {"pods", "*", "*/*"}}
+    return all(values.intersection(rule.get(key, [])) for key, values in matching.items())
 
 
-def _admission(kind: str, path: str, item: dict[str, Any]) -> Iterator[Caller]:
+def _admission(kind: str, path: str, item: ApiObject) -> Iterator[Caller]:
     name = item["metadata"]["name"]
     for index, hook in enumerate(item.get("webhooks") or []):
         rules, closed = hook.get("rules") or [], hook.get("failurePolicy") != "Ignore"
@@ -148,27 +153,30 @@ def _admission(kind: str, path: str, item: dict[str, Any]) -> Iterator[Caller]:
         )
 
 
-def _conversion(item: dict[str, Any]) -> Caller:
+def _conversion(item: ApiObject) -> Caller:
     name, versions = item["metadata"]["name"], [version["name"] for version in item["spec"]["versions"]]
     idle = len(versions) < 2
-    effect = "has one version, so nothing is blocked yet" if idle else f"cannot be converted between {some(versions)}"
+    effect = f"cannot be converted between {some(versions)}, which blocks reading and writing them"
+    if idle:
+        effect = "has one version, so nothing is blocked yet"
     return Caller(
         subject=f"CustomResourceDefinition/{name}",
         path=f"{_CRDS}/{name}",
         place=("spec", "conversion", "webhook", "clientConfig"),
         metadata=item["metadata"],
         config=item["spec"]["conversion"]["webhook"]["clientConfig"],
-        blocks=f"CustomResourceDefinition/{name} {effect}"
-        + ("" if idle else ", which blocks reading and writing them"),
+        blocks=f"CustomResourceDefinition/{name} {effect}",
         idle=idle,
     )
 
 
-def _aggregated(item: dict[str, Any]) -> Caller:
+def _aggregated(item: ApiObject) -> Caller:
     name, spec = item["metadata"]["name"], item["spec"]
     api = f"{spec.get('group', '')}/{spec['version']}"
     conditions = item.get("status", {}).get("conditions", [])
-    failing = (one for one in conditions if one["type"] == "Available" and one["status"] == "False")
+    failing = (
+        condition for condition in conditions if condition["type"] == "Available" and condition["status"] == "False"
+    )
     return Caller(
         subject=f"APIService/{name}",
         path=f"{_API_SERVICES}/{name}",
@@ -177,22 +185,22 @@ def _aggregated(item: dict[str, Any]) -> Caller:
         config=spec,
         blocks=f"APIService/{name} blocks {api}, and with it discovery and the deletion of namespaces",
         discovery=f"/apis/{api}",
-        unavailable=next((one.get("message") or one.get("reason") for one in failing), None),
+        unavailable=next((condition.get("message") or condition.get("reason") for condition in failing), None),
     )
 
 
 @derived
 def callers(cluster: Cluster) -> list[Caller]:
-    found: list[Caller] = []
-    for kind, want in _CONFIGURATIONS.items():
-        for item in cluster.items(want.name) or []:
-            found += _admission(kind, want.spec["path"], item)
-    found += map(_conversion, cluster.items(_CONVERSIONS.name) or [])
-    found += map(_aggregated, cluster.items(_AGGREGATED.name) or [])
-    return found
+    calling: list[Caller] = []
+    for kind, request in _CONFIGURATIONS.items():
+        for item in cluster.items(request.name) or []:
+            calling += _admission(kind, request.spec["path"], item)
+    calling += map(_conversion, cluster.items(_CONVERSIONS.name) or [])
+    calling += map(_aggregated, cluster.items(_AGGREGATED.name) or [])
+    return calling
 
 
-def what_is_blocked(suffering: Sequence[Caller]) -> str:
-    ordered = sorted(suffering, key=lambda caller: caller.idle)
+def what_is_blocked(affected: Sequence[Caller]) -> str:
+    ordered = sorted(affected, key=lambda caller: caller.idle)
     more = f" {len(ordered) - 3} more are affected." if len(ordered) > 3 else ""
     return " ".join(f"{caller.blocks}." for caller in ordered[:3]) + more

@@ -1,4 +1,4 @@
-"""Whether a Service selects the pods of another workload, and all that is asked about webhooks and aggregated APIs."""
+"""What is read about webhooks and aggregated APIs, and whether a Service selects the pods of another workload."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from .backends import BackendProbes, backend_probes, bundles, is_trusted, secret
 from .callers import LISTINGS
 from .targets import Backend, Pod, Target, Workload
 
+_NO_SERVER = (State.REFUSED, State.NO_TLS)
 # Labels that say what a pod is, best first.
 _IDENTITY = (
     "app.kubernetes.io/name",
@@ -24,61 +25,64 @@ _IDENTITY = (
     "app.kubernetes.io/instance",
 )
 # Labels that say which release of it a pod runs, or which replica it is.
-_PASSING_KEY = re.compile(
+_TRANSIENT_KEY = re.compile(
     r"version|revision|hash|chart|release|track|canary|stable|colou?r|slot|build|commit|generation|index|pod-name|uid"
     r"|(?:^|[./_-])(?:rev|sha|tag|ver)$",
     re.IGNORECASE,
 )
-_PASSING_VALUE = re.compile(
+_TRANSIENT_VALUE = re.compile(
     r"v?\d[\w.-]*|.*\d\.\d.*|(?=.*\d)[0-9a-f]{7,}|canary|stable|blue|green|latest", re.IGNORECASE
 )
 
 
 def _stable(labels: dict[str, str]) -> dict[str, str]:
-    return {k: v for k, v in labels.items() if not _PASSING_KEY.search(k) and not _PASSING_VALUE.fullmatch(v)}
+    return {k: v for k, v in labels.items() if not _TRANSIENT_KEY.search(k) and not _TRANSIENT_VALUE.fullmatch(v)}
 
 
 @dataclass(frozen=True, eq=False)
 class Mix:
     """The ready pods of a Service that selects more than one application."""
 
-    seen: BackendProbes
-    right: dict[Backend, Pod]
-    strangers: dict[Backend, Pod]
+    probes: BackendProbes
+    own: dict[Backend, Pod]
+    # The pods of other workloads.
+    foreign: dict[Backend, Pod]
 
     @property
     def target(self) -> Target:
-        return self.seen.target
+        return self.probes.target
 
     @property
     def workload_lookups(self) -> dict[Workload, Request]:
-        workloads = (pod.workload for pod in self.right.values() if pod.workload.has_template)
-        return {one: queries.workload(self.target.namespace, one.kind, one.name) for one in workloads}
+        workloads = (pod.workload for pod in self.own.values() if pod.workload.has_template)
+        return {
+            workload: queries.workload(self.target.namespace, workload.kind, workload.name) for workload in workloads
+        }
 
 
-def _mix(seen: BackendProbes) -> Mix | None:
-    target = seen.target
-    pods = {one.backend: pod for one in seen.all if (pod := target.pod(one.backend))}
+def _mix(probes: BackendProbes) -> Mix | None:
+    target = probes.target
+    pods = {probe.backend: pod for probe in probes.all if (pod := target.pod(probe.backend))}
     if len({pod.workload for pod in pods.values()}) < 2:
         return None
     verifying = bool(bundles(target))
-    good = {one.backend for one, served in seen.served if served.covers(target.name) or not verifying}
-    bad = {one.backend for one in seen.all if one.certificate or one.state in (State.REFUSED, State.NO_TLS)} - good
+    good = {probe.backend for probe, served in probes.served if served.covers(target.name) or not verifying}
+    bad = {probe.backend for probe in probes.all if probe.certificate or probe.state in _NO_SERVER} - good
     ours = {pods[backend].workload for backend in good if backend in pods}
-    right = {backend: pod for backend, pod in pods.items() if pod.workload in ours}
-    # A canary differs from its application only in labels that pass. If it fails, the fault is not the Service's.
-    alike = [_stable(pod.labels) for pod in right.values()]
+    own = {backend: pod for backend, pod in pods.items() if pod.workload in ours}
+    # A canary differs from its application only in transient labels. If it fails, the fault is not the Service's.
+    alike = [_stable(pod.labels) for pod in own.values()]
     others = {backend: pod for backend, pod in pods.items() if backend in bad and pod.workload not in ours}
     named = any(key in labels for labels in alike for key in _IDENTITY)
-    strangers = {backend: pod for backend, pod in others.items() if not (named and _stable(pod.labels) in alike)}
-    if not right and len({queries.show_labels(_stable(pod.labels)) for pod in strangers.values()}) < 2:
+    foreign = {backend: pod for backend, pod in others.items() if not (named and _stable(pod.labels) in alike)}
+    if not own and len({queries.show_labels(_stable(pod.labels)) for pod in foreign.values()}) < 2:
         return None
-    return Mix(seen, right, strangers) if strangers else None
+    return Mix(probes, own, foreign) if foreign else None
 
 
 @derived
 def mixes(cluster: Cluster) -> dict[Target, Mix]:
-    return {seen.target: mix for seen in backend_probes(cluster) if (mix := _mix(seen))}
+    return {probes.target: mix for probes in backend_probes(cluster) if (mix := _mix(probes))}
 
 
 def applications(target: Target) -> list[str]:
@@ -87,11 +91,11 @@ def applications(target: Target) -> list[str]:
 
 
 def _lasting_labels(cluster: Cluster, mix: Mix) -> dict[str, str]:
-    """Those that every right pod has, and that its replacement will have."""
-    sets = [_stable(pod.labels) for pod in mix.right.values()]
+    """Those that each of its own pods has, and that its replacement will have."""
+    sets = [_stable(pod.labels) for pod in mix.own.values()]
     fixed = []
-    for want in mix.workload_lookups.values():
-        spec = (queries.answer(cluster, want).get("object") or {}).get("spec", {})
+    for request in mix.workload_lookups.values():
+        spec = (queries.answer(cluster, request).get("object") or {}).get("spec", {})
         sets.append(spec.get("template", {}).get("metadata", {}).get("labels") or {})
         fixed.append(spec.get("selector", {}).get("matchLabels") or {})
     shared = {key: value for key, value in sets[0].items() if all(other.get(key) == value for other in sets)}
@@ -101,10 +105,10 @@ def _lasting_labels(cluster: Cluster, mix: Mix) -> dict[str, str]:
 
 
 def narrowed(cluster: Cluster, mix: Mix) -> dict[str, str] | None:
-    """The selector with few labels added, such that it keeps the right pods and no stranger."""
-    if not mix.right:
+    """The selector with few labels added, such that it keeps its own pods and no foreign one."""
+    if not mix.own:
         return None
-    candidates, added, left = _lasting_labels(cluster, mix), {}, list(mix.strangers.values())
+    candidates, added, left = _lasting_labels(cluster, mix), {}, list(mix.foreign.values())
     while left:
         kept = {key: [pod for pod in left if pod.labels.get(key) == value] for key, value in candidates.items()}
         best = min(kept, key=lambda key: len(kept[key]), default=None)
@@ -116,61 +120,61 @@ def narrowed(cluster: Cluster, mix: Mix) -> dict[str, str] | None:
 
 def unclear(cluster: Cluster, mix: Mix) -> str | None:
     """Why the certificates do not settle which pods belong behind the Service."""
-    target, seen = mix.target, mix.seen
-    if not mix.right:
+    target = mix.target
+    if not mix.own:
         return f"no pod serves a certificate for {target.name}"
     if not bundles(target):
         return "its APIService skips TLS verification, so no certificate says which pods are its own"
-    if undecided := [str(one) for one in target.backends if one not in mix.right and one not in mix.strangers]:
+    if undecided := [backend for backend in target.backends if backend not in mix.own and backend not in mix.foreign]:
         return f"it is not clear what {undecided[0]} is"
     vouched = {
-        mix.right[one.backend].workload
-        for one, served in seen.served
-        if one.backend in mix.right and served.covers(target.name)
-        if any(is_trusted(cluster, one, served, bundle) for bundle in bundles(target))
+        mix.own[probe.backend].workload
+        for probe, served in mix.probes.served
+        if probe.backend in mix.own and served.covers(target.name)
+        if any(is_trusted(cluster, probe, served, bundle) for bundle in bundles(target))
     }
-    if doubtful := [pod.workload for pod in mix.right.values() if pod.workload not in vouched]:
+    if doubtful := [pod.workload for pod in mix.own.values() if pod.workload not in vouched]:
         return f"no caBundle vouches for the certificate of {doubtful[0]}"
     for port in target.spec["ports"]:
         number = port.get("targetPort", port["port"])
         if port is not target.port and not _served_alike(number, mix):
-            return f"the other pods may be wanted behind port {port['port']} of this Service"
-    for workload, want in mix.workload_lookups.items():
-        if not queries.answer(cluster, want).get("object"):
+            return f"the other pods may be needed behind port {port['port']} of this Service"
+    for workload, request in mix.workload_lookups.items():
+        if not queries.answer(cluster, request).get("object"):
             return f"{workload} could not be read, so it is not known which of its labels last"
     return None
 
 
 def _served_alike(port: int | str, mix: Mix) -> bool:
-    """Whether the right pods declare this port, or else the strangers do not either."""
-    return any(port in pod.ports for pod in mix.right.values()) or not any(
-        port in pod.ports for pod in mix.strangers.values()
+    """Whether its own pods declare this port, or else the foreign ones do not either."""
+    return any(port in pod.ports for pod in mix.own.values()) or not any(
+        port in pod.ports for pod in mix.foreign.values()
     )
 
 
 def collect(cluster: Cluster) -> Iterator[Request]:
     yield from LISTINGS
     yield queries.AUTHENTICATION
-    for seen in backend_probes(cluster):
-        target = seen.target
+    for probes in backend_probes(cluster):
+        target = probes.target
         yield from target.lookups
         yield from (queries.discovery(caller.discovery) for caller in target.callers if caller.discovery)
         yield from target.pod_lookups
-        yield from (path.request for path in (*seen.paths, *seen.cluster_ip_paths))
-        yield from seen.second_look
-        yield from verifications(seen)
+        yield from (path.request for path in (*probes.paths, *probes.cluster_ip_paths))
+        yield from probes.second_look
+        yield from verifications(probes)
         if bundles(target):
-            yield from _sources(cluster, seen)
+            yield from _sources(cluster, probes)
     for mix in mixes(cluster).values():
         yield from mix.workload_lookups.values()
 
 
-def _sources(cluster: Cluster, seen: BackendProbes) -> Iterator[Request]:
+def _sources(cluster: Cluster, probes: BackendProbes) -> Iterator[Request]:
     """The Secrets that each pod mounts, and the workload of a pod that is behind its Secret."""
-    target, mix = seen.target, mixes(cluster).get(seen.target)
-    for one, served in seen.served:
-        if (pod := target.pod(one.backend)) and not (mix and one.backend in mix.strangers):
-            yield from secret_lookups(target, one.backend)
-            secret = source(cluster, target, one.backend, served)
+    target, mix = probes.target, mixes(cluster).get(probes.target)
+    for probe, served in probes.served:
+        if (pod := target.pod(probe.backend)) and not (mix and probe.backend in mix.foreign):
+            yield from secret_lookups(target, probe.backend)
+            secret = source(cluster, target, probe.backend, served)
             if secret and secret.leaf != served and pod.workload.has_template:
                 yield queries.workload(target.namespace, pod.workload.kind, pod.workload.name)

@@ -63,19 +63,19 @@ def names_in_flag(value: str) -> list[str] | None:
 
 @derived
 def front_proxies(cluster: Cluster) -> list[FrontProxy]:
-    found = []
+    proxies = []
     for node in api_server_nodes(cluster):
         flags = node.api_server_flags
         chain, authority = (node.certificates.get(flags.get(flag, ""), ()) for flag in ("proxy-client-cert-file", CA))
         missing = [flag for flag in NEEDED_FLAGS if not flags.get(flag)]
-        found.append(FrontProxy(node, missing, chain, authority, names_in_flag(flags.get(NAMES, ""))))
-    return found
+        proxies.append(FrontProxy(node, missing, chain, authority, names_in_flag(flags.get(NAMES, ""))))
+    return proxies
 
 
 def published(cluster: Cluster) -> dict[str, str] | None:
     """The ConfigMap's data. None if it could not be read."""
-    found = queries.answer(cluster, queries.AUTHENTICATION)
-    return (found["object"] or {}).get("data") or {} if "object" in found else None
+    answer = queries.answer(cluster, queries.AUTHENTICATION)
+    return (answer["object"] or {}).get("data") or {} if "object" in answer else None
 
 
 def names_in_configmap(text: str) -> list[str] | None:
@@ -98,25 +98,25 @@ def aggregated(cluster: Cluster) -> list[Caller]:
 @derived
 def rejections(cluster: Cluster) -> dict[Caller, str]:
     """The APIServices whose servers turn the front proxy away, each with how that shows."""
-    found = {}
-    for seen in backend_probes(cluster):
-        if seen.target in mixes(cluster):
+    signs = {}
+    for probes in backend_probes(cluster):
+        if probes.target in mixes(cluster):
             continue  # It may be another workload's pod that refuses.
-        alerts = [one.alert for one in seen.all if one.alert and "pair" in one.request.spec]
-        for caller in seen.target.callers:
+        alerts = [probe.alert for probe in probes.all if probe.alert and "pair" in probe.request.spec]
+        for caller in probes.target.callers:
             if caller.discovery:
                 call = queries.answer(cluster, queries.discovery(caller.discovery))
                 said = f"{call.get('body', '')}\n{caller.unavailable or ''}" if "error" in call else ""
                 if match := _ALERT.search(said):
-                    found[caller] = match[0].strip()
+                    signs[caller] = match[0].strip()
                 elif alerts:
-                    found[caller] = "remote error: tls: " + alerts[0].partition("_ALERT_")[2].lower().replace("_", " ")
+                    signs[caller] = "remote error: tls: " + alerts[0].partition("_ALERT_")[2].lower().replace("_", " ")
                 elif call.get("status") == 401:
                     # The same credential has just read the APIService, so it is the backend that refuses.
-                    found[caller] = "HTTP 401"
+                    signs[caller] = "HTTP 401"
                 elif _AS_NOBODY.search(said):
-                    found[caller] = "it takes the caller for anonymous"
-    return found
+                    signs[caller] = "it takes the caller for anonymous"
+    return signs
 
 
 def _for_flags(cluster: Cluster) -> list[str]:
@@ -126,9 +126,9 @@ def _for_flags(cluster: Cluster) -> list[str]:
 
 
 def _behind(cluster: Cluster) -> list[FrontProxy]:
-    wanted = set(proxy_names(cluster))
+    needed = set(proxy_names(cluster))
     return [
-        proxy for proxy in front_proxies(cluster) if not wanted.issubset(proxy.names or []) or "" in (proxy.names or [])
+        proxy for proxy in front_proxies(cluster) if not needed.issubset(proxy.names or []) or "" in (proxy.names or [])
     ]
 
 
@@ -152,7 +152,7 @@ def _others_are_ready(cluster: Cluster, node: Node) -> list[Action]:
 @dataclass(frozen=True)
 class AllowNames(Remedy):
     def obstacle(self, cluster: Cluster) -> str | None:
-        if absent := [one.name for one in absent_nodes(cluster) if one.control_plane and not one.accepted]:
+        if absent := [node.name for node in absent_nodes(cluster) if node.control_plane and not node.accepted]:
             return f"the front proxy's name on {some(absent)} is not known, and a list without it would shut it out"
         for proxy in front_proxies(cluster):
             if not proxy.chain or proxy.names is None:
@@ -179,27 +179,24 @@ class AllowNames(Remedy):
 
     def _in_configmap(self, cluster: Cluster) -> Iterator[Step]:
         """API servers would add the names themselves, but never remove them, so a rollback could not."""
-        found = queries.answer(cluster, queries.AUTHENTICATION).get("object") or {}
-        old = found.get("data", {}).get(NAMES)
+        configmap = queries.answer(cluster, queries.AUTHENTICATION).get("object") or {}
+        old = configmap.get("data", {}).get(NAMES)
         names = names_in_configmap(old or "")
-        wanted = list(dict.fromkeys(filter(None, [*(names or []), *_for_flags(cluster)])))
-        if found and wanted != names:
-            text = json.dumps(wanted, separators=(",", ":"))
+        allowed = list(dict.fromkeys(filter(None, [*(names or []), *_for_flags(cluster)])))
+        if configmap and allowed != names:
+            text = json.dumps(allowed, separators=(",", ":"))
             target = {"object": queries.AUTHENTICATION.spec["path"], "fields": [["data", NAMES]]}
-            held = EditTarget(API, SUBJECT, target, [old], [digest(old)])
+            edited = EditTarget(API, SUBJECT, target, [old], [digest(old)])
             # A phase before the restarts: aggregated APIs need not wait for them, and a rollback comes here only
             # when no API server would add the names again.
             title, before = "Allow the front proxy by name", old and old[:200]
             paths = [queries.discovery(caller.discovery or "").spec["path"] for caller in rejections(cluster)]
-            wait = Reload(actions=[{"op": "await_apis", "paths": paths}] * bool(paths and not _behind(cluster)))
-            yield Step(Phase.RECORD, API, title, SUBJECT, before, text, held, lambda _: [{"value": text}], wait)
+            wait = Reload(actions=[{"op": "await_apis", "paths": paths}] if paths and not _behind(cluster) else [])
+            yield Step(Phase.RECORD, API, title, SUBJECT, before, text, edited, lambda _: [{"value": text}], wait)
 
     def _in_manifest(self, cluster: Cluster, node: Node) -> Step:
-        path, value, old = (
-            node.api_server_manifest or "",
-            ",".join(_for_flags(cluster)),
-            node.api_server_flags.get(NAMES),
-        )
+        path, old = node.api_server_manifest or "", node.api_server_flags.get(NAMES)
+        value = ",".join(_for_flags(cluster))
         checks = _others_are_ready(cluster, node)
         return Step(
             Phase.EXTENSIONS,
@@ -216,12 +213,12 @@ class AllowNames(Remedy):
 
     def _in_kubeadm_config(self, cluster: Cluster) -> Iterator[Step]:
         """An upgrade or a join writes the flag from this."""
-        held, value = cluster.configmap("kubeadm-config"), ",".join(_for_flags(cluster))
+        config, value = cluster.configmap("kubeadm-config"), ",".join(_for_flags(cluster))
         old = cluster.kubeadm.api_server_args.get(NAMES) if cluster.kubeadm else None
         allowed = (_KUBEADM_DEFAULT if old is None else old).split(",")
-        if held and cluster.kubeadm and not set(proxy_names(cluster)).issubset(allowed):
-            rewrite = editing(lambda text: set_api_server_arg(text, held.subject, NAMES, value))
-            yield Step(Phase.EXTENSIONS, API, f"Record --{NAMES}", held.subject, old, value, held, rewrite)
+        if config and cluster.kubeadm and not set(proxy_names(cluster)).issubset(allowed):
+            rewrite = editing(lambda text: set_api_server_arg(text, config.subject, NAMES, value))
+            yield Step(Phase.EXTENSIONS, API, f"Record --{NAMES}", config.subject, old, value, config, rewrite)
 
 
 def _blocked(cluster: Cluster) -> str:
@@ -231,8 +228,8 @@ def _blocked(cluster: Cluster) -> str:
 def _whose_flags(cluster: Cluster) -> str:
     if is_managed(cluster):
         return " The API server's flags are your provider's setting, so only the provider can change them."
-    if cluster.installer == "kubespray":
-        return " kubespray writes the flags again, from kube_kubeadm_apiserver_extra_args."
+    if setting := cluster.installed_by.api_server_flags_setting:
+        return f" {cluster.installer} writes the flags again, from {setting}."
     return "" if cluster.control_plane else " To have them checked, run with an inventory of the control-plane nodes."
 
 
@@ -301,7 +298,9 @@ def _names(cluster: Cluster) -> Iterator[Finding]:
     elif names and not any(names):
         cause = f"Its {NAMES} holds only an empty string, which unlike an empty list allows nobody."
         yield _about_names(cluster, ERROR, f"{cause} {_blocked(cluster)}", rebuild, **shown)
-    elif hosts := [one.node.name for one in proxies if names and one.chain and one.chain[0].common_name not in names]:
+    elif hosts := [
+        proxy.node.name for proxy in proxies if names and proxy.chain and proxy.chain[0].common_name not in names
+    ]:
         cause = f"Its {NAMES} lacks the name in these nodes' front-proxy client certificate. {_blocked(cluster)}"
         yield _about_names(cluster, ERROR, cause, f"{fix}.", hosts=hosts, **shown)
     elif "" in names:
@@ -315,11 +314,11 @@ def _names(cluster: Cluster) -> Iterator[Finding]:
 def _names_in_flags(cluster: Cluster, fix: str) -> Iterator[Finding]:
     """API servers add their names to the ConfigMap and never remove one, so it can hide a wrong flag for long."""
     flags = {proxy.node.name: proxy.names for proxy in front_proxies(cluster) if proxy.names is not None}
-    union, wanted = {name for names in flags.values() for name in names}, set(proxy_names(cluster))
-    if union and (hosts := [host for host, names in flags.items() if not wanted.issubset(names)]):
-        omitted = listed(name for host in hosts for name in wanted.difference(flags[host]))
+    union, needed = {name for names in flags.values() for name in names}, set(proxy_names(cluster))
+    if union and (hosts := [host for host, names in flags.items() if not needed.issubset(names)]):
+        omitted = listed(name for host in hosts for name in needed.difference(flags[host]))
         cause = f"On these nodes --{NAMES} omits {omitted}."
-        if wanted <= union or len(flags) < len(front_proxies(cluster)) or not _all_were_seen(cluster):
+        if needed <= union or len(flags) < len(front_proxies(cluster)) or not _all_were_seen(cluster):
             yield _about_names(
                 cluster, WARNING, f"{cause} That works only while another API server names it.", fix, hosts=hosts
             )

@@ -1,4 +1,4 @@
-"""What is asked about a webhook or an aggregated API, and from where, by each API server's own route."""
+"""The API queries about webhooks and aggregated APIs, and each API server's own route to them."""
 
 from __future__ import annotations
 
@@ -32,20 +32,22 @@ _WORKLOAD = [
 ]
 # Go tries these in this order.
 _SPELLINGS = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
+# A Kubernetes object from the API, or a part of one.
+ApiObject = dict[str, Any]
 
 
-def answer(cluster: Cluster, want: Request) -> dict[str, Any]:
-    """Empty until it has been asked."""
-    if want.place == API:
-        return cluster.snapshot.objects.get(want.name, {})
-    return cluster.reading(want.place, want.name) or {}
+def answer(cluster: Cluster, request: Request) -> dict[str, Any]:
+    """Empty until the request has been made."""
+    if request.place == API:
+        return cluster.snapshot.objects.get(request.name, {})
+    return cluster.reading(request.place, request.name) or {}
 
 
 def path_of(api: str, namespace: str, resource: str, name: str = "") -> str:
     return f"/{api}/namespaces/{quote(namespace, safe='')}/{resource}/{quote(name, safe='')}".rstrip("/")
 
 
-def _ask(path: str, keep: list[Any], suffix: str = "", **more: Any) -> Request:
+def _query(path: str, keep: list[Any], suffix: str = "", **more: Any) -> Request:
     return query(path + suffix, path, keep, public=True, own_errors=True, **more)
 
 
@@ -58,30 +60,31 @@ def show_labels(labels: Mapping[str, str]) -> str:
 
 
 def service(namespace: str, name: str) -> Request:
-    return _ask(path_of("api/v1", namespace, "services", name), [*_SERVICE, *OWNER_FIELDS])
+    return _query(path_of("api/v1", namespace, "services", name), [*_SERVICE, *OWNER_FIELDS])
 
 
 def slices(namespace: str, name: str, again: bool = False) -> Request:
     path = path_of("apis/discovery.k8s.io/v1", namespace, "endpointslices")
-    return _ask(_selecting(path, {"kubernetes.io/service-name": name}), _SLICE, " again" * again, list=True)
+    suffix = " again" if again else ""
+    return _query(_selecting(path, {"kubernetes.io/service-name": name}), _SLICE, suffix, list=True)
 
 
 def pods(namespace: str, selector: Mapping[str, str]) -> Request:
-    return _ask(_selecting(path_of("api/v1", namespace, "pods"), selector), _POD, list=True)
+    return _query(_selecting(path_of("api/v1", namespace, "pods"), selector), _POD, list=True)
 
 
 def secret(namespace: str, name: str) -> Request:
     keep = [["data", "tls.crt"], ["data", "ca.crt"], *OWNER_FIELDS]
-    return _ask(path_of("api/v1", namespace, "secrets", name), keep, shape="secret")
+    return _query(path_of("api/v1", namespace, "secrets", name), keep, shape="secret")
 
 
 def workload(namespace: str, kind: str, name: str) -> Request:
-    return _ask(path_of("apis/apps/v1", namespace, f"{kind.lower()}s", name), [*_WORKLOAD, *OWNER_FIELDS])
+    return _query(path_of("apis/apps/v1", namespace, f"{kind.lower()}s", name), [*_WORKLOAD, *OWNER_FIELDS])
 
 
 def discovery(path: str) -> Request:
     """A real call through the aggregator, which changes nothing."""
-    return _ask(quote(path), ["kind"], show_failure=True)
+    return _query(quote(path), ["kind"], show_failure=True)
 
 
 AUTHENTICATION = query(
@@ -111,11 +114,11 @@ def routes_to_endpoints(node: Node) -> bool:
 
 def environment(node: Node) -> dict[str, str]:
     """The API server's proxy variables, as running or else as written."""
-    process = node.process("apiserver")
-    found = (
-        process["env"] if process else node.manifests[node.api_server_manifest].env if node.api_server_manifest else {}
-    )
-    return {name: found[name] for name in _SPELLINGS if found.get(name)}
+    if process := node.process("apiserver"):
+        variables = process["env"]
+    else:
+        variables = node.manifests[node.api_server_manifest].env if node.api_server_manifest else {}
+    return {name: variables[name] for name in _SPELLINGS if variables.get(name)}
 
 
 def proxied(node: Node, address: Address) -> bool | None:

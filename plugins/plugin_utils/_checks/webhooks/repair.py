@@ -1,4 +1,4 @@
-"""Mend the way to a webhook or an aggregated API: its Service's selector, its caBundle, or its pods."""
+"""Repair the path to a webhook or an aggregated API: its Service's selector, its caBundle, or its pods."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from .collect import Mix, narrowed, unclear
 from .targets import Target, Workload
 
 
-def _fought_by(cluster: Cluster, owner: Owner | None) -> str | None:
+def _undone_by(cluster: Cluster, owner: Owner | None) -> str | None:
     """Helm leaves a patch alone until its next upgrade. The others undo it at once."""
     if owner and owner.tool != HELM and not cluster.settings.force:
         return f"the change lasts only in {owner.source}. To patch it all the same: -e apiwire_force=true"
     return None
 
 
-def _held(subject: str, path: str, fields: dict[tuple[str | int, ...], str]) -> EditTarget:
+def _in_object(subject: str, path: str, fields: dict[tuple[str | int, ...], str]) -> EditTarget:
     """From each field's keys, and the digest of what it was seen to hold."""
     target = {"object": path, "fields": [list(keys) for keys in fields]}
     return EditTarget(API, subject, target, [None] * len(fields), list(fields.values()))
@@ -44,12 +44,12 @@ class NarrowSelector(Remedy):
             return why
         if not narrowed(cluster, self.mix):
             return "no lasting label tells its own pods from the others"
-        return _fought_by(cluster, owner_of((self.mix.target.service or {}).get("metadata", {})))
+        return _undone_by(cluster, owner_of((self.mix.target.service or {}).get("metadata", {})))
 
     def steps(self, cluster: Cluster) -> list[Step]:
         target, selector = self.mix.target, narrowed(cluster, self.mix) or {}
-        service, slices = (want.spec["path"] for want in target.lookups)
-        proof = {"op": "endpoints_exclude", "path": slices, "pods": sorted(map(str, self.mix.strangers))}
+        service, slices = (request.spec["path"] for request in target.lookups)
+        proof = {"op": "endpoints_exclude", "path": slices, "pods": sorted(map(str, self.mix.foreign))}
         step = Step(
             Phase.EXTENSIONS,
             API,
@@ -57,7 +57,7 @@ class NarrowSelector(Remedy):
             target.subject,
             before=queries.show_labels(target.selector),
             after=queries.show_labels(selector),
-            held=_held(target.subject, service, {("spec", "selector"): digest(target.selector)}),
+            held=_in_object(target.subject, service, {("spec", "selector"): digest(target.selector)}),
             rewrite=lambda _: [{"value": selector}],
             reload=Reload(proofs=[proof]),
         )
@@ -65,7 +65,7 @@ class NarrowSelector(Remedy):
 
 
 def _show(bundle: Sequence[Certificate] | None) -> str:
-    return ", ".join(f"{one.common_name} (sha256 {one.fingerprint[:12]})" for one in bundle or ()) or "no CA"
+    return ", ".join(f"{ca.common_name} (sha256 {ca.fingerprint[:12]})" for ca in bundle or ()) or "no CA"
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,12 @@ class RefreshBundle(Remedy):
     def obstacle(self, cluster: Cluster) -> str | None:
         if not self.authority:
             return "no Secret that the pods mount holds their certificate in tls.crt and its CA in ca.crt"
-        return _fought_by(cluster, owner_of(self.caller.metadata, ca=True))
+        return _undone_by(cluster, owner_of(self.caller.metadata, ca=True))
 
     def steps(self, cluster: Cluster) -> list[Step]:
         caller = self.caller
         fields = {(*caller.place, "caBundle"): caller.config.get("caBundle", {}).get("digest", digest(None))}
-        values = [base64.b64encode("".join(one.pem for one in self.authority).encode()).decode()]
+        values = [base64.b64encode("".join(ca.pem for ca in self.authority).encode()).decode()]
         if caller.hook:
             # A webhook is found by its position, so the name there must still be the same.
             fields[(*caller.place[:2], "name")] = digest(caller.hook)
@@ -95,13 +95,13 @@ class RefreshBundle(Remedy):
             caller.subject,
             before=_show(caller.bundle),
             after=_show(self.authority),
-            held=_held(caller.subject, caller.path, fields),
+            held=_in_object(caller.subject, caller.path, fields),
             rewrite=lambda _: [{"value": value} for value in values],
         )
         return [step]
 
 
-def _keeps_a_pod(spec: dict[str, Any]) -> bool:
+def _keeps_a_pod(spec: queries.ApiObject) -> bool:
     """Whether a Deployment's rollout has a pod available at every moment."""
     strategy, replicas = spec.get("strategy", {}), spec.get("replicas", 1)
     if strategy.get("type") != "RollingUpdate":
@@ -123,23 +123,23 @@ class RestartWorkload(Remedy):
     touches = Touches.OBJECT
 
     def _lookup(self, cluster: Cluster) -> tuple[str, dict[str, Any]]:
-        want = queries.workload(self.target.namespace, self.workload.kind, self.workload.name)
-        return want.spec["path"], queries.answer(cluster, want)
+        request = queries.workload(self.target.namespace, self.workload.kind, self.workload.name)
+        return request.spec["path"], queries.answer(cluster, request)
 
     def obstacle(self, cluster: Cluster) -> str | None:
         if not self.workload.has_template:
             return f"{self.workload} cannot be rolled out again"
         answer = self._lookup(cluster)[1]
-        if not (found := answer.get("object")):
+        if not (item := answer.get("object")):
             return f"{self.workload} could not be read: {answer.get('error', 'it is gone')}"
         if not self.accepted:
             return "not every caBundle vouches for the new certificate yet"
-        spec = found["spec"]
+        spec = item["spec"]
         if spec.get("paused") or spec.get("updateStrategy", {}).get("type") == "OnDelete":
             return f"{self.workload} is paused or is updated on delete, so it would replace no pod"
         if any(caller.guards_pods for caller in self.target.callers) and not _keeps_a_pod(spec):
             return "its own webhook must admit new pods, and its strategy could stop the last one first"
-        owner = owner_of(found.get("metadata", {}))
+        owner = owner_of(item.get("metadata", {}))
         if owner and owner.tool in (OLM, OPERATOR) and not cluster.settings.force:
             return f"{owner.source} may revert a rollout, so delete its pods instead, one at a time"
         return None
@@ -166,7 +166,7 @@ class RestartWorkload(Remedy):
             subject,
             before=old and f"restartedAt {old}",
             after=f"restartedAt {now}",
-            held=_held(subject, path, {field: digest(old)}),
+            held=_in_object(subject, path, {field: digest(old)}),
             rewrite=lambda _: [{"value": value}],
             reload=reload,
             unload=reload,

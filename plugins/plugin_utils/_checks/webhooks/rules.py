@@ -61,6 +61,8 @@ _IDS = (
 
 @dataclass(frozen=True, eq=False)
 class _Served:
+    """A certificate that a backend serves."""
+
     backend: Backend
     certificate: Certificate
     fault: str | None
@@ -81,32 +83,33 @@ class _Served:
         return self.successor.is_trusted_by(bundle, now)
 
 
-def _judge(cluster: Cluster, target: Target, one: BackendProbe, served: Certificate) -> _Served:
+def _judge(cluster: Cluster, target: Target, probe: BackendProbe, served: Certificate) -> _Served:
     verdicts = {
-        bundle: is_trusted(cluster, one, served, bundle) for bundle in bundles(target) if served.covers(target.name)
+        bundle: is_trusted(cluster, probe, served, bundle) for bundle in bundles(target) if served.covers(target.name)
     }
-    secret = source(cluster, target, one.backend, served)
-    return _Served(one.backend, served, own_fault(served, target.name, cluster.now), secret, verdicts)
+    secret = source(cluster, target, probe.backend, served)
+    return _Served(probe.backend, served, own_fault(served, target.name, cluster.now), secret, verdicts)
 
 
-def certificate_faults(cluster: Cluster, seen: BackendProbes, own: list[BackendProbe]) -> Iterator[Finding]:
-    target = seen.target
+def certificate_faults(cluster: Cluster, probes: BackendProbes, own: list[BackendProbe]) -> Iterator[Finding]:
+    target = probes.target
     if not bundles(target):
         return
-    backends = {one.backend for one in own}
-    served = [_judge(cluster, target, one, shown) for one, shown in seen.served if one.backend in backends]
+    backends = {probe.backend for probe in own}
+    served = [_judge(cluster, target, probe, shown) for probe, shown in probes.served if probe.backend in backends]
     # Once the Secret that holds a pod's certificate is found, its others do not matter.
-    sourceless = (one.backend for one in served if not one.secret)
-    for want in {want.name: want for backend in sourceless for want in secret_lookups(target, backend)}.values():
-        yield from unread(cluster, want)
-    yield from _unfit(cluster, seen, [one for one in served if not one.successor])
-    yield from _stale(cluster, seen, [one for one in served if one.successor])
+    sourceless = (entry.backend for entry in served if not entry.secret)
+    lookups = {request.name: request for backend in sourceless for request in secret_lookups(target, backend)}
+    for request in lookups.values():
+        yield from unread(cluster, request)
+    yield from _unfit(cluster, probes, [entry for entry in served if not entry.successor])
+    yield from _stale(cluster, probes, [entry for entry in served if entry.successor])
     alike: dict[tuple[Bundle, Owner | None], list[Caller]] = {}
     for caller in target.callers:
         if caller.verifies:
             alike.setdefault((caller.bundle, owner_of(caller.metadata, ca=True)), []).append(caller)
     for (bundle, owner), calling in alike.items():
-        yield from _untrusted(cluster, seen, served, bundle, owner, calling)
+        yield from _untrusted(cluster, probes, served, bundle, owner, calling)
 
 
 def _renewal(secret: Secret | None) -> str:
@@ -116,34 +119,34 @@ def _renewal(secret: Secret | None) -> str:
     return f" It comes from {secret.subject}" + (f", which is written from {owner.source}." if owner else ".")
 
 
-def _unfit(cluster: Cluster, seen: BackendProbes, served: list[_Served]) -> Iterator[Finding]:
-    target = seen.target
+def _unfit(cluster: Cluster, probes: BackendProbes, served: list[_Served]) -> Iterator[Finding]:
+    target = probes.target
     by_certificate: dict[Certificate, list[_Served]] = {}
-    for one in served:
-        by_certificate.setdefault(one.certificate, []).append(one)
+    for entry in served:
+        by_certificate.setdefault(entry.certificate, []).append(entry)
     for certificate, same in by_certificate.items():
-        backends = [one.backend for one in same]
-        about, hosts = f"The certificate of {listed(backends)}", seen.hosts_meeting(backends)
+        backends = [entry.backend for entry in same]
+        about, hosts = f"The certificate of {listed(backends)}", probes.hosts_meeting(backends)
         fix = f"Issue a new server certificate for {target.name}.{_renewal(same[0].secret)}"
         if why := same[0].fault:
             if certificate.names and not certificate.covers(target.name) and target.selector:
                 fix += f" If these are not its pods, correct the selector {queries.show_labels(target.selector)}."
-            suffering = [caller for caller in target.callers if caller.verifies]
-            yield fault("extension-certificate", target.subject, suffering, f"{about} {why}.", fix, hosts=hosts)
+            affected = [caller for caller in target.callers if caller.verifies]
+            yield fault("extension-certificate", target.subject, affected, f"{about} {why}.", fix, hosts=hosts)
         # Some are issued for a day and renewed by the hour, so what counts is the share of the life that is left.
         elif certificate.not_after - cluster.now < min(_SOON, (certificate.not_after - certificate.not_before) / 10):
             cause = f"{about} expires on {show_time(certificate.not_after)}."
             yield Finding("extension-certificate", WARNING, target.subject, cause, fix, hosts)
 
 
-def _stale(cluster: Cluster, seen: BackendProbes, served: list[_Served]) -> Iterator[Finding]:
-    target = seen.target
+def _stale(cluster: Cluster, probes: BackendProbes, served: list[_Served]) -> Iterator[Finding]:
+    target = probes.target
     by_workload: dict[Workload, list[_Served]] = {}
-    for one in served:
-        if pod := target.pod(one.backend):
-            by_workload.setdefault(pod.workload, []).append(one)
+    for entry in served:
+        if pod := target.pod(entry.backend):
+            by_workload.setdefault(pod.workload, []).append(entry)
     for workload, stale in by_workload.items():
-        backends, secret = [one.backend for one in stale], stale[0].successor
+        backends, secret = [entry.backend for entry in stale], stale[0].successor
         if not secret:
             raise AssertionError("only a certificate that has a successor is stale")
         subject = f"{workload.kind}/{target.namespace}/{workload.name}"
@@ -151,30 +154,30 @@ def _stale(cluster: Cluster, seen: BackendProbes, served: list[_Served]) -> Iter
         fix = "Delete these pods one at a time, so that they start again with the new certificate."
         if workload.has_template:
             fix = f"Run `kubectl -n {target.namespace} rollout restart {workload.kind.lower()}/{workload.name}`."
-        accepted = all(one.lasts_under(bundle, cluster.now) for one in stale for bundle in bundles(target))
-        remedies, hosts = [RestartWorkload(target, workload, accepted)], seen.hosts_meeting(backends)
-        why = next((one.fault for one in stale if one.fault), None)
-        suffering = [
+        accepted = all(entry.lasts_under(bundle, cluster.now) for entry in stale for bundle in bundles(target))
+        remedies, hosts = [RestartWorkload(target, workload, accepted)], probes.hosts_meeting(backends)
+        why = next((entry.fault for entry in stale if entry.fault), None)
+        affected = [
             caller
             for caller in target.callers
-            if caller.verifies and (why or any(one.trusted.get(caller.bundle) is False for one in stale))
+            if caller.verifies and (why or any(entry.trusted.get(caller.bundle) is False for entry in stale))
         ]
-        if suffering:
+        if affected:
             cause += f" It {why or 'is from a CA that the caBundle does not hold'}."
-            yield fault("extension-stale-certificate", subject, suffering, cause, fix, hosts=hosts, remedies=remedies)
+            yield fault("extension-stale-certificate", subject, affected, cause, fix, hosts=hosts, remedies=remedies)
         else:
-            cause += f" It works until {show_time(min(one.certificate.not_after for one in stale))}."
+            cause += f" It works until {show_time(min(entry.certificate.not_after for entry in stale))}."
             yield Finding("extension-stale-certificate", WARNING, subject, cause, fix, hosts, remedies=remedies)
 
 
 def _why_untrusted(bundle: Bundle, failing: list[_Served], now: float) -> str:
     if bundle == ():
         return "The caBundle holds no certificate."
-    one = failing[0]
-    certificate = one.successor.leaf if one.successor else one.certificate
-    what = f"the certificate of {listed(one.backend for one in failing)}"
-    if one.successor:
-        what = f"the certificate in {one.successor.subject}, which the pods serve from their next restart"
+    successor = failing[0].successor
+    certificate = successor.leaf if successor else failing[0].certificate
+    what = f"the certificate of {listed(entry.backend for entry in failing)}"
+    if successor:
+        what = f"the certificate in {successor.subject}, which the pods serve from their next restart"
     if bundle is None:
         return f"There is no caBundle, and no CA of the API server's system signed {what}."
     if lapsed := [ca for ca in bundle if not ca.valid_at(now) and trusted(certificate, [ca])]:
@@ -188,39 +191,39 @@ def _fresh_bundle(
     now: float, target: Target, served: list[_Served], failing: list[_Served], bundle: Bundle
 ) -> tuple[Certificate, ...]:
     """The CAs in the failing pods' own Secrets. The old ones stay only while some backend may still need them."""
-    authorities = [one.secret.authority(now) if one.secret else () for one in failing]
+    authorities = [entry.secret.authority(now) if entry.secret else () for entry in failing]
     if not authorities or not all(authorities):
         return ()
     fresh = [ca for authority in authorities for ca in authority]
-    seen_all = {one.backend for one in served}.issuperset(target.backends)
+    seen_all = {entry.backend for entry in served}.issuperset(target.backends)
     needed = any(
-        (one.trusted.get(bundle) is not False and not trusted(one.certificate, fresh))
-        or (one.successor and one not in failing)
-        for one in served
+        (entry.trusted.get(bundle) is not False and not trusted(entry.certificate, fresh))
+        or (entry.successor and entry not in failing)
+        for entry in served
     )
     return tuple(dict.fromkeys([*fresh, *(current(bundle or (), now) if needed or not seen_all else [])]))
 
 
 def _untrusted(
     cluster: Cluster,
-    seen: BackendProbes,
+    probes: BackendProbes,
     served: list[_Served],
     bundle: Bundle,
     owner: Owner | None,
     calling: list[Caller],
 ) -> Iterator[Finding]:
-    target, now = seen.target, cluster.now
-    verdicts = {one: one.lasts_under(bundle, now) for one in served}
-    failing = [one for one, verdict in verdicts.items() if verdict is False]
+    target, now = probes.target, cluster.now
+    verdicts = {entry: entry.lasts_under(bundle, now) for entry in served}
+    failing = [entry for entry, verdict in verdicts.items() if verdict is False]
     if not failing and bundle != ():
-        if unsure := [one.backend for one, verdict in verdicts.items() if verdict is None]:
+        if unsure := [entry.backend for entry, verdict in verdicts.items() if verdict is None]:
             against = "the caBundle" if bundle else "the API server's system CAs, which apply as there is no caBundle"
             yield unchecked(target, f"The certificate of {listed(unsure)} could not be checked against {against}.")
         return
     fresh = _fresh_bundle(now, target, served, failing, bundle)
     fix = "Set the caBundle to the CA that the server is configured with."
     if fresh:
-        fix = f"Set the caBundle to the CA in {listed(one.secret.subject for one in failing if one.secret)}."
+        fix = f"Set the caBundle to the CA in {listed(entry.secret.subject for entry in failing if entry.secret)}."
     subjects = {caller.subject for caller in calling}
     yield fault(
         "extension-ca-bundle",
@@ -228,15 +231,15 @@ def _untrusted(
         calling,
         _why_untrusted(bundle, failing, now),
         fix + lasting(owner),
-        hosts=seen.hosts_meeting([one.backend for one in failing]),
+        hosts=probes.hosts_meeting([entry.backend for entry in failing]),
         remedies=[RefreshBundle(caller, fresh) for caller in calling],
     )
 
 
-def _diagnose(cluster: Cluster, seen: BackendProbes) -> Iterator[Finding]:
-    target = seen.target
-    for want in (*target.lookups, *target.pod_lookups):
-        yield from unread(cluster, want)
+def _diagnose(cluster: Cluster, probes: BackendProbes) -> Iterator[Finding]:
+    target = probes.target
+    for request in (*target.lookups, *target.pod_lookups):
+        yield from unread(cluster, request)
     if not target.was_read:
         return
     if not target.address:
@@ -245,29 +248,29 @@ def _diagnose(cluster: Cluster, seen: BackendProbes) -> Iterator[Finding]:
     if target.reference and not target.service:
         yield from missing_service(target)
         return
-    if not target.is_outside:
+    if not target.is_external:
         yield from service_faults(cluster, target)
         yield from proxy_faults(cluster, target)
     if mix := mixes(cluster).get(target):
         yield mixed_pods(cluster, mix)
     else:
         yield from several_applications(target)
-    if seen.paths and not seen.all:
+    if probes.paths and not probes.all:
         yield unchecked(target, "Its pods were all replaced while they were being checked.")
-    own = [one for one in seen.all if not (mix and one.backend in mix.strangers)]
-    yield from connection_faults(cluster, seen, own)
-    yield from certificate_faults(cluster, seen, own)
+    own = [probe for probe in probes.all if not (mix and probe.backend in mix.foreign)]
+    yield from connection_faults(cluster, probes, own)
+    yield from certificate_faults(cluster, probes, own)
 
 
 def _failed_calls(cluster: Cluster, target: Target) -> Iterator[Finding]:
     """A real call that fails for none of the causes that were found. Available=True proves nothing."""
     for caller in target.callers:
-        want = queries.discovery(caller.discovery) if caller.discovery else None
-        call = queries.answer(cluster, want) if want else {}
-        if not want or "error" not in call or caller in rejections(cluster):
+        request = queries.discovery(caller.discovery) if caller.discovery else None
+        call = queries.answer(cluster, request) if request else {}
+        if not request or "error" not in call or caller in rejections(cluster):
             continue
         if call["status"] in (0, 403, 429) and not caller.unavailable:
-            yield from unread(cluster, want)
+            yield from unread(cluster, request)
             continue
         said = caller.unavailable or " ".join(call.get("body", "").split())[:400]
         if call.get("body", "").startswith("{") and not caller.unavailable:
@@ -277,43 +280,49 @@ def _failed_calls(cluster: Cluster, target: Target) -> Iterator[Finding]:
         yield fault("apiservice-unavailable", caller.subject, [caller], f"{cause}: {said.rstrip('.')}.", fix)
 
 
-def _left_out(cluster: Cluster, seen: BackendProbes) -> Iterator[OutOfScope]:
-    target = seen.target
-    if target.is_outside:
-        if proxied := [node.name for node in calling_nodes(cluster) if node not in seen.nodes]:
+def _left_out(cluster: Cluster, probes: BackendProbes) -> Iterator[OutOfScope]:
+    target = probes.target
+    if target.is_external:
+        if proxied := [node.name for node in calling_nodes(cluster) if node not in probes.nodes]:
             yield OutOfScope(target.subject, "These API servers call it through their HTTPS_PROXY.", proxied)
-        elif not seen.nodes:
+        elif not probes.nodes:
             yield OutOfScope(target.subject, "It is outside the cluster, and only the API server's host can show it.")
-    elif not seen.nodes:
-        if seen.paths:
+    elif not probes.nodes:
+        if probes.paths:
             reason = "A port-forward shows each pod's certificate, but not the API server's own route to the pod."
             yield OutOfScope("the API server's route to webhooks and aggregated APIs", reason)
         if others := [backend for backend in target.backends if not backend.pod]:
             yield OutOfScope(target.subject, f"No port-forward reaches an endpoint that is no pod: {listed(others)}.")
 
 
-def _paths(cluster: Cluster, seen: BackendProbes, findings: list[Finding]) -> Iterator[PathStatus]:
-    target = seen.target
+def _paths(cluster: Cluster, probes: BackendProbes, findings: list[Finding]) -> Iterator[PathStatus]:
+    target = probes.target
     refused = any(caller in rejections(cluster) for caller in target.callers)
-    hosts: list[str | None] = [node.name for node in seen.nodes]
-    for host in hosts or [None] * bool(seen.paths):
-        here = [one for one in findings if not one.hosts or host in one.hosts]
-        errors = [one.rule for one in here if one.severity == ERROR] + ["front-proxy"] * refused
-        met = [str(one.backend) for one in seen.all if one.host == host and one.certificate]
-        checked = met and not any(one.severity == UNKNOWN for one in here)
-        status = errors[0].removeprefix("extension-") if errors else "ok" if checked else "unchecked"
+    hosts: list[str | None] = [node.name for node in probes.nodes]
+    if probes.paths and not hosts:
+        hosts = [None]  # By port-forward.
+    for host in hosts:
+        here = [finding for finding in findings if not finding.hosts or host in finding.hosts]
+        errors = [finding.rule for finding in here if finding.severity == ERROR]
+        met = [str(probe.backend) for probe in probes.all if probe.host == host and probe.certificate]
+        if errors:
+            status = errors[0].removeprefix("extension-")
+        elif refused:
+            status = "front-proxy"
+        else:
+            status = "ok" if met and not any(finding.severity == UNKNOWN for finding in here) else "unchecked"
         server = target.address.url if target.address else target.subject
         yield PathStatus("apiserver" if host else "port-forward", host, server, status, list(dict.fromkeys(met)))
 
 
 @rule(*_IDS)
 def extensions_can_be_called(cluster: Cluster) -> Iterator[Finding | PathStatus | OutOfScope]:
-    for seen in backend_probes(cluster):
-        if seen.target.is_api_server:
+    for probes in backend_probes(cluster):
+        if probes.target.is_api_server:
             continue  # The APIService that such a call ends at is checked as itself.
-        findings = list(_diagnose(cluster, seen))
-        if all(one.severity in (WARNING, UNKNOWN) for one in findings):
-            findings += _failed_calls(cluster, seen.target)
+        findings = list(_diagnose(cluster, probes))
+        if all(finding.severity in (WARNING, UNKNOWN) for finding in findings):
+            findings += _failed_calls(cluster, probes.target)
         yield from findings
-        yield from _paths(cluster, seen, findings)
-        yield from _left_out(cluster, seen)
+        yield from _paths(cluster, probes, findings)
+        yield from _left_out(cluster, probes)

@@ -31,10 +31,10 @@ _HOW = {
 }
 
 
-def fault(rule: str, subject: str, suffering: Sequence[Caller], cause: str, fix: str, **more: Any) -> Finding:
+def fault(rule: str, subject: str, affected: Sequence[Caller], cause: str, fix: str, **more: Any) -> Finding:
     """An error that says what it blocks, or a warning while nothing makes the API server call."""
-    severity = WARNING if all(caller.idle for caller in suffering) else ERROR
-    return Finding(rule, severity, subject, f"{cause} {what_is_blocked(suffering)}", fix, opt_in=True, **more)
+    severity = WARNING if all(caller.idle for caller in affected) else ERROR
+    return Finding(rule, severity, subject, f"{cause} {what_is_blocked(affected)}", fix, opt_in=True, **more)
 
 
 def listed(things: Iterable[object]) -> str:
@@ -45,23 +45,23 @@ def lasting(owner: Owner | None) -> str:
     return f" {owner} would undo a patch: make the change in {owner.source}." if owner else ""
 
 
-def unread(cluster: Cluster, want: Request) -> list[Finding]:
-    """A question that failed. All that lack the same permission make one finding."""
-    found = queries.answer(cluster, want)
-    if "error" not in found:
+def unread(cluster: Cluster, request: Request) -> list[Finding]:
+    """A request that failed. All that lack the same permission make one finding."""
+    answer = queries.answer(cluster, request)
+    if "error" not in answer:
         return []
-    if want.spec.get("op") == "forwarded_probe":
+    if request.spec.get("op") == "forwarded_probe":
         permission = "get and create pods/portforward"
     else:
-        match = _RESOURCE.search(want.spec["path"])
-        permission = f"{'list' if want.spec.get('list') else 'get'} {match[2] if match else want.spec['path']}"
-    if found.get("status") == 403:
+        match = _RESOURCE.search(request.spec["path"])
+        permission = f"{'list' if request.spec.get('list') else 'get'} {match[2] if match else request.spec['path']}"
+    if answer.get("status") == 403:
         cause = f"This identity may not {permission}, so webhooks and aggregated APIs were not checked in full."
         return [Finding("api-forbidden", UNKNOWN, permission, cause, "Grant it, as examples/rbac.yaml does.")]
-    if "path" not in want.spec or want.spec.get("op"):
+    if "path" not in request.spec or request.spec.get("op"):
         return []
-    subject = want.spec["path"].partition("?")[0]
-    return [Finding("object-unreadable", UNKNOWN, subject, found["error"], "Run again once the API answers.")]
+    subject = request.spec["path"].partition("?")[0]
+    return [Finding("object-unreadable", UNKNOWN, subject, answer["error"], "Run again once the API answers.")]
 
 
 def unchecked(target: Target, why: str, hosts: Sequence[str] = ()) -> Finding:
@@ -70,16 +70,16 @@ def unchecked(target: Target, why: str, hosts: Sequence[str] = ()) -> Finding:
 
 
 def _dead_port(target: Target, state: State, dead: list[BackendProbe]) -> Finding:
-    ports = listed(one.backend.address.port for one in dead)
-    where = listed(one.backend.pod or one.backend.address.host for one in dead)
+    ports = listed(probe.backend.address.port for probe in dead)
+    where = listed(probe.backend.pod or probe.backend.address.host for probe in dead)
     cause = f"Nothing listens on port {ports} of {where}."
     if state is State.NO_TLS:
         cause = f"Port {ports} of {where} accepts connections but does not speak TLS."
-    pods = filter(None, (target.pod(one.backend) for one in dead))
+    pods = filter(None, (target.pod(probe.backend) for probe in dead))
     if declared := listed(port for pod in pods for port in pod.ports if isinstance(port, int)):
         cause += f" The pods declare {declared}."
-    fix = f"Start the server, or set {'the address' if target.is_outside else 'targetPort'} to where it serves TLS."
-    hosts = list(dict.fromkeys(host for one in dead for host in one.hosts))
+    fix = f"Start the server, or set {'the address' if target.is_external else 'targetPort'} to where it serves TLS."
+    hosts = list(dict.fromkeys(host for probe in dead for host in probe.hosts))
     return fault("extension-port", target.subject, target.callers, cause, fix, hosts=hosts)
 
 
@@ -87,49 +87,50 @@ def _no_route(target: Target, cause: str, fix: str, host: str | None) -> Finding
     return fault("extension-route", target.subject, target.callers, cause, fix, hosts=[host] if host else [])
 
 
-def connection_faults(cluster: Cluster, seen: BackendProbes, own: list[BackendProbe]) -> Iterator[Finding]:
+def connection_faults(cluster: Cluster, probes: BackendProbes, own: list[BackendProbe]) -> Iterator[Finding]:
     """`own` leaves out the pods of other workloads."""
-    target = seen.target
+    target = probes.target
     states: dict[Backend, set[State]] = {}
-    for one in own:
-        states.setdefault(one.backend, set()).add(one.state)
+    for probe in own:
+        states.setdefault(probe.backend, set()).add(probe.state)
     dead: dict[State, list[BackendProbe]] = {}
     cut_off: dict[tuple[str | None, State], list[BackendProbe]] = {}
     unseen: dict[tuple[str | None, str], list[Backend]] = {}
-    for one in own:
-        if one.state is State.UNCHECKED:
-            forbidden = unread(cluster, one.request)
+    for probe in own:
+        if probe.state is State.UNCHECKED:
+            forbidden = unread(cluster, probe.request)
             yield from forbidden
             if not forbidden:
-                unseen.setdefault((one.host, one.detail.rpartition("portforward: ")[2]), []).append(one.backend)
-        elif one.state in (State.REFUSED, State.NO_TLS) and State.OK not in states[one.backend]:
-            dead.setdefault(one.state, []).append(one)
-        elif one.state is not State.OK:
-            cut_off.setdefault((one.host, one.state), []).append(one)
-    yield from (_dead_port(target, state, found) for state, found in dead.items())
+                unseen.setdefault((probe.host, probe.detail.rpartition("portforward: ")[2]), []).append(probe.backend)
+        elif probe.state in (State.REFUSED, State.NO_TLS) and State.OK not in states[probe.backend]:
+            dead.setdefault(probe.state, []).append(probe)
+        elif probe.state is not State.OK:
+            cut_off.setdefault((probe.host, probe.state), []).append(probe)
+    yield from (_dead_port(target, state, failing) for state, failing in dead.items())
     for (host, why), backends in unseen.items():
         yield unchecked(target, f"No certificate of {listed(backends)} was seen: {why}.", [host] if host else [])
 
-    reaching = {one.host for one in own if one.state is State.OK}
-    through_service = {one.host for one in seen.of_cluster_ip if one.state is State.OK}
-    for (host, state), found in cut_off.items():
+    reaching = {probe.host for probe in own if probe.state is State.OK}
+    through_service = {probe.host for probe in probes.of_cluster_ip if probe.state is State.OK}
+    for (host, state), failing in cut_off.items():
         where = listed(
-            f"{one.backend.pod} at {one.backend.address}" if one.backend.pod else one.backend for one in found
+            f"{probe.backend.pod} at {probe.backend.address}" if probe.backend.pod else probe.backend
+            for probe in failing
         )
         if host in through_service - reaching:
-            why = f"Its cluster IP answers these nodes, but {where} cannot be dialled directly."
-            yield unchecked(target, why, found[0].hosts)
+            why = f"Its cluster IP answers these nodes, but {where} cannot be reached directly."
+            yield unchecked(target, why, failing[0].hosts)
         else:
             cause = f"These API servers cannot reach {where}: {_HOW[state]}."
             fix = "Open the way from these nodes: see their routes, the pod network, firewalls and NetworkPolicies."
             yield _no_route(target, cause, fix, host)
 
-    troubled = {one.host for one in seen.all if one.state is not State.OK}
-    for one in seen.of_cluster_ip:
-        if one.host not in troubled and one.state in _HOW:
-            cause = f"Its pods answer these nodes, but its cluster IP {one.backend} does not: {_HOW[one.state]}."
+    troubled = {probe.host for probe in probes.all if probe.state is not State.OK}
+    for probe in probes.of_cluster_ip:
+        if probe.host not in troubled and probe.state in _HOW:
+            cause = f"Its pods answer these nodes, but its cluster IP {probe.backend} does not: {_HOW[probe.state]}."
             fix = "Run kube-proxy, or what replaces it, on these nodes, or set --enable-aggregator-routing=true."
-            yield _no_route(target, cause, fix, one.host)
+            yield _no_route(target, cause, fix, probe.host)
 
 
 def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
@@ -143,15 +144,15 @@ def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
         endpoints = routes_to_endpoints(node) or not target.cluster_ip
         addresses = [backend.address for backend in target.backends] if endpoints else [target.cluster_ip]
         network = "the pod network's CIDR" if endpoints else "the Service network's CIDR"
-        for suffering, dialled, entry in ((hooks, [target.address], ".svc"), (apis, addresses, network)):
-            verdicts = {address: proxied(node, address) for address in dialled if address and suffering}
+        for affected, called, entry in ((hooks, [target.address], ".svc"), (apis, addresses, network)):
+            verdicts = {address: proxied(node, address) for address in called if address and affected}
             if sent := [address.host for address, verdict in verdicts.items() if verdict]:
                 cause = f"These API servers have HTTPS_PROXY set, and their NO_PROXY omits {listed(sent)}."
                 fix = f"Add {entry} to NO_PROXY in the API server's manifest, and where your installer takes it from."
-                found = fault("extension-no-proxy", target.subject, suffering, cause, fix, hosts=[node.name])
-                if suffering is apis and answering:
-                    found = replace(found, severity=WARNING, cause=f"{cause} Calls succeed, but through the proxy.")
-                yield found
+                finding = fault("extension-no-proxy", target.subject, affected, cause, fix, hosts=[node.name])
+                if affected is apis and answering:
+                    finding = replace(finding, severity=WARNING, cause=f"{cause} Calls succeed, but through the proxy.")
+                yield finding
             elif None in verdicts.values():
                 why = "These API servers have HTTPS_PROXY set, and a part of their NO_PROXY could not be read."
                 yield unchecked(target, why, [node.name])
@@ -188,36 +189,36 @@ def service_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
         raise AssertionError("the caller passes only Services that exist")
     owned = lasting(owner_of(target.service.get("metadata", {})))
 
-    def found(cause: str, fix: str, **more: object) -> Finding:
+    def finding(cause: str, fix: str, **more: object) -> Finding:
         return fault("extension-service", target.subject, target.callers, cause, fix, **more)
 
     if not target.port:
-        ports = some([str(one["port"]) for one in target.spec.get("ports") or [] if one.get("protocol") == "TCP"])
+        ports = some([str(port["port"]) for port in target.spec.get("ports") or [] if port.get("protocol") == "TCP"])
         cause = f"It is called on port {target.address.port}, which it does not have."
         fix = "Add that port to it, or correct the caller's." + owned
-        yield found(cause, fix, expected=f"port {target.address.port}", found=f"port {ports}" if ports else "no port")
+        yield finding(cause, fix, expected=f"port {target.address.port}", found=f"port {ports}" if ports else "no port")
     elif not target.backends:
-        yield found(*_why_no_endpoint(target))
+        yield finding(*_why_no_endpoint(target))
     elif not target.cluster_ip and (
-        hosts := [one.name for one in api_server_nodes(cluster) if not routes_to_endpoints(one)]
+        hosts := [node.name for node in api_server_nodes(cluster) if not routes_to_endpoints(node)]
     ):
-        cause = "It is headless, and without --enable-aggregator-routing the API server dials only a cluster IP."
-        yield found(cause, "Create it again with a cluster IP." + owned, hosts=hosts)
+        cause = "It is headless, and without --enable-aggregator-routing the API server connects only to a cluster IP."
+        yield finding(cause, "Create it again with a cluster IP." + owned, hosts=hosts)
 
 
 def mixed_pods(cluster: Cluster, mix: Mix) -> Finding:
     target = mix.target
     selector, better = queries.show_labels(target.selector), narrowed(cluster, mix)
-    names = [name for one, served in mix.seen.served if one.backend in mix.strangers for name in served.names[:1]]
+    names = [name for probe, served in mix.probes.served if probe.backend in mix.foreign for name in served.names[:1]]
     how = f"serve certificates for {listed(names)}, not {target.name}" if names else "complete no TLS handshake"
     cause = (
-        f"Its selector {selector} matches the pods of {listed(pod.workload for pod in mix.strangers.values())}, "
-        f"which {how}. A call fails whenever it meets one: {len(mix.strangers)} of {len(target.backends)} ready pods."
+        f"Its selector {selector} matches the pods of {listed(pod.workload for pod in mix.foreign.values())}, "
+        f"which {how}. A call fails whenever it meets one: {len(mix.foreign)} of {len(target.backends)} ready pods."
     )
     if better:
         fix = f"Set its selector to {queries.show_labels(better)}."
     else:
-        own = listed(pod.workload for pod in mix.right.values()) or "the workload that should serve it"
+        own = listed(pod.workload for pod in mix.own.values()) or "the workload that should serve it"
         fix = f"Give the pods of {own} a label that the others lack, and add it to the selector."
     return fault(
         "extension-selector",

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from ....module_utils._errors import InputError
 from ..._base.address import Address, as_ip, parse_address
@@ -15,6 +14,7 @@ from ..._cluster.cluster import Cluster, derived
 from ..._cluster.requests import Request
 from . import queries
 from .callers import Caller, ServicePort, callers
+from .queries import ApiObject
 
 _LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -50,7 +50,7 @@ class Backend:
         return self.pod or str(self.address)
 
 
-def _workload(metadata: dict[str, Any]) -> Workload:
+def _workload(metadata: ApiObject) -> Workload:
     for owner in metadata.get("ownerReferences") or []:
         if owner.get("controller"):
             # Every revision of a Deployment is one workload. Its ReplicaSets are named after it and this hash.
@@ -61,7 +61,7 @@ def _workload(metadata: dict[str, Any]) -> Workload:
     return Workload("Pod", metadata["name"])
 
 
-def _pod(item: dict[str, Any]) -> Pod:
+def _pod(item: ApiObject) -> Pod:
     spec, secrets = item.get("spec", {}), []
     for volume in spec.get("volumes") or []:
         secrets.append(volume.get("secret", {}).get("secretName"))
@@ -115,14 +115,14 @@ class Target:
 
     @cached_property
     def was_read(self) -> bool:
-        return all({"object", "items"} & queries.answer(self.cluster, want).keys() for want in self.lookups)
+        return all({"object", "items"} & queries.answer(self.cluster, request).keys() for request in self.lookups)
 
     @cached_property
-    def service(self) -> dict[str, Any] | None:
+    def service(self) -> ApiObject | None:
         return queries.answer(self.cluster, self.lookups[0]).get("object") if self.lookups else None
 
     @property
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> ApiObject:
         return (self.service or {}).get("spec", {})
 
     @property
@@ -130,17 +130,17 @@ class Target:
         return self.spec.get("selector") or {}
 
     @cached_property
-    def port(self) -> dict[str, Any] | None:
-        ports = (one for one in self.spec.get("ports") or [] if one.get("protocol", "TCP") == "TCP")
-        return next((one for one in ports if self.address and one["port"] == self.address.port), None)
+    def port(self) -> ApiObject | None:
+        ports = (port for port in self.spec.get("ports") or [] if port.get("protocol", "TCP") == "TCP")
+        return next((port for port in ports if self.address and port["port"] == self.address.port), None)
 
     @cached_property
     def cluster_ip(self) -> Address | None:
-        found = as_ip(self.spec.get("clusterIP", ""))
-        return Address(str(found), self.port["port"]) if found and self.port else None
+        ip = as_ip(self.spec.get("clusterIP", ""))
+        return Address(str(ip), self.port["port"]) if ip and self.port else None
 
     @property
-    def is_outside(self) -> bool:
+    def is_external(self) -> bool:
         """Whether it is a host's name, with no endpoints behind it."""
         return not self.reference or self.spec.get("type") == "ExternalName"
 
@@ -148,19 +148,23 @@ class Target:
     def backends(self) -> list[Backend]:
         if not self.address or not self.was_read:
             return []
-        if self.is_outside:
+        if self.is_external:
             return [Backend(Address(self.spec.get("externalName", self.name).rstrip("."), self.address.port))]
         return self.ready_in(self.lookups[1]) if self.port else []
 
     def ready_in(self, slices: Request) -> list[Backend]:
         return list(dict.fromkeys(self._ready(queries.answer(self.cluster, slices).get("items") or [])))
 
-    def _ready(self, slices: list[dict[str, Any]]) -> Iterator[Backend]:
-        # A Service of two families is dialled by its first.
+    def _ready(self, slices: list[ApiObject]) -> Iterator[Backend]:
+        # A Service of two families is called by its first.
         family, name = self.spec.get("ipFamilies", [None])[0], (self.port or {}).get("name", "")
-        for one in slices:
-            ports = [port["port"] for port in one.get("ports") or [] if port.get("name", "") == name and "port" in port]
-            for endpoint in one.get("endpoints") or [] if ports and family in (None, one["addressType"]) else []:
+        for item in slices:
+            ports = [
+                port["port"] for port in item.get("ports") or [] if port.get("name", "") == name and "port" in port
+            ]
+            if not ports or family not in (None, item["addressType"]):
+                continue
+            for endpoint in item.get("endpoints") or []:
                 if endpoint.get("conditions", {}).get("ready") is not False:
                     owner = endpoint.get("targetRef") or {}
                     ours = owner.get("kind") == "Pod" and owner.get("namespace", self.namespace) == self.namespace
@@ -168,15 +172,15 @@ class Target:
 
     @cached_property
     def pod_lookups(self) -> list[Request]:
-        return (
-            [queries.pods(self.namespace, self.selector)] if self.selector and self.port and not self.is_outside else []
-        )
+        if self.selector and self.port and not self.is_external:
+            return [queries.pods(self.namespace, self.selector)]
+        return []
 
     @cached_property
     def pods(self) -> dict[str, Pod] | None:
         """The pods that the selector matches, ready or not. None if they could not be listed."""
-        for want in self.pod_lookups:
-            if (items := queries.answer(self.cluster, want).get("items")) is not None:
+        for request in self.pod_lookups:
+            if (items := queries.answer(self.cluster, request).get("items")) is not None:
                 return {item["metadata"]["name"]: _pod(item) for item in items}
         return None
 
