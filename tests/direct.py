@@ -71,11 +71,11 @@ def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, b
         kept.answer(key, place, {**reply, "at": time.time()}, writes)
 
     while isinstance(state := replay.advance(kept), list):
-        for one in state:
+        for label in state:
             if before_round:
-                before_round(one["title"])
+                before_round(label["title"])
             with ThreadPoolExecutor() as pool:
-                list(pool.map(lambda place, key=one["key"]: visit(key, place), [*in_play, CONTROLLER]))
+                list(pool.map(lambda place, key=label["key"]: visit(key, place), [*in_play, CONTROLLER]))
     return Result(context, state)
 
 

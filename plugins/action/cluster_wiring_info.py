@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ..plugin_utils._base.rounds import Conversation
+from ..plugin_utils._cluster.context import Context
 from ..plugin_utils._engine.actions import OPERATOR, TIMEOUT, PublicAction
 from ..plugin_utils._jobs.info_modules import cluster_wiring_info
 
@@ -12,5 +13,5 @@ from ..plugin_utils._jobs.info_modules import cluster_wiring_info
 class ActionModule(PublicAction):
     OPTIONS: ClassVar = {**OPERATOR, **TIMEOUT}
 
-    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+    def converse(self, context: Context, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
         return cluster_wiring_info(context)

@@ -6,14 +6,13 @@ It never fails, so that Ansible keeps the host in the play: a lost node is a fin
 from __future__ import annotations
 
 import time
-from dataclasses import asdict
 from typing import Any, ClassVar
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from ..module_utils._errors import ApiwireError
 from ..plugin_utils._base import compat
-from ..plugin_utils._base.rounds import CONTROLLER
+from ..plugin_utils._base.rounds import CONTROLLER, Reply, Request
 from ..plugin_utils._base.settings import NodeSettings, read_node_settings
 from ..plugin_utils._base.variables import Evaluated
 from ..plugin_utils._engine.actions import Carrier, last_line
@@ -39,7 +38,7 @@ class ActionModule(Carrier):
         errors = [reply["error"] for reply in replies if "error" in reply]
         return {"changed": changed, "msg": "; ".join(errors)} if errors else {"changed": changed}
 
-    def _answer(self, store: Store, place: str, request: dict[str, Any], writes: bool, task_vars: Any) -> Any:
+    def _answer(self, store: Store, place: str, request: Request, writes: bool, task_vars: Any) -> Reply:
         try:
             variables = Evaluated(task_vars, self._templar.template)
             own = read_node_settings(variables)
@@ -51,16 +50,16 @@ class ActionModule(Carrier):
             if failure := store.first_failure(place):
                 return failure
             compat.set_timeouts(self._connection, own.ssh_timeout)
-            reply = self._visit(own, store.timeout(), request, writes, task_vars)
+            reply = self._visit(request, writes, own, store.timeout(), task_vars)
             store.note_visit(place, reply)
             return reply
         except (AnsibleError, ApiwireError, OSError) as error:
             return {"error": last_line(error)}
 
-    def _visit(self, own: NodeSettings, seconds: int, request: dict[str, Any], writes: bool, task_vars: Any) -> Any:
+    def _visit(self, request: Request, writes: bool, own: NodeSettings, timeout: int, task_vars: Any) -> Reply:
         address = self._play_context.remote_addr
         try:
-            reply = self._call(request, {**asdict(own), "timeout": seconds}, writes, task_vars)
+            reply = self._call(request, writes, own, timeout, task_vars)
         except AnsibleConnectionFailure as error:
             return {"error": last_line(error), "unreachable": True, "address": address}
         return {**reply, "address": address, "not_running": own.not_running}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ..plugin_utils._base.rounds import Conversation
+from ..plugin_utils._cluster.context import Context
 from ..plugin_utils._engine.actions import TIMEOUT, PublicAction
 from ..plugin_utils._jobs.edit_modules import kubeconfig_server
 
@@ -18,5 +19,5 @@ class ActionModule(PublicAction):
         **TIMEOUT,
     }
 
-    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+    def converse(self, context: Context, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
         return kubeconfig_server(context, options["path"], options["server"], options["context"])

@@ -41,10 +41,10 @@ class LookupModule(LookupBase):
         except ApiwireError as error:
             raise AnsibleLookupError(str(error)) from None
         known = [name for *names, _ in GROUPS for name in names if groups.get(name)]
-        patterns = chosen or known or ["all"] * bool(groups.get("all"))
+        patterns = chosen or known or (["all"] if groups.get("all") else [])
         # A play that matches nothing would pass. Hosts that are not nodes keep it alive, so that it can refuse.
         if known and not chosen and variables.get("ansible_limit"):
             patterns.append("all")
-        if chosen or not patterns:
-            patterns = patterns + ["localhost"] * ("localhost" not in groups.get("all", ()))
+        if (chosen or not patterns) and "localhost" not in groups.get("all", ()):
+            patterns.append("localhost")
         return patterns

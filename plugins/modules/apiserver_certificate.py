@@ -4,17 +4,17 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: apiserver_certificate
-short_description: Add names to an API server's certificate, or renew it, with no restart
+short_description: Add SANs to an API server's certificate, or renew it, with no restart
 version_added: 1.0.0
 author: The apiwire.k8s contributors
 description:
-  - Signs the certificate of the host's API server again, with the same key. Every name, extension and usage stays, and
+  - Signs the certificate of the host's API server again, with the same key. Every SAN, extension and usage stays, and
     it never outlives its CA. RSA and ECDSA both work, and no private key leaves the host.
   - Checks the result before it is installed. If the API server is running, waits until it serves the new certificate,
     and otherwise puts the old one back, unless that has expired.
   - Where the host does not have the CA's key, writes C(apiserver.csr) beside the certificate and fails, saying what to
     do. Save the CA's answer as C(apiserver-signed.pem) there, and the next run checks and installs it.
-  - Never drops a name, since one host cannot tell who still dials it. The role C(apiwire.k8s.repair) can, with
+  - Never drops a SAN, since one host cannot tell who still uses it. The role C(apiwire.k8s.repair) can, with
     C(apiwire_retire_sans).
 options:
   sans:
@@ -30,7 +30,7 @@ options:
     description:
       - Also put O(sans) into C(certSANs), in the kubeadm-config ConfigMap and in kubeadm's files on the host, so that
         a control-plane node that joins later gets them.
-      - Turn it off for a name that is this host's alone, or while the API is down.
+      - Turn it off for a SAN that is this host's alone, or while the API is down.
     type: bool
     default: true
 attributes:
@@ -41,7 +41,7 @@ attributes:
   diff_mode:
     description: Shows what changes.
     support: full
-    details: The difference is the list of names, and never PEM.
+    details: The difference is the list of SANs, and never PEM.
 notes:
   - The host needs the C(openssl) program.
   - Each change is a run of its own in the host's journal, which the role C(apiwire.k8s.rollback) can undo. The module
@@ -54,7 +54,7 @@ extends_documentation_fragment:
 """
 
 EXAMPLES = r"""
-- name: Let people outside verify the API server
+- name: Let external clients verify the API server
   apiwire.k8s.apiserver_certificate:
     sans:
       - api.example.test
@@ -74,7 +74,7 @@ path:
   returned: success
   sample: /etc/kubernetes/pki/apiserver.crt
 added:
-  description: The names that the certificate lacked.
+  description: The SANs that the certificate lacked.
   type: list
   elements: str
   returned: success

@@ -49,7 +49,7 @@ cert_sans:
   elements: str
   returned: success
 kube_proxy_server:
-  description: The server that kube-proxy dials after its next start.
+  description: The server that kube-proxy connects to after its next start.
   type: str
   returned: success
   sample: https://lb.example.test:8443

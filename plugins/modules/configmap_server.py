@@ -11,7 +11,7 @@ description:
   - Changes the API server's address in one ConfigMap, and nothing else in it.
   - Unless forced, refuses an address that does not verify against the cluster's CA from where the task reaches the API.
     It also refuses loopback, which works on a control-plane node and may be dead on every worker.
-  - Every node uses these values, and this module asks only one place. Run M(apiwire.k8s.endpoint_probe) on all nodes
+  - Every node uses these values, and this module checks from one place. Run M(apiwire.k8s.endpoint_probe) on all nodes
     first, or use the role C(apiwire.k8s.repair), which does.
   - Restarts nothing. Each kube-proxy pod keeps the old address until it is replaced. On a control-plane node, a change
     to cluster-info waits up to three minutes for the controller manager to sign it.

@@ -8,7 +8,7 @@ short_description: Compute every API server address of a cluster from its invent
 version_added: 1.0.0
 author: The apiwire.k8s contributors
 description:
-  - Works out what each client on each node should dial, and the names that each API server's certificate needs.
+  - Works out which server each client on each node should use, and the SANs that each API server's certificate needs.
   - Reads the C(apiwire_) variables, a kubespray inventory, a kubeadm configuration, a kops cluster manifest or a
     Pharos cluster.yml. It contacts no host.
   - Inputs that cannot work are returned as problems. A malformed argument or C(apiwire_endpoint) is a failure.
@@ -26,7 +26,7 @@ options:
     type: raw
   kubernetes_version:
     description:
-      - The release of Kubernetes, such as V(1.34). Quote it. It decides what a control-plane kubelet dials.
+      - The release of Kubernetes, such as V(1.34). Quote it. It decides a control-plane kubelet's server.
       - Defaults to the version in the installer's variables.
     type: raw
   overrides:
@@ -56,7 +56,7 @@ EXAMPLES = r"""
   run_once: true
   register: wiring
 
-- name: Show what this node's kubelet should dial
+- name: Show which server this node's kubelet should use
   ansible.builtin.debug:
     msg: "{{ wiring.plan | apiwire.k8s.client_server(inventory_hostname) }}"
 """
@@ -91,11 +91,11 @@ plan:
       description: The server in the kube-proxy ConfigMap. V(null) if kube-proxy is not deployed or no value can work.
       type: str
     external_endpoints:
-      description: Addresses that only people outside use, as C(host:port).
+      description: Addresses that only external clients use, as C(host:port).
       type: list
       elements: str
     installer_endpoint:
-      description: What the command-line tool of kops or Pharos dials, as C(host:port). Otherwise V(null).
+      description: What the command-line tool of kops or Pharos connects to, as C(host:port). Otherwise V(null).
       type: str
     hosts:
       description:

@@ -8,7 +8,7 @@ short_description: Check that an address leads from a host to the cluster's API 
 version_added: 1.0.0
 author: The apiwire.k8s contributors
 description:
-  - Dials an address from the task's host, and checks the certificate's CA, name and dates as a Kubernetes client would.
+  - Connects from the task's host, and checks the certificate's CA, SANs and dates as a Kubernetes client would.
   - It makes 12 connections to each of the name's addresses, since one connection meets one backend of a load balancer.
     The worst of them decides.
   - It fails unless the status is V(ok). Use C(until) to wait, or C(failed_when) to only read the result.
@@ -56,17 +56,17 @@ status:
       V(other-ca), V(expired), V(wrong-name), V(unhealthy) or V(ok).
     - For any but V(ok), C(msg) gives the cause.
   type: str
-  returned: when the address was dialled
+  returned: when a connection was tried
 addresses:
   description: The IP addresses that the name has on this host.
   type: list
   elements: str
-  returned: when the address was dialled
+  returned: when a connection was tried
 certificates:
   description: Each distinct certificate that was served.
   type: list
   elements: dict
-  returned: when the address was dialled
+  returned: when a connection was tried
   contains:
     subject:
       description: Its common name.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: node_wiring_info
-short_description: Read what each client on a node dials
+short_description: Read which server each client on a node connects to
 version_added: 1.0.0
 author: The apiwire.k8s contributors
 description:
-  - Reads a node's kubeconfigs, its API server's certificate and its node-local proxy, and dials the servers that its
+  - Reads a node's kubeconfigs, its API server's certificate and its node-local proxy, and probes the servers that its
     Kubernetes components use.
   - It reports what is there, and does not judge whether that is what was meant. For that, use the role
     C(apiwire.k8s.verify).
@@ -27,7 +27,7 @@ EXAMPLES = r"""
   become: true
   register: node
 
-- name: Show what the kubelet dials
+- name: Show the kubelet's server
   ansible.builtin.debug:
     msg: "{{ node.kubeconfigs.kubelet.server }} is {{ node.kubeconfigs.kubelet.status }}"
 """
@@ -43,7 +43,7 @@ kubeconfigs:
     - Each has its C(path), its C(server) as written, a C(status), the C(cause) of a status other than V(ok), and its
       client C(certificate) or V(null).
     - The status is as in M(apiwire.k8s.endpoint_probe), or V(unauthorized) if the server refuses the client, or
-      V(unchecked) if the server was not dialled.
+      V(unchecked) if the server was not probed.
   type: dict
   returned: success
   sample:

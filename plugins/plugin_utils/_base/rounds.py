@@ -1,16 +1,36 @@
-"""How a job asks for work on nodes. It yields rounds and is sent their replies, so it does no I/O itself."""
+"""How a job requests work on nodes. It yields rounds and is sent their replies, so it does no I/O itself."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 # Places that are not inventory hosts. API stands for whichever place has been found to reach the API.
 CONTROLLER = "(controller)"
 API = "(api)"
 
 T = TypeVar("T")
+# What a place is to do: `readings` by name, or a change, whose keys are those of the code that makes it.
+Request = dict[str, Any]
+# By name: what to read, as `op` and its arguments, or what was read.
+Readings = dict[str, dict[str, Any]]
+
+
+class Reply(TypedDict, total=False):
+    """What the engine knows of a reply. That to a change may have more, which only its job reads."""
+
+    # When it came, by the controller's clock.
+    at: float
+    readings: Readings
+    steps: list[dict[str, Any]]
+    # Why the request failed, and whether that is because Ansible could not connect or an earlier write had failed.
+    error: str
+    unreachable: bool
+    not_run: bool
+    # From a host: the address that Ansible connects to, and its apiwire_not_running.
+    address: str
+    not_running: list[str]
 
 
 @dataclass(frozen=True)
@@ -18,17 +38,17 @@ class Round:
     """One request for each place, all made side by side. Rounds that are yielded together run in order."""
 
     title: str
-    requests: dict[str, dict[str, Any]]
+    requests: dict[str, Request]
     # A round that writes is left out once an earlier one of its list has failed.
     writes: bool = False
 
 
-# By place. Each reply has `at`, the controller's time; one that failed has `error`, and maybe `unreachable`.
+# By place: a Reply, or what `read` took from it.
 Replies = dict[str, dict[str, Any]]
 Conversation = Generator[list[Round], list[Replies], T]
 
 
-def read(title: str, readings: dict[str, dict[str, dict[str, Any]]]) -> Conversation[Replies]:
+def read(title: str, readings: dict[str, Readings]) -> Conversation[Replies]:
     """Take named readings at each place. A place that fails gives its error for each of them."""
     if not readings:
         return {}
@@ -39,7 +59,12 @@ def read(title: str, readings: dict[str, dict[str, dict[str, Any]]]) -> Conversa
     }
 
 
-def carry_out(conversation: Conversation[T], answer: Callable[[str, dict[str, Any], bool], dict[str, Any]]) -> T:
+def not_run() -> Reply:
+    """The reply to a write that was left out."""
+    return {"error": "an earlier step failed", "not_run": True}
+
+
+def carry_out(conversation: Conversation[T], answer: Callable[[str, Request, bool], Reply]) -> T:
     """Take a conversation to its end in this process. `answer` gets the place, the request and whether it writes."""
     replies: Any = None
     while True:
@@ -49,12 +74,13 @@ def carry_out(conversation: Conversation[T], answer: Callable[[str, dict[str, An
             value: T = end.value
             return value
         replies, halted = [], False
-        for one in rounds:
-            if one.writes and halted:
-                replies.append({place: {"error": "an earlier step failed", "not_run": True} for place in one.requests})
-            else:
-                replies.append({place: answer(place, asked, one.writes) for place, asked in one.requests.items()})
-                halted = halted or (one.writes and any("error" in reply for reply in replies[-1].values()))
+        for round_ in rounds:
+            if round_.writes and halted:
+                replies.append({place: not_run() for place in round_.requests})
+                continue
+            by_place = {place: answer(place, request, round_.writes) for place, request in round_.requests.items()}
+            replies.append(by_place)
+            halted = halted or (round_.writes and any("error" in reply for reply in by_place.values()))
 
 
 def together(conversations: Sequence[Conversation[T]]) -> Conversation[list[T]]:
@@ -66,15 +92,15 @@ def together(conversations: Sequence[Conversation[T]]) -> Conversation[list[T]]:
         positions: dict[int, list[tuple[int, Round]]] = {}
         for index, reply in replies.items():
             try:
-                asked = conversations[index].send(reply)
+                own_rounds = conversations[index].send(reply)
             except StopIteration as end:
                 results[index] = end.value
                 continue
-            positions[index] = [(_place(rounds, one), one) for one in asked]
+            positions[index] = [(_merge(rounds, round_), round_) for round_ in own_rounds]
         answers = (yield rounds) if rounds else []
         replies = {
-            index: [{place: answers[at][place] for place in one.requests} for at, one in asked]
-            for index, asked in positions.items()
+            index: [{place: answers[at][place] for place in round_.requests} for at, round_ in merged]
+            for index, merged in positions.items()
         }
     return [results[index] for index in range(len(conversations))]
 
@@ -88,10 +114,11 @@ def _can_share(first: Round, second: Round) -> bool:
     )
 
 
-def _place(rounds: list[Round], one: Round) -> int:
-    if not (rounds and rounds[-1].title == one.title and _can_share(rounds[-1], one)):
-        rounds.append(Round(one.title, {}))
-    for place, request in one.requests.items():
+def _merge(rounds: list[Round], new: Round) -> int:
+    """Put its readings into the last of the rounds, or else into a further one. Gives the index of that round."""
+    if not (rounds and rounds[-1].title == new.title and _can_share(rounds[-1], new)):
+        rounds.append(Round(new.title, {}))
+    for place, request in new.requests.items():
         shared = rounds[-1].requests.setdefault(place, {**request, "readings": {}})
         shared["readings"].update(request["readings"])
     return len(rounds) - 1

@@ -17,7 +17,7 @@ _DESIRED_STATE = ("endpoint", "extra_sans", "retire_sans", "also_repair")
 
 
 class Goal(Enum):
-    """What the cluster is held to."""
+    """What the cluster should have."""
 
     KEEP = "the endpoint that it has, if that works"
     MOVE = "the endpoint that the variables declare"
@@ -36,8 +36,8 @@ def bears_on(job: str, variable: str) -> bool:
 
 def _extra_var(name: str, value: Any) -> str:
     """Ansible splits name=value at spaces and makes text of it, so all else goes as JSON."""
-    is_word = isinstance(value, str) and re.fullmatch(r"[\w@%+:,./*~\[\]-]+", value, re.ASCII)
-    return f"-e {shlex.quote(f'{name}={value}' if is_word else json.dumps({name: value}))}"
+    is_plain = isinstance(value, str) and re.fullmatch(r"[\w@%+:,./*~\[\]-]+", value, re.ASCII)
+    return f"-e {shlex.quote(f'{name}={value}' if is_plain else json.dumps({name: value}))}"
 
 
 @dataclass(frozen=True)

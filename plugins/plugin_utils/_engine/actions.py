@@ -6,7 +6,7 @@ import json
 import re
 import time
 from dataclasses import asdict
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ansible import constants as C
 from ansible.plugins.action import ActionBase
@@ -14,9 +14,12 @@ from ansible.release import __version__
 
 from ...module_utils._errors import ApiwireError
 from .._base import compat
-from .._base.rounds import CONTROLLER, Conversation, carry_out
-from .._base.settings import read_node_settings
+from .._base.rounds import CONTROLLER, Conversation, Reply, Request, carry_out
+from .._base.settings import NodeSettings, read_node_settings
 from .._base.variables import Evaluated
+
+if TYPE_CHECKING:
+    from .._cluster.context import Context
 
 _FLATCAR_PYTHON = "/opt/bin/python"
 # The options that doc_fragments/_common.py describes.
@@ -28,31 +31,31 @@ def last_line(text: object) -> str:
     return (str(text).strip().splitlines() or [""])[-1][:500]
 
 
-def why_no_reply(result: dict[str, Any]) -> str:
+def _why_no_reply(result: dict[str, Any]) -> str:
     # With a terminal, the module's errors come on standard output, and only ssh's own farewell on standard error.
     stderr = re.sub(r"(?m)^(?:Shared c|C)onnection to \S+ closed\.\s*", "", result.get("module_stderr") or "").strip()
     message = str(result.get("msg") or "the module gave no reply")
-    said = last_line(stderr or (result.get("module_stdout") or "").strip() or message)
+    reason = last_line(stderr or (result.get("module_stdout") or "").strip() or message)
     if result.get("rc") == 127:
         return (
-            f"Python was not found ({said}). Set ansible_python_interpreter; "
+            f"Python was not found ({reason}). Set ansible_python_interpreter; "
             f"on Flatcar, kubespray installs it as {_FLATCAR_PYTHON}"
         )
-    if said.startswith("SyntaxError") or re.search(r"requires (?:a minimum of )?Python", message):
+    if reason.startswith("SyntaxError") or re.search(r"requires (?:a minimum of )?Python", message):
         needed = "3.9" if tuple(map(int, __version__.split(".")[:2])) >= (2, 20) else "3.8"
         return (
             f"Python is too old: with ansible-core {__version__}, a node needs {needed} or later. "
-            f"Set ansible_python_interpreter to such a Python ({said})"
+            f"Set ansible_python_interpreter to such a Python ({reason})"
         )
-    return said
+    return reason
 
 
 class Carrier(ActionBase):
     """Carries requests to the task's host."""
 
-    def _call(self, request: dict[str, Any], layout: dict[str, Any], writes: bool, task_vars: Any) -> Any:
+    def _call(self, request: Request, writes: bool, own: NodeSettings, timeout: int, task_vars: Any) -> Reply:
         # One JSON string each way, so that Ansible neither templates nor rewrites anything inside.
-        arguments = {"request": json.dumps({**request, "layout": layout})}
+        arguments = {"request": json.dumps({**request, "layout": {**asdict(own), "timeout": timeout}})}
         module = f"apiwire.k8s.internal_{'apply' if writes else 'observe'}"
         # kubespray adds this place too, but only for the length of its own run.
         places = [*C.config.get_config_value("INTERPRETER_PYTHON_FALLBACK", variables=task_vars), _FLATCAR_PYTHON]
@@ -63,7 +66,7 @@ class Carrier(ActionBase):
             self._remove_tmp_path(compat.remote_tmp_dir(self._connection))
         if "reply" in result:
             return json.loads(result["reply"])
-        return {"error": why_no_reply(result)}
+        return {"error": _why_no_reply(result)}
 
 
 class PublicAction(Carrier):
@@ -76,7 +79,7 @@ class PublicAction(Carrier):
     # Further arguments of `validate_argument_spec`, such as `mutually_exclusive`.
     CONSTRAINTS: ClassVar[dict[str, Any]] = {}
 
-    def converse(self, context: Any, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
+    def converse(self, context: Context, options: dict[str, Any]) -> Conversation[dict[str, Any]]:
         """`context` is a Context with the task's host as its only one, and no host if `kubeconfig` is used."""
         raise NotImplementedError
 
@@ -85,11 +88,11 @@ class PublicAction(Carrier):
         from .controller import Controller, answer
         from .start import start_module
 
-        def carry(place: str, request: dict[str, Any], writes: bool) -> dict[str, Any]:
+        def carry(place: str, request: Request, writes: bool) -> Reply:
             if place == CONTROLLER:
                 reply = answer(Controller(context.settings, own.state_dir), request, writes)
             else:
-                reply = self._call(request, {**asdict(own), "timeout": context.settings.timeout}, writes, task_vars)
+                reply = self._call(request, writes, own, context.settings.timeout, task_vars)
             return {**reply, "at": time.time(), "not_running": own.not_running}
 
         super().run(tmp, task_vars)

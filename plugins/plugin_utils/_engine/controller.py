@@ -6,13 +6,14 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ...module_utils._api import Api
 from ...module_utils._apply import apply
 from ...module_utils._journal import current_lock, run_summaries
 from ...module_utils._layout import Layout
 from ...module_utils._observe import READINGS, observe
+from .._base.rounds import Reply, Request
 from .._base.settings import Settings
 from .._client.client import authority, open_api, verified_name
 from .._client.requests import change_kubeconfig, handshake, look_at_kubeconfig, operator_route, probe_external
@@ -80,7 +81,7 @@ CONTROLLER_READINGS: dict[str, Callable[[Any, dict[str, Any]], dict[str, Any]]] 
 }
 
 
-def answer(controller: Controller, request: dict[str, Any], writes: bool) -> dict[str, Any]:
+def answer(controller: Controller, request: Request, writes: bool) -> Reply:
     if "kubeconfig" in request:
-        return change_kubeconfig(controller.settings, controller.variables, request["kubeconfig"], writes)
-    return apply(controller, request) if writes else observe(controller, request, CONTROLLER_READINGS)
+        return cast(Reply, change_kubeconfig(controller.settings, controller.variables, request["kubeconfig"], writes))
+    return cast(Reply, apply(controller, request) if writes else observe(controller, request, CONTROLLER_READINGS))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from types import ModuleType
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from ...module_utils._errors import ApiwireError, StepError
+from .._base.rounds import Conversation
+from .._cluster.context import Context
 from .._jobs import access, migrate, preflight, repair, rollback, verify
 from .._repair.session import changes_in, has_changed, unexpected
 from .._report.outcome import Outcome
-from .store import Store
+from .store import RoundLabel, Store
 
 _DIVERGED = (
     "The run stopped, since its steps came out differently when they were worked out again. "
@@ -17,18 +21,24 @@ _DIVERGED = (
 )
 
 
-# Each has `run(context)`, and may have `prepare(context, variables)`, which reads what else it needs at the start.
-JOBS: dict[str, ModuleType] = {
-    "access": access,
-    "migrate": migrate,
-    "preflight": preflight,
-    "repair": repair,
-    "rollback": rollback,
-    "verify": verify,
+@dataclass(frozen=True)
+class Job:
+    run: Callable[[Context], Conversation[Outcome]]
+    # Reads what else the job needs from Ansible's variables, at the start. Its JSON becomes `Context.prepared`.
+    prepare: Callable[[Context, Mapping[str, Any]], Mapping[str, Any]] | None = None
+
+
+JOBS = {
+    "access": Job(access.run, access.prepare),
+    "migrate": Job(migrate.run),
+    "preflight": Job(preflight.run, preflight.prepare),
+    "repair": Job(repair.run),
+    "rollback": Job(rollback.run),
+    "verify": Job(verify.run),
 }
 
 
-def advance(store: Store) -> list[dict[str, str]] | Outcome:
+def advance(store: Store) -> list[RoundLabel] | Outcome:
     """The next rounds, or the outcome once there are none."""
     try:
         return _replay(store)
@@ -46,9 +56,10 @@ def advance(store: Store) -> list[dict[str, str]] | Outcome:
         )
 
 
-def _replay(store: Store) -> list[dict[str, str]] | Outcome:
+def _replay(store: Store) -> list[RoundLabel] | Outcome:
     context = store.context()
-    conversation, replies = JOBS[context.job].run(context), None
+    conversation = JOBS[context.job].run(context)
+    replies: Any = None  # A generator is started with None.
     for turn in itertools.count():
         try:
             rounds = conversation.send(replies)

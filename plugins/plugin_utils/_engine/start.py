@@ -133,8 +133,8 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         withheld=withheld,
         inventory_endpoint=_inventory_endpoint(play),
     )
-    prepare = getattr(JOBS[job], "prepare", None)
-    return replace(context, prepared=prepare(context, variables)) if prepare else context
+    prepare = JOBS[job].prepare
+    return replace(context, prepared=dict(prepare(context, variables))) if prepare else context
 
 
 def start_module(name: str, host: str, options: Mapping[str, Any], check_mode: bool) -> Context:

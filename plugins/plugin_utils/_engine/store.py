@@ -9,18 +9,31 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from .._base.rounds import Replies, Round
+from .._base.rounds import Replies, Reply, Request, Round, not_run
 
 if TYPE_CHECKING:
     from .._cluster.context import Context
 
 
+class RoundLabel(TypedDict):
+    """A round, as the role loops over it."""
+
+    key: str
+    title: str
+
+
+class _StoredRequest(TypedDict):
+    request: Request
+    writes: bool
+    # For a write: the key of the round that wrote before it, and the number of that round's places.
+    after: tuple[str, int] | None
+
+
 def _digest(rounds: list[Round]) -> str:
-    return hashlib.sha256(
-        json.dumps([(one.writes, one.requests) for one in rounds], sort_keys=True).encode()
-    ).hexdigest()
+    text = json.dumps([(round_.writes, round_.requests) for round_ in rounds], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 class Store:
@@ -54,20 +67,22 @@ class Store:
 
         return Context.from_json(self._load("context"))
 
-    def ask(self, turn: int, rounds: list[Round]) -> list[dict[str, str]]:
-        """Leave each request where its host will look, and return the rounds as the role loops over them."""
-        listed = [{"key": f"{turn}-{index}", "title": one.title} for index, one in enumerate(rounds)]
+    def ask(self, turn: int, rounds: list[Round]) -> list[RoundLabel]:
+        """Leave each request where its host will look."""
+        labels: list[RoundLabel] = []
         writing: list[tuple[str, list[str]]] = []
-        for entry, one in zip(listed, rounds, strict=True):
-            after = (writing[-1][0], len(writing[-1][1])) if one.writes and writing else None
-            for place, request in one.requests.items():
-                asked = {"writes": one.writes, "request": request, "after": after}
-                self._save(self._name("request", entry["key"], place), asked)
-            if one.writes and one.requests:
-                writing.append((entry["key"], list(one.requests)))
+        for index, round_ in enumerate(rounds):
+            key = f"{turn}-{index}"
+            labels.append(RoundLabel(key=key, title=round_.title))
+            after = (writing[-1][0], len(writing[-1][1])) if round_.writes and writing else None
+            for place, request in round_.requests.items():
+                stored = _StoredRequest(request=request, writes=round_.writes, after=after)
+                self._save(self._name("request", key, place), stored)
+            if round_.writes and round_.requests:
+                writing.append((key, list(round_.requests)))
         self._save(f"{turn}.writing", writing)
         self._save(f"{turn}.asked", _digest(rounds))
-        return listed
+        return labels
 
     def was_asked(self, turn: int) -> bool:
         return bool(self._load(f"{turn}.asked"))
@@ -75,57 +90,58 @@ class Store:
     def asked_alike(self, turn: int, rounds: list[Round]) -> bool:
         return bool(self._load(f"{turn}.asked") == _digest(rounds))
 
-    def note_visit(self, host: str, reply: dict[str, Any]) -> None:
+    def note_visit(self, host: str, reply: Reply) -> None:
         """Only the first counts: a host that is lost later in the run may come back."""
         name = self._name("visit", "first", host)
         if not (self.directory / name).exists():
             self._save(name, reply if reply.get("unreachable") else None)
 
-    def first_failure(self, host: str) -> dict[str, Any] | None:
+    def first_failure(self, host: str) -> Reply | None:
         """The reply of a host that was unreachable at its first visit. To try it again would cost another time-out."""
         return self._load(self._name("visit", "first", host))
 
-    def request(self, key: str, place: str) -> tuple[dict[str, Any], bool] | None:
+    def request(self, key: str, place: str) -> tuple[Request, bool] | None:
         """What this place is to do in this round, and whether that writes."""
-        found = self._load(self._name("request", key, place))
-        if found is None or not self._is_due(found) or (self.directory / self._name("reply", key, place)).exists():
+        stored: _StoredRequest | None = self._load(self._name("request", key, place))
+        if stored is None or not self._is_due(stored) or (self.directory / self._name("reply", key, place)).exists():
             return None
-        return found["request"], found["writes"]
+        return stored["request"], stored["writes"]
 
-    def _is_due(self, asked: dict[str, Any]) -> bool:
+    def _is_due(self, stored: _StoredRequest) -> bool:
         """A write waits for a good reply from every place of the one before. Silence is no such reply."""
-        if not asked["after"]:
+        if not stored["after"]:
             return True
-        key, places = asked["after"]
+        key, places = stored["after"]
         succeeded = self.directory / f"{key}.succeeded"
         return succeeded.exists() and len(os.listdir(succeeded)) == places
 
-    def answer(self, key: str, place: str, reply: dict[str, Any], writes: bool) -> None:
+    def answer(self, key: str, place: str, reply: Reply, writes: bool) -> None:
         name = self._name("reply", key, place)
         self._save(name, reply)
         if writes and "error" not in reply:
             (succeeded := self.directory / f"{key}.succeeded").mkdir(exist_ok=True)
             (succeeded / name).touch()
 
-    def _reply(self, key: str, place: str) -> dict[str, Any]:
+    def _reply(self, key: str, place: str) -> Reply:
         if reply := self._load(self._name("reply", key, place)):
-            return dict(reply)
+            return reply
         if self._is_due(self._load(self._name("request", key, place))):
             return {"error": "its task gave no reply; see Ansible's output for this host"}
-        return {"error": "an earlier step failed", "not_run": True}
+        return not_run()
 
     def replies(self, turn: int, rounds: list[Round], now: float) -> list[Replies]:
         return [
-            {place: {"at": now, **self._reply(f"{turn}-{index}", place)} for place in one.requests}
-            for index, one in enumerate(rounds)
+            {place: {"at": now, **self._reply(f"{turn}-{index}", place)} for place in round_.requests}
+            for index, round_ in enumerate(rounds)
         ]
 
-    def writes(self) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+    def writes(self) -> Iterator[tuple[str, Request, dict[str, Any]]]:
         """Every call that was to write, in order: its place, its request and its reply."""
         for turn in itertools.takewhile(self.was_asked, itertools.count()):
             for key, places in self._load(f"{turn}.writing"):
                 for place in places:
-                    yield place, self._load(self._name("request", key, place))["request"], self._reply(key, place)
+                    stored: _StoredRequest = self._load(self._name("request", key, place))
+                    yield place, stored["request"], dict(self._reply(key, place))
 
     def defer(self, result: dict[str, Any]) -> None:
         """Keep a result for the next call to give."""

@@ -10,7 +10,7 @@ from support import contents, kubespray
 
 
 @pytest.mark.parametrize(("ansible", "form"), [("oldest", "tarball"), ("newest", "git")])
-def test_verify_fails_repair_mends_and_each_module_works(light, install, ansible, form):
+def test_verify_fails_repair_succeeds_and_each_module_works(light, install, ansible, form):
     programs, inventory = environment(ansible), light.inventory()
     with pytest.raises(LabError, match="No module named 'kubernetes'"):
         run(programs / "python", "-c", "import kubernetes")
@@ -29,8 +29,8 @@ def test_verify_fails_repair_mends_and_each_module_works(light, install, ansible
         "kube-proxy-server",
         "cluster-info-server",
     }
-    mended = light.playbook("repair", kubespray(light), **options)
-    assert mended.rc == 0, mended.output
+    repaired = light.playbook("repair", kubespray(light), **options)
+    assert repaired.rc == 0, repaired.output
     assert contents(light) == healthy
 
     admin, other = light.path("cp1", "/etc/kubernetes/admin.conf"), light.api_server("cp2")
@@ -39,7 +39,7 @@ def test_verify_fails_repair_mends_and_each_module_works(light, install, ansible
     assert used.rc == 0, used.output
     assert used.output.count(f"-https://{light.endpoint}\n+https://{other}\n") == 3
     assert f"server: https://{other}" in light.path("w1", "/etc/kubernetes/kubelet.conf").read_text()
-    assert "WARNING]" not in found.output + mended.output + used.output
+    assert "WARNING]" not in found.output + repaired.output + used.output
 
 
 def test_every_file_for_nodes_imports_on_the_oldest_python_with_its_standard_library_alone(source):

@@ -44,11 +44,11 @@ def _hosts(group):
     return group.get("hosts", {}).items()
 
 
-def dial(lab, node):
+def connect(lab, node):
     return lab.run(node, lab.programs / "kubectl", f"--kubeconfig={lab.path(node, KUBELET)}", "get", "--raw=/api")
 
 
-def test_node_wiring_info_shows_what_each_client_dials_and_no_secret(light):
+def test_node_wiring_info_shows_each_clients_server_and_no_secret(light):
     dead = f"https://{light.lb_host}:{light.reserve_port()}"
     light.replace_in_file("cp1", "/etc/kubernetes/admin.conf", f"https://{light.endpoint}", dead)
     scheduler = light.path("cp1", "/etc/kubernetes/scheduler.conf")
@@ -117,7 +117,7 @@ def test_kubeconfig_server_changes_the_value_alone(light):
     light.replace_in_file("w1", KUBELET, right, dead)
     broken = contents(light)
     with pytest.raises(LabError, match="refused"):
-        dial(light, "w1")
+        connect(light, "w1")
 
     planned = call(light, "w1", edit_modules.kubeconfig_server, str(path), light.endpoint, None, check=True)
     assert (planned["changed"], contents(light)) == (True, broken)
@@ -125,7 +125,7 @@ def test_kubeconfig_server_changes_the_value_alone(light):
     done = call(light, "w1", edit_modules.kubeconfig_server, str(path), light.endpoint, None)
     assert done == {**planned, "run_id": done["run_id"]}
     assert contents(light) == healthy
-    assert "APIVersions" in dial(light, "w1")
+    assert "APIVersions" in connect(light, "w1")
     again = call(light, "w1", edit_modules.kubeconfig_server, str(path), right, None)
     assert again == {"changed": False, "previous": right}
 
@@ -176,7 +176,7 @@ def test_the_writers_refuse_what_does_not_verify_unless_forced(light):
     assert contents(light) == before
 
 
-def test_configmap_server_mends_each_configmap(light):
+def test_configmap_server_repairs_each_configmap(light):
     healthy = {place: shared(light, place) for place in (KUBE_PROXY, CLUSTER_INFO, KUBEADM_CONFIG)}
     wrong = faults.endpoint_without_port(light)
     operator = {"kubeconfig": str(light.path("cp1", "/operator.conf"))}

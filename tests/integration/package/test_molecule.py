@@ -59,7 +59,7 @@ def test_scenario_on_a_light_lab_of_its_own(tmp_path, scenario):
         down(tmp_path / "molecule/inventory/lab.json")
 
 
-def test_the_example_breaks_a_cluster_and_sees_it_mended(light, tmp_path):
+def test_the_example_breaks_a_cluster_and_sees_it_repaired(light, tmp_path):
     healthy = contents(light)
     repository = shutil.copytree(CHECKOUT / "examples/molecule", tmp_path / "infra")
     (tmp_path / "inventory.json").write_text(json.dumps(light.inventory()))

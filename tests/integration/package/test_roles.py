@@ -47,7 +47,7 @@ def test_imported_and_included_with_tags_beside_kubesprays_defaults(light, tmp_p
     port = {"kube_apiserver_port": light.bind_port}
     run, reports = play(light, "roles.yml", tmp_path, port, inventory=inventory, args=arguments, executable=executable)
     assert run.rc == 0, run.output
-    assert {name: one["passed"] for name, one in reports.items()} == {"found": False, "mended": True, "passed": True}
+    assert {name: one["passed"] for name, one in reports.items()} == {"found": False, "repaired": True, "passed": True}
     errors = [finding["rule"] for finding in reports["found"]["findings"] if finding["severity"] != "warning"]
     assert errors == ["kube-proxy-server"]
     assert "loadbalancer" in reports["found"]["endpoint"]["source"]
@@ -67,7 +67,7 @@ def test_serial_and_the_free_strategy_are_refused_before_any_change(light, tmp_p
 
 
 @pytest.mark.long
-def test_under_a_limit_a_role_mends_that_host_and_no_shared_value(light, tmp_path):
+def test_under_a_limit_a_role_repairs_that_host_and_no_shared_value(light, tmp_path):
     wrong, right = faults.endpoint_without_port(light), f"https://{light.endpoint}"
     playbook = tmp_path / "site.yml"
     playbook.write_text(json.dumps([{"hosts": "all", "gather_facts": False, "roles": ["apiwire.k8s.repair"]}]))

@@ -33,7 +33,7 @@
         apply:
           tags: [wiring]
       vars:
-        apiwire_report_dir: "{{ reports }}/mended"
+        apiwire_report_dir: "{{ reports }}/repaired"
       tags: [wiring]
 
     - name: Use the first role again, through its other entry point
