@@ -100,7 +100,7 @@ def test_a_move_needs_every_node(light, limit, complaint):
 def test_no_node_is_moved_to_an_outside_address(light):
     before, outside = contents(light), f"{light.lb_host}:{light.open_port()}"
     run = job(light, "migrate", {"apiwire_endpoint": outside, "apiwire_external_endpoints": outside})
-    assert "outside address" in run.report["error"]
+    assert "external address" in run.report["error"]
     assert contents(light) == before
 
 

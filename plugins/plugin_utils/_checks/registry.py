@@ -1,10 +1,11 @@
-"""What each feature adds to a run: its copies of the address, what it collects, and its rules."""
+"""What each feature adds to a run: its copies of the address, what it collects, its rules, and its hooks."""
 
 from __future__ import annotations
 
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._cluster.snapshot import Snapshot
+from .._repair.model import Hooks
 from .addons import kube_vip
 from .addons import rules as addons
 from .addons.collect import collect as collect_addons
@@ -17,19 +18,26 @@ from .endpoint import path_rules as path
 from .endpoint import rules as endpoint
 from .endpoint.collect import collect as collect_endpoint
 from .endpoint.collect import collect_retries
-from .endpoint.copies import find_in_kubeadm, find_in_kubeconfigs
+from .endpoint.copies import find_in_cluster_info, find_in_kubeadm, find_in_kubeconfigs
 from .external import access_rules as access
 from .external import rules as external
 from .external.collect import collect_external, collect_for_installer
+from .kube_proxy import rules as kube_proxy
+from .kube_proxy.collect import collect as collect_kube_proxy
+from .kube_proxy.collect import find_copy as find_in_kube_proxy
+from .kube_proxy.repair import CLIENT as KUBE_PROXY_CLIENT
 from .local_proxy import rules as local_proxy
 from .local_proxy.collect import collect as collect_local_proxies
+from .local_proxy.collect import upstreams_by_file
 from .processes import rules as processes
 from .processes.collect import collect as collect_processes
+from .processes.collect import collect_from_api_node
+from .processes.repair import RESTART_CHECKS, why_no_new_pod
 from .webhooks import front_proxy
 from .webhooks import rules as webhooks
 from .webhooks.collect import collect as collect_webhooks
 
-COPY_FINDERS = (find_in_addons, find_in_kubeadm, find_in_kubeconfigs)
+COPY_FINDERS = (find_in_addons, find_in_kubeadm, find_in_kubeconfigs, find_in_kube_proxy, find_in_cluster_info)
 COLLECTORS = (
     collect_addons,
     collect_certificates,
@@ -38,8 +46,16 @@ COLLECTORS = (
     collect_external,
     collect_for_installer,
     collect_processes,
+    collect_kube_proxy,
+    collect_from_api_node,
     collect_retries,
     collect_local_proxies,
+)
+HOOKS = Hooks(
+    restart_checks=RESTART_CHECKS,
+    why_no_new_pod=why_no_new_pod,
+    upstreams=upstreams_by_file,
+    shared_clients=[KUBE_PROXY_CLIENT],
 )
 # In the order of a report. A fault in one group tends to cause those in later ones.
 RULES = (
@@ -76,7 +92,9 @@ RULES = (
     addons.addon_copies_suit_their_pods,
     addons.network_can_start_without_itself,
     addons.agents_reach_their_server,
-    endpoint.copies_suit_their_clients,
+    endpoint.kubeconfigs_and_kubeadm_have_the_right_server,
+    kube_proxy.kube_proxy_has_the_right_server,
+    endpoint.cluster_info_has_the_right_server,
     kube_vip.kube_vip_can_start_without_itself,
     local_proxy.local_proxies_lead_to_the_api_servers,
     local_proxy.hosts_files_lead_to_the_cluster,
@@ -94,7 +112,7 @@ RULES = (
     processes.processes_use_what_is_written,
     processes.processes_run,
     processes.etcd_runs,
-    processes.kube_proxy_has_synced,
+    kube_proxy.kube_proxy_has_synced,
     processes.static_pods_run_as_written,
     api_servers.pods_reach_the_api,
     # Webhooks and aggregated APIs

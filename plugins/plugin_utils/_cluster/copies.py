@@ -12,7 +12,7 @@ from .edit_target import EditTarget, Rewrite
 
 
 class Use(Enum):
-    """Who dials a copy, which decides the servers that suit it."""
+    """Who connects with a copy, which decides the servers that it may have."""
 
     # A program or person on one node.
     NODE = "node"
@@ -41,10 +41,12 @@ class Copy:
     # The kubeconfig whose certificate a probe may present, and the name that the client checks if not the host.
     credential: str | None = None
     server_name: str | None = None
-    # One of several servers among which the client picks, so that a single API server suits.
+    # One of several servers among which the client picks, so that a single API server is acceptable.
     listed: bool = False
     # False if a client is a pod with a network of its own.
     host_network: bool = True
+    # Only people use it, so nothing that runs depends on it.
+    is_personal: bool = False
 
     @property
     def subject(self) -> str:
@@ -60,14 +62,14 @@ class Unreadable:
 
 
 @derived
-def _found(cluster: Cluster) -> list[Copy | Unreadable]:
-    return [found for find in cluster.copy_finders for found in find(cluster)]
+def _candidates(cluster: Cluster) -> list[Copy | Unreadable]:
+    return [candidate for find in cluster.copy_finders for candidate in find(cluster)]
 
 
 @derived
 def copies(cluster: Cluster) -> list[Copy]:
-    return [found for found in _found(cluster) if isinstance(found, Copy)]
+    return [copy for copy in _candidates(cluster) if isinstance(copy, Copy)]
 
 
 def unreadable_copies(cluster: Cluster) -> list[Unreadable]:
-    return [found for found in _found(cluster) if isinstance(found, Unreadable)]
+    return [copy for copy in _candidates(cluster) if isinstance(copy, Unreadable)]

@@ -15,12 +15,13 @@ from .._checks.certificates import pki
 from .._checks.certificates.repair_expiry import why_not_renew
 from .._checks.certificates.repair_sans import Exchange, record, reissue, unsound
 from .._checks.endpoint.collect import shared_objects
-from .._checks.endpoint.repair import Move
-from .._checks.registry import read_cluster
+from .._checks.endpoint.repair import Move, MoveClusterInfo, MoveControlPlaneEndpoint
+from .._checks.registry import HOOKS, read_cluster
 from .._cluster.cluster import CONFIGMAPS, Cluster
 from .._cluster.context import Context
 from .._cluster.copies import copies, unreadable_copies
 from .._cluster.edit_target import EditTarget, editing
+from .._cluster.requests import Request
 from .._cluster.snapshot import Snapshot
 from .._formats.kubeconfig import Kubeconfig, read_kubeconfig, set_server
 from .._repair.model import Phase, Step
@@ -29,8 +30,14 @@ from .._repair.session import Session, new_record
 from .._report.terminal import diffs
 from .info_modules import absolute, authority_at, dial, look, place_of, show_api, show_certificate, take
 
-# Ansible runs the task on every control-plane node at once, and each finds the same names missing from one ConfigMap.
+# Ansible runs the task on every control-plane node at once, and each finds the same SANs missing from one ConfigMap.
 _TRIES = 3
+# By ConfigMap. kube-proxy's is only written, since the restart of its pods is the caller's to order.
+_MOVES = {"cluster-info": MoveClusterInfo, "kubeadm-config": MoveControlPlaneEndpoint, "kube-proxy": Move}
+
+
+def _configmap_query(name: str) -> list[Request]:
+    return [request for request in shared_objects() if request.name == name]
 
 
 def _look(context: Context, with_api: bool) -> Conversation[tuple[Cluster, pki.Leaf]]:
@@ -43,7 +50,7 @@ def _look(context: Context, with_api: bool) -> Conversation[tuple[Cluster, pki.L
         raise InputError(node.unreadable.get(node.serving_path, f"{node.serving_path} cannot be read"))
     if with_api:
         try:
-            cluster = yield from look(context, [want for want in shared_objects() if want.name == "kubeadm-config"])
+            cluster = yield from look(context, _configmap_query("kubeadm-config"))
         except InputError as error:
             raise InputError(f"kubeadm-config cannot be read: {error}. To go on without, set record: false") from None
     return cluster, pki.serving(cluster)[host]
@@ -51,27 +58,27 @@ def _look(context: Context, with_api: bool) -> Conversation[tuple[Cluster, pki.L
 
 def _revision(cluster: Cluster, leaf: pki.Leaf, names: list[str], renew: bool) -> Revision:
     ending = pki.leaf_expiry(cluster, leaf)
-    wanted = Revision(tuple(name for name in names if not leaf.certificate.covers(name)), (), bool(renew and ending))
+    revision = Revision(tuple(name for name in names if not leaf.certificate.covers(name)), (), bool(renew and ending))
     if ending == pki.EXPIRED and not renew:
         raise StepError(f"Nothing was changed: {leaf.path} has expired. To renew it, set renew: true")
-    why = (wanted != Revision() and unsound(cluster, leaf.host)) or (wanted.renew and why_not_renew(cluster, leaf))
+    why = (revision != Revision() and unsound(cluster, leaf.host)) or (revision.renew and why_not_renew(cluster, leaf))
     if why:
         raise StepError(f"Nothing was changed, since {leaf.path} cannot be signed again: {why}")
-    return wanted
+    return revision
 
 
-def _plan(cluster: Cluster, leaf: pki.Leaf, wanted: Revision) -> Conversation[tuple[list[Step], str | None]]:
+def _plan(cluster: Cluster, leaf: pki.Leaf, revision: Revision) -> Conversation[tuple[list[Step], str | None]]:
     """The steps for the certificate, and what the operator must do if an external CA has yet to answer."""
-    if wanted == Revision():
+    if revision == Revision():
         return [], None
     if not pki.signer(cluster, leaf):
-        external = Exchange(cluster, leaf, wanted)
+        external = Exchange(cluster, leaf, revision)
         for path in (external.request_path, external.answer_path):
-            found = yield from take(cluster.context, op="pem", path=path)
-            cluster.snapshot.readings[leaf.host][f"pem {path}"] = found
+            file = yield from take(cluster.context, op="pem", path=path)
+            cluster.snapshot.readings[leaf.host][f"pem {path}"] = file
         if waiting := external.waiting():
             return ([] if external.is_requested else [(yield from external.write_request())]), waiting
-    return (yield from reissue(cluster, leaf.host, wanted, Phase.WIDEN)), None
+    return (yield from reissue(cluster, leaf.host, revision, Phase.WIDEN)), None
 
 
 def _perform(session: Session, cluster: Cluster, steps: list[Step]) -> Conversation[None]:
@@ -93,11 +100,11 @@ def _record(session: Session, cluster: Cluster, names: list[str]) -> Conversatio
 
 
 def apiserver_certificate(context: Context, sans: list[str], renew: bool, keep: bool) -> Conversation[dict[str, Any]]:
-    """`keep` says whether to record the names in kubeadm's configuration."""
+    """`keep` says whether to record the SANs in kubeadm's configuration."""
     names = list(dict.fromkeys(map(canonical_host, sans)))
     cluster, leaf = yield from _look(context, with_api=keep and bool(names))
-    wanted, session = _revision(cluster, leaf, names, renew), Session(context, context.run_id)
-    steps, waiting = yield from _plan(cluster, leaf, wanted)
+    revision, session = _revision(cluster, leaf, names, renew), Session(context, HOOKS, context.run_id)
+    steps, waiting = yield from _plan(cluster, leaf, revision)
     error = waiting and f"This node does not have the CA's key. Do this and run again: {waiting}"
     try:
         if keep and not waiting:
@@ -117,8 +124,8 @@ def apiserver_certificate(context: Context, sans: list[str], renew: bool, keep: 
         _, leaf = yield from _look(context, with_api=False)
     return {
         **result,
-        "added": list(wanted.add),
-        "renewed": wanted.renew,
+        "added": list(revision.add),
+        "renewed": revision.renew,
         "certificate": show_certificate(leaf.certificate),
     }
 
@@ -136,7 +143,7 @@ def _gate(context: Context, to: Address, authority: tuple[Certificate, ...], nam
 def _write(cluster: Cluster, step: Step) -> Conversation[dict[str, Any]]:
     """One step, as a run of its own: under the lock, and in the journal that `rollback` reads."""
     context = cluster.context
-    session = Session(context, context.run_id)
+    session = Session(context, HOOKS, context.run_id)
     record = new_record(context, place_of(context))
     try:
         yield from session.perform(cluster, schedule(cluster, [step]), record)
@@ -165,9 +172,9 @@ def _former_url(written: str) -> str | None:
 def kubeconfig_server(context: Context, path: str, server: str, name: str | None) -> Conversation[dict[str, Any]]:
     """`name` is that of the file's context."""
     to = parse_server(server)
-    found = yield from take(context, op="file", path=absolute(path, "path"), kind="kubeconfig")
-    config = read_kubeconfig(found["text"], path, name)
-    if not set_server(found["text"], path, to.url, name):
+    file = yield from take(context, op="file", path=absolute(path, "path"), kind="kubeconfig")
+    config = read_kubeconfig(file["text"], path, name)
+    if not set_server(file["text"], path, to.url, name):
         return {"previous": config.server}
     if not context.settings.force:
         if config.proxy_url:
@@ -180,7 +187,7 @@ def kubeconfig_server(context: Context, path: str, server: str, name: str | None
         subject=path,
         before=config.server,
         after=to.url,
-        held=EditTarget(place_of(context), path, {"file": path}, [found["text"]], [found["digest"]]),
+        held=EditTarget(place_of(context), path, {"file": path}, [file["text"]], [file["digest"]]),
         rewrite=editing(lambda text: set_server(text, path, to.url, name)),
         remember={"client": os.path.basename(path), "server": _former_url(config.server)},
     )
@@ -194,10 +201,10 @@ def _trusted_by_operator(cluster: Cluster) -> tuple[Certificate, ...]:
 
 def configmap_server(context: Context, name: str, server: str) -> Conversation[dict[str, Any]]:
     to, subject = parse_server(server), f"ConfigMap/{CONFIGMAPS[name][0]}/{name}"
-    cluster = yield from look(context, [want for want in shared_objects() if want.name == name])
-    copy = next((one for one in copies(cluster) if one.subject == subject), None)
+    cluster = yield from look(context, _configmap_query(name))
+    copy = next((copy for copy in copies(cluster) if copy.subject == subject), None)
     if copy is None:
-        reasons = (one.why for one in unreadable_copies(cluster) if one.subject == subject)
+        reasons = (copy.why for copy in unreadable_copies(cluster) if copy.subject == subject)
         raise InputError(next(reasons, f"{subject} does not exist, or has no key {CONFIGMAPS[name][1]}"))
     result = {"previous": copy.written or None, "api": show_api(cluster)}
     if not copy.rewrite(to)(copy.held.content)[0]["edits"]:
@@ -206,6 +213,6 @@ def configmap_server(context: Context, name: str, server: str) -> Conversation[d
         if to.host in LOCALHOST:
             raise _refusal(f"Every node uses {subject}, and {to} leads elsewhere on each, so one cannot vouch for it")
         yield from _gate(context, to, cluster.authority or _trusted_by_operator(cluster), copy.server_name)
-    # The steps after the first restart kube-proxy, which is the caller's to order. The old value was not probed.
-    step = replace(Move(copy, to).steps(cluster)[0], restore=False)
+    # The old value was not probed, so it is not restored.
+    step = replace(_MOVES[name](copy, to).steps(cluster)[0], restore=False)
     return {**(yield from _write(cluster, step)), **result}

@@ -36,27 +36,23 @@ def _users(cluster: Cluster, address: Address) -> list[str]:
 def _assess(cluster: Cluster, judgement: Judgement, old: Address, replies: Replies) -> dict[str, Any]:
     new, hosts = intent(cluster).endpoint, _users(cluster, old)
     answers = {host: replies[host][str(old)] for host in hosts}
-    connections = [{"host": host, **one} for host, answer in answers.items() for one in answer.get("connections", [])]
-    unasked = [host for host in hosts if "error" in answers[host]] + [absent.name for absent in absent_nodes(cluster)]
+    connections = [{"host": host, **process} for host in hosts for process in answers[host].get("connections", [])]
+    unchecked = [host for host in hosts if "error" in answers[host]] + [absent.name for absent in absent_nodes(cluster)]
     holding = [copy.subject for copy in copies(cluster) if copy.address == old and set(copy.hosts) & set(hosts)]
     reasons = []
-    if (
-        new
-        and new.port == old.port
-        and any(
-            set(cluster.reach(host, new).addresses) & set(answer.get("addresses", []))
-            for host, answer in answers.items()
-        )
-    ):
+    same_addresses = new and any(
+        set(cluster.reach(host, new).addresses) & set(answer.get("addresses", [])) for host, answer in answers.items()
+    )
+    if new and new.port == old.port and same_addresses:
         connections, reasons = [], [f"it is the same listener as {new}, so only its name can go"]
     if connections:
-        reasons.append(f"{sum(one['count'] for one in connections)} connections to it are still open")
+        reasons.append(f"{sum(process['count'] for process in connections)} connections to it are still open")
     if holding:
         reasons.append(f"{some(list(dict.fromkeys(holding)))} still names it")
-    if unasked:
-        reasons.append(f"{some(unasked)} could not be asked")
+    if unchecked:
+        reasons.append(f"{some(unchecked)} could not be checked")
     if judgement.failing:
-        reasons.append("the findings above are not yet mended")
+        reasons.append("the findings above are not yet repaired")
     return {"address": str(old), "can_close": not reasons, "reasons": reasons, "connections": connections}
 
 
@@ -74,8 +70,8 @@ def old_endpoints(cluster: Cluster, judgement: Judgement) -> Conversation[tuple[
         else:
             lines.append(f"Do not close {entry['address']} yet: {'; '.join(entry['reasons'])}.")
         lines += [
-            f"  {one['host']}: {one['process']} (pid {one['pid']}), {one['count']} open"
-            for one in entry["connections"][:20]
+            f"  {process['host']}: {process['process']} (pid {process['pid']}), {process['count']} open"
+            for process in entry["connections"][:20]
         ]
     if entries:
         lines += ["Clients outside the cluster cannot be seen from here. Check the load balancer's own log first.", ""]

@@ -10,31 +10,31 @@ from .._checks.certificates.rules import SEVERAL_CLUSTERS
 from .._checks.collect import collect
 from .._checks.finding import Finding
 from .._checks.judge import Judgement, judge
-from .._checks.kube_proxy.repair import proxy_back
+from .._checks.registry import HOOKS
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._repair.gates import second_gate
-from .._repair.model import Step
+from .._repair.model import SharedClient, Step
 from .._repair.schedule import schedule
 from .._repair.session import Record, Session, begin_or_resume, unexpected, with_waves
 from .._report.outcome import Outcome
 from .inventory_lines import with_inventory_lines
 
-# Mending one layer can bring the next into view, as when the API answers again.
+# Repairing one layer can bring the next into view, as when the API answers again.
 _PASSES = 3
 
 
 def to_repair(cluster: Cluster, judgement: Judgement) -> list[Finding]:
     asked = cluster.settings.also_repair
-    wanted = (finding for finding in judgement.findings if not finding.opt_in or finding.rule in asked)
-    return [finding for finding in wanted if finding.remedies and not finding.accepted and not finding.blocked]
+    chosen = (finding for finding in judgement.findings if not finding.opt_in or finding.rule in asked)
+    return [finding for finding in chosen if finding.remedies and not finding.accepted and not finding.blocked]
 
 
 def _steps(cluster: Cluster, findings: list[Finding]) -> Conversation[list[Step]]:
     remedies = list(dict.fromkeys(remedy for finding in findings for remedy in finding.remedies))
     prepared = yield from together([remedy.prepare(cluster) for remedy in remedies])
     steps = [step for listed in prepared for step in listed]
-    gates = second_gate(cluster, (gate for remedy in remedies for gate in remedy.gates(cluster)))
+    gates = second_gate(cluster, HOOKS, (gate for remedy in remedies for gate in remedy.gates(cluster)))
     return [*steps, *gates] if steps else []
 
 
@@ -47,19 +47,20 @@ class _Repair:
 
     def __init__(self, cluster: Cluster, judgement: Judgement) -> None:
         self.cluster, self.judgement, self.context = cluster, judgement, cluster.context
-        self.session = Session(self.context, self.context.run_id)
+        self.session = Session(self.context, HOOKS, self.context.run_id)
         self.record: Record = {}
         self.errors: list[str] = []
 
     def passes(self) -> Conversation[None]:
         tried: set[tuple[str, str, str | None]] = set()
         for number in range(_PASSES):
-            # What one pass did not mend, another would only restart again.
-            findings = [one for one in to_repair(self.cluster, self.judgement) if not _identity(one) <= tried]
+            repairable = to_repair(self.cluster, self.judgement)
+            # What one pass did not repair, another would only restart again.
+            findings = [finding for finding in repairable if not _identity(finding) <= tried]
             tried.update(*map(_identity, findings))
             steps = yield from _steps(self.cluster, findings)
             if number == 0:
-                self.session, self.record = begin_or_resume(self.cluster, steps)
+                self.session, self.record = begin_or_resume(self.cluster, HOOKS, steps)
             if not steps:
                 break
             done = len(self.session.attempted)
@@ -79,14 +80,15 @@ class _Repair:
             yield from self.session.perform(self.cluster, waves, self.record)
         except ApiwireError as failure:
             self.errors.append(str(failure))
-            yield from self._restore()
+            for client in HOOKS.shared_clients:
+                yield from self._restore(client)
 
-    def _restore(self) -> Conversation[None]:
-        if steps := proxy_back(self.cluster, self.session.attempted):
+    def _restore(self, client: SharedClient) -> Conversation[None]:
+        if steps := client.restore(self.cluster, self.session.attempted):
             try:
                 waves = schedule(self.cluster, steps, self.session.last_sequence)
                 yield from self.session.perform(self.cluster, waves, self.record)
-                self.errors.append("kube-proxy is back on its old value.")
+                self.errors.append(f"{client.name} is back on its old value.")
             except ApiwireError as failure:
                 self.errors.append(f"Going back to the old value did not help. {failure}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from ...module_utils._errors import ApiwireError, InputError, StepError
@@ -9,9 +10,10 @@ from .._base.rounds import Conversation, read
 from .._base.text import some
 from .._checks.collect import collect, look_further
 from .._checks.judge import judge
+from .._checks.registry import HOOKS
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
-from .._cluster.requests import probe
+from .._cluster.requests import Request, probe
 from .._cluster.runs import journals, runs
 from .._cluster.servers import absent_nodes, accepts, unchecked_nodes
 from .._repair.model import Phase
@@ -25,11 +27,11 @@ _DAMAGED = "This entry of the journal is damaged. Restore it from a backup and r
 
 
 def _choose(cluster: Cluster) -> dict[str, Any] | None:
-    known, wanted = runs(cluster), cluster.settings.run_id
+    known, run_id = runs(cluster), cluster.settings.run_id
     if not journals(cluster):
         raise InputError("no node was examined, so no journal was read")
     listed = ", ".join(f"{run['id']} ({run.get('job', 'no record')}, {run['state']})" for run in known[-5:]) or "none"
-    if not wanted:
+    if not run_id:
         for run in (run for run in known if run["undated"]):
             raise StepError(
                 f"{(run['damage'] or [run['id'] + ' has no record'])[0]}, so it is not known which run was the last. "
@@ -37,9 +39,9 @@ def _choose(cluster: Cluster) -> dict[str, Any] | None:
             )
         return known[-1] if known else None
     for run in known:
-        if run["id"] == wanted:
+        if run["id"] == run_id:
             return run
-    raise InputError(f"apiwire_run_id is {wanted}, which no journal has. The latest runs are: {listed}")
+    raise InputError(f"apiwire_run_id is {run_id}, which no journal has. The latest runs are: {listed}")
 
 
 def _entries(cluster: Cluster, run: dict[str, Any]) -> Conversation[tuple[list[Entry], list[dict[str, str]]]]:
@@ -54,17 +56,24 @@ def _entries(cluster: Cluster, run: dict[str, Any]) -> Conversation[tuple[list[E
     spec = {"journal": {"op": "journal", "run": run["id"]}}
     replies = yield from read("Read the journals", {place: spec for place in places if place in journals(cluster)})
     entries, damaged = [], []
-    for place, found in ((place, reply["journal"]) for place, reply in replies.items()):
-        if "error" in found:
-            raise StepError(f"the journal on {place} cannot be read: {found['error']}")
-        entries += [Entry(place, data) for data in found["entries"]]
-        damaged += [{"subject": path, "host": place, "reason": _DAMAGED} for path in found["damaged"]]
+    for place, journal in ((place, reply["journal"]) for place, reply in replies.items()):
+        if "error" in journal:
+            raise StepError(f"the journal on {place} cannot be read: {journal['error']}")
+        entries += [Entry(place, data) for data in journal["entries"]]
+        damaged += [{"subject": path, "host": place, "reason": _DAMAGED} for path in journal["damaged"]]
     return entries, damaged
 
 
+def _probes(cluster: Cluster, entries: list[Entry]) -> Iterator[Request]:
+    for entry in entries:
+        for old in entry.old_servers or ():
+            for host in entry.hosts(cluster):
+                yield from probe(cluster, host, old)
+
+
 def _refuse_harm(cluster: Cluster, undoable: list[Entry]) -> set[Entry]:
-    names_return = any(entry.phase is Phase.NARROW for entry in undoable)
-    harmful = {entry: why for entry in undoable if (why := harm(cluster, entry, names_return))}
+    sans_return = any(entry.phase is Phase.NARROW for entry in undoable)
+    harmful = {entry: why for entry in undoable if (why := harm(cluster, entry, sans_return))}
     if harmful and not cluster.settings.force:
         raise StepError(
             f"{next(iter(harmful.values())).rstrip('.')}. To roll back all the same, add -e apiwire_force=true"
@@ -83,19 +92,21 @@ def run(context: Context) -> Conversation[Outcome]:
         if chosen is None or chosen["state"] == "rolled back":
             done = f"Run {chosen['id']} is rolled back already." if chosen else "No run has changed anything."
             return Outcome(cluster, judge(cluster), informative=True, notes=[done])
-        session = reopen(context, chosen, servers_at(cluster, chosen))
+        session = reopen(context, HOOKS, chosen, servers_at(cluster, chosen))
         if not context.check_mode:
             yield from session.check_locks(cluster)
         entries, damaged = yield from _entries(cluster, chosen)
-        returns = [(host, old) for one in entries for old in one.old_servers or () for host in one.hosts(cluster)]
-        wanted = [want for host, address in returns for want in probe(cluster, host, address)]
-        cluster = yield from look_further(cluster, wanted, "Probe the addresses that clients would return to")
+        cluster = yield from look_further(
+            cluster, _probes(cluster, entries), "Probe the addresses that clients would return to"
+        )
         undoable, kept = sort_out(cluster, entries)
-        steps = steps_back(cluster, entries, undoable, _refuse_harm(cluster, undoable))
+        steps = steps_back(cluster, HOOKS, entries, undoable, _refuse_harm(cluster, undoable))
     except ApiwireError as refusal:
         return Outcome(cluster, judge(cluster), error=f"Nothing was changed: {refusal}")
 
-    left = damaged + [{"subject": one.data["subject"], "host": one.place, "reason": why} for one, why in kept.items()]
+    left = damaged + [
+        {"subject": entry.data["subject"], "host": entry.place, "reason": why} for entry, why in kept.items()
+    ]
     error = f"{len(left)} of the run's changes were left in place." if left else None
     try:
         waves = schedule_as_given(cluster, steps, session.last_sequence)
@@ -106,7 +117,7 @@ def run(context: Context) -> Conversation[Outcome]:
         cluster = yield from collect(context, "Examine the nodes again")
     whole = not error and journals(cluster).keys() >= set(chosen["places"])
     yield from session.close({"state": "rolled back"} if whole else {})
-    notes = [f"Left in place: {one['subject']} on {one['host']}. {one['reason']}" for one in left]
+    notes = [f"Left in place: {change['subject']} on {change['host']}. {change['reason']}" for change in left]
     notes += [*(f"Passed over: {damage}." for damage in chosen["damage"]), *session.warnings]
     outcome = Outcome(
         cluster,

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .._base.address import LOCALHOST, Address
 from .._base.rounds import API
 from .._base.text import some
-from .._checks.local_proxy.collect import local_proxies
 from .._cluster.cluster import Cluster, derived
 from .._cluster.copies import Copy, Use, copies
-from .model import Step
-
-# Nothing that runs depends on these, and kubespray gives them the first control-plane node.
-_PEOPLE = ("admin", "super-admin", "root")
+from .model import Hooks, Redirect, Step
 
 
 class Loss(NamedTuple):
@@ -31,19 +27,20 @@ def api_server_nodes(cluster: Cluster) -> frozenset[str]:
 
 def _behind(cluster: Cluster, host: str, addresses: Iterable[Address]) -> set[str]:
     """The nodes whose API servers these lead to from a host. A load balancer is taken to lead to all."""
-    node, found = cluster.nodes[host], set[str]()
+    node, servers = cluster.nodes[host], set[str]()
     for address in addresses:
         reach, is_local = cluster.reach(host, address), address.host in LOCALHOST
         if reach.checked and not reach.partly_ours:
             continue
         if is_local and node.own_server and node.own_server.port == address.port:
-            found.add(node.node_name)
+            servers.add(node.node_name)
         elif is_local and (proxy := node.local_proxy(address.port)):
-            found |= _behind(cluster, host, (one for one in proxy[1].upstreams if one.host not in LOCALHOST))
+            remote = (upstream for upstream in proxy[1].upstreams if upstream.host not in LOCALHOST)
+            servers |= _behind(cluster, host, remote)
         else:
             single = cluster.server_at(address, [host])
-            found |= {single} if single else api_server_nodes(cluster)
-    return found
+            servers |= {single} if single else api_server_nodes(cluster)
+    return servers
 
 
 def _loss(cluster: Cluster, hosts: Sequence[str], old: Sequence[Address], new: Sequence[Address]) -> Loss | None:
@@ -62,42 +59,38 @@ def _loss(cluster: Cluster, hosts: Sequence[str], old: Sequence[Address], new: S
     return None
 
 
+def _location(place: str, target: Mapping[str, Any]) -> tuple[str, str]:
+    return (place, target["file"]) if "file" in target else (API, target["object"])
+
+
 @derived
 def _copies_at(cluster: Cluster) -> dict[tuple[str, str], list[Copy]]:
-    found: dict[tuple[str, str], list[Copy]] = {}
+    by_location: dict[tuple[str, str], list[Copy]] = {}
     for copy in copies(cluster):
-        found.setdefault((copy.held.place, copy.subject), []).append(copy)
-    return found
+        by_location.setdefault(_location(copy.held.place, copy.held.target), []).append(copy)
+    return by_location
 
 
-@derived
-def _upstreams_at(cluster: Cluster) -> dict[tuple[str, str], list[tuple[Address, ...]]]:
-    found: dict[tuple[str, str], list[tuple[Address, ...]]] = {}
-    for proxy in local_proxies(cluster):
-        found.setdefault((proxy.host, proxy.path), []).append(proxy.upstreams)
-    return found
-
-
-def _losses(cluster: Cluster, step: Step, servers: Sequence[Address]) -> Iterator[Loss | None]:
-    at = _copies_at(cluster)
-    for copy in at.get((step.place, step.subject)) or at.get((API, step.subject), []):
+def _losses(cluster: Cluster, hooks: Hooks, step: Step, redirect: Redirect) -> Iterator[Loss | None]:
+    location, servers = _location(step.place, redirect.target), redirect.servers
+    for copy in _copies_at(cluster).get(location, []):
         if copy.written != step.before or copy.address is None:
             continue
         if not servers and copy.use is Use.FUTURE and len(api_server_nodes(cluster)) > 1:
             yield Loss("would name no endpoint, which kubeadm needs for more than one control-plane node")
-        elif servers and copy.use in (Use.NODE, Use.EVERY_NODE) and copy.client not in _PEOPLE and not copy.listed:
+        elif servers and copy.use in (Use.NODE, Use.EVERY_NODE) and not copy.is_personal and not copy.listed:
             yield _loss(cluster, copy.hosts, [copy.address], servers)
-    for upstreams in _upstreams_at(cluster).get((step.place, step.subject), []):
+    for upstreams in hooks.upstreams(cluster).get(location, []):
         yield _loss(cluster, [step.place], upstreams, servers)
 
 
-def losses(cluster: Cluster, steps: Iterable[Step]) -> list[Loss]:
+def losses(cluster: Cluster, hooks: Hooks, steps: Iterable[Step]) -> list[Loss]:
     """The gravest first, each as a sentence without its full stop."""
-    found = (
+    sentences = (
         loss._replace(what=f"{step.subject} {loss.what}")
         for step in steps
-        if step.servers is not None and cluster.nodes
-        for loss in _losses(cluster, step, step.servers)
+        if step.redirect and cluster.nodes
+        for loss in _losses(cluster, hooks, step, step.redirect)
         if loss
     )
-    return sorted(dict.fromkeys(found), key=lambda loss: not loss.is_outage)
+    return sorted(dict.fromkeys(sentences), key=lambda loss: not loss.is_outage)

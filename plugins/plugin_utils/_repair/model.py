@@ -1,11 +1,11 @@
-"""Steps, and the remedies that give them."""
+"""Steps, the remedies that give them, and the hooks by which features tell a run about their clients."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from .._base.address import Address
 from .._base.rounds import Conversation
@@ -60,6 +60,13 @@ class Reload:
     restarts: str | None = None
 
 
+class Redirect(NamedTuple):
+    """The servers that a client's or a proxy's file or object will have."""
+
+    target: Mapping[str, Any]
+    servers: Sequence[Address]
+
+
 @dataclass(frozen=True)
 class Step:
     phase: Phase
@@ -84,10 +91,23 @@ class Step:
     together: bool = False
     # In a rollback, the sequence of the journal entry whose old content comes back.
     undoes: int | None = None
-    # For a step that redirects a client or a proxy, the servers that `subject` will name.
-    servers: Sequence[Address] | None = None
+    redirect: Redirect | None = None
     # The operator has accepted that its process may not work afterwards.
     forced: bool = False
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    step: Step
+    # With API resolved to the place that reaches it.
+    place: str
+    request: dict[str, Any]
+
+
+# Steps that run side by side, one call on each place.
+Wave = list[Scheduled]
+# A step, and its status in the report.
+Attempt = tuple[Scheduled, str]
 
 
 @dataclass(frozen=True)
@@ -108,7 +128,7 @@ class Touches(Enum):
 
 
 class Remedy:
-    """What would mend a finding. Subclasses are frozen dataclasses, so that equal ones are applied once."""
+    """What would repair a finding. Subclasses are frozen dataclasses, so that equal ones are applied once."""
 
     touches: ClassVar[Touches] = Touches.SETTING
 
@@ -126,3 +146,28 @@ class Remedy:
         """The steps, for a remedy that must first ask a node for something. It may only read."""
         yield from ()
         return self.steps(cluster)
+
+
+@dataclass(frozen=True)
+class SharedClient:
+    """A client on every node that reads one object. The write and its proofs are on different nodes."""
+
+    # As a journal entry's `client` has it.
+    name: str
+    # After a failure, the steps that take it back to its old value, if it should go back.
+    restore: Callable[[Cluster, Sequence[Attempt]], list[Step]]
+    # The steps that make it load the server that a rollback has put back, and whether they prove that it works.
+    restart_after_undo: Callable[[Cluster, Address, bool], list[Step]]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What a run must know that no step carries. No field has a default, and no session starts without them."""
+
+    # By client, the checks that it could restart. They are made at its gate, before any client has moved.
+    restart_checks: Mapping[str, Sequence[Action]]
+    # Why a deleted pod would not be replaced.
+    why_no_new_pod: Callable[[Cluster], str | None]
+    # By host and file, the upstreams of each proxy that a client goes through.
+    upstreams: Callable[[Cluster], Mapping[tuple[str, str], Sequence[Sequence[Address]]]]
+    shared_clients: Sequence[SharedClient]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -11,19 +10,7 @@ from ...module_utils._errors import StepError
 from ...module_utils._files import apply_edits
 from .._base.rounds import API
 from .._cluster.cluster import Cluster
-from .model import STORED_PHASES, Phase, Reload, Step
-
-
-@dataclass(frozen=True)
-class Scheduled:
-    step: Step
-    # With API resolved to the place that reaches it.
-    place: str
-    request: dict[str, Any]
-
-
-# Steps that run side by side, one call on each place.
-Wave = list[Scheduled]
+from .model import STORED_PHASES, Phase, Reload, Scheduled, Step, Wave
 
 
 def _waves(cluster: Cluster, steps: list[Step]) -> Iterator[tuple[list[Step], bool]]:
@@ -132,7 +119,7 @@ def schedule_as_given(cluster: Cluster, steps: Iterable[Step], last_sequence: in
     for phase, of_phase in groupby(steps, lambda step: step.phase):
         for wave, canary in _waves(cluster, list(of_phase)):
             if canary and pause and phase in (Phase.NODES, Phase.PODS):
-                hold = Reload(actions=[{"op": "hold", "seconds": pause}])
-                wave.append(Step(Phase(phase), wave[0].place, f"Pause for {pause} s after the canary", "", reload=hold))
+                wait = Reload(actions=[{"op": "hold", "seconds": pause}])
+                wave.append(Step(Phase(phase), wave[0].place, f"Pause for {pause} s after the canary", "", reload=wait))
             waves.append([Scheduled(step, resolve(cluster, step.place), requests.make(step)) for step in wave])
     return waves

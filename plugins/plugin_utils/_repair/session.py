@@ -6,7 +6,8 @@ Those about a single restart are kept on the node, in module_utils/_restarts.py.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ...module_utils._errors import StepError
@@ -14,14 +15,12 @@ from ...module_utils._files import digest
 from ...module_utils._journal import held_message
 from .._base.rounds import CONTROLLER, Conversation, Replies, Round, read
 from .._base.text import some
-from .._checks.kube_proxy.repair import daemonsets, keeping_pods, why_no_new_pod
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._cluster.runs import journals, runs
 from .._cluster.servers import absent_nodes
 from .availability import api_server_nodes, losses
-from .model import STORED_PHASES, Phase, Step
-from .schedule import Scheduled, Wave
+from .model import STORED_PHASES, Action, Attempt, Hooks, Phase, Scheduled, Step, Wave
 
 Record = dict[str, Any]
 
@@ -78,20 +77,25 @@ def work_key(step: Step) -> str:
 
 class Session:
     def __init__(
-        self, context: Context, run_id: str, last_sequence: int = 0, servers_then: Iterable[str] | None = None
+        self,
+        context: Context,
+        hooks: Hooks,
+        run_id: str,
+        last_sequence: int = 0,
+        servers_then: Iterable[str] | None = None,
     ) -> None:
         """For a rollback, `servers_then` names the nodes that had an API server when its run began."""
         self.context, self.run_id, self.last_sequence = context, run_id, last_sequence
-        self.attempted: list[tuple[Scheduled, str]] = []
+        self.attempted: list[Attempt] = []
         self.changed = False
         self.warnings: list[str] = []
-        self._servers_then = servers_then
+        self._hooks, self._servers_then = hooks, servers_then
         self._locked: list[str] = []
         self._breaks: list[str] = []
 
     @property
     def changes(self) -> list[dict[str, Any]]:
-        return [as_change(one.place, one.request, status) for one, status in self.attempted]
+        return [as_change(planned.place, planned.request, status) for planned, status in self.attempted]
 
     def _request(self, away: int = 0, **more: Any) -> dict[str, Any]:
         context = self.context
@@ -101,10 +105,10 @@ class Session:
 
     def check_locks(self, cluster: Cluster) -> Conversation[None]:
         """Refuse to start beside a live run. A lock whose run died on this controller is taken over at once."""
-        held = [lock for found in journals(cluster).values() if (lock := found["lock"])]
-        locks = {lock["token"]: lock for lock in held if lock["token"] not in (self.context.run_id, *self._breaks)}
+        taken = [lock for journal in journals(cluster).values() if (lock := journal["lock"])]
+        locks = {lock["token"]: lock for lock in taken if lock["token"] not in (self.context.run_id, *self._breaks)}
         # A live run renews its lock wherever it is at work.
-        active = {lock["token"] for lock in held if not lock["idle"]}
+        active = {lock["token"] for lock in taken if not lock["idle"]}
         sees_all = bool(self.context.listed) and not absent_nodes(cluster)
         questions = {token: {"op": "has_ended", "process": lock["process"]} for token, lock in locks.items()}
         answers = yield from read("See whether the lock's run is alive", {CONTROLLER: questions} if locks else {})
@@ -116,7 +120,7 @@ class Session:
 
     def _keep_available(self, cluster: Cluster, waves: list[Wave]) -> None:
         """A rollback may bring back a weak point that the cluster had, but only if that is still the same cluster."""
-        lost = losses(cluster, (one.step for wave in waves for one in wave))
+        lost = losses(cluster, self._hooks, (planned.step for planned in _all(waves)))
         if not lost:
             return
         why = "; ".join(loss.what for loss in lost[:5]) + (f"; and {len(lost) - 5} more" if len(lost) > 5 else "")
@@ -133,37 +137,39 @@ class Session:
     def perform(self, cluster: Cluster, waves: list[Wave], record: dict[str, Any]) -> Conversation[None]:
         """Run the waves in order, and raise StepError at the first that fails. Check mode only lists them."""
         self._keep_available(cluster, waves)
-        self.last_sequence = max([self.last_sequence, *(one.request["sequence"] for wave in waves for one in wave)])
+        self.last_sequence = max([self.last_sequence, *(planned.request["sequence"] for planned in _all(waves))])
         if self.context.check_mode:
-            self.attempted += [(one, "planned") for wave in waves for one in wave if one.step.phase is not Phase.GATE]
+            self.attempted += [(planned, "planned") for planned in _all(waves) if planned.step.phase is not Phase.GATE]
             return
         yield from self.check_locks(cluster)
         lock = self._lock_round(cluster, waves, {**record, "planned": self.last_sequence})
-        ahead, paths = [lock], daemonsets(waves)
-        if why := why_no_new_pod(cluster):
-            waves = keeping_pods(waves, dict.fromkeys(paths, why))
+        ahead, paths = [lock], _daemonsets(waves)
+        if why := self._hooks.why_no_new_pod(cluster):
+            waves = _keeping_pods(waves, dict.fromkeys(paths, why))
         elif paths:
             via = cluster.snapshot.api["via"]
             lock.requests[via] = {**lock.requests.get(via, self._request()), "admit": paths}
             self._locked, ahead = list(lock.requests), []
             (replied,) = yield [lock]
             _raise(_failures(lock.title, replied))
-            waves = keeping_pods(waves, replied[via]["refused"])
+            waves = _keeping_pods(waves, replied[via]["refused"])
         replies = yield [*ahead, *map(self._round, waves)]
         for wave, replied in zip(waves, replies[len(ahead) :], strict=True):
             self.changed = self.changed or any(map(has_changed, replied.values()))
-            self.attempted += [(one, status) for one in wave if (status := status_of(one.request, replied[one.place]))]
-        titles = [*(one.title for one in ahead), *map(_title, waves)]
+            self.attempted += [
+                (planned, status) for planned in wave if (status := status_of(planned.request, replied[planned.place]))
+            ]
+        titles = [*(before.title for before in ahead), *map(_title, waves)]
         _raise(why for title, replied in zip(titles, replies, strict=True) for why in _failures(title, replied))
 
     def _lock_round(self, cluster: Cluster, waves: list[Wave], record: dict[str, Any]) -> Round:
         # Any two runs share a control-plane node, so the lock there keeps them apart while this one is elsewhere.
         shared, settings = [node.name for node in cluster.control_plane], self.context.settings
         work: dict[str, dict[str, int]] = {place: {} for place in (*self._locked, *shared)}
-        for one in (one for wave in waves for one in wave):
-            work.setdefault(one.place, {}).update(
-                {work_key(one.step): one.request["sequence"]} if one.step.held else {}
-            )
+        for planned in _all(waves):
+            writes = work.setdefault(planned.place, {})
+            if planned.step.held:
+                writes[work_key(planned.step)] = planned.request["sequence"]
         self._locked = list(work)
         away = len(waves) * (settings.step_timeout + settings.canary_pause) if len(work) > 1 else 0
         requests = {
@@ -173,8 +179,8 @@ class Session:
 
     def _round(self, wave: Wave) -> Round:
         steps: dict[str, list[dict[str, Any]]] = {}
-        for one in wave:
-            steps.setdefault(one.place, []).append(one.request)
+        for planned in wave:
+            steps.setdefault(planned.place, []).append(planned.request)
         title = f"{_title(wave)}, on {some(list(steps))}"
         return Round(title, {place: self._request(steps=listed) for place, listed in steps.items()}, writes=True)
 
@@ -182,7 +188,7 @@ class Session:
         """Take over a run that was cut short after its last step, so that it can be closed."""
         if not self._locked and not self.context.check_mode:
             yield from self.check_locks(cluster)
-            self._locked = [place for place, found in journals(cluster).items() if knows(found, self.run_id)]
+            self._locked = [place for place, journal in journals(cluster).items() if knows(journal, self.run_id)]
 
     def close(self, record: dict[str, Any]) -> Conversation[None]:
         """Give the lock back. One that cannot be given back lapses."""
@@ -192,12 +198,41 @@ class Session:
             self._locked = []
 
 
+def _daemonset(action: Action) -> str | None:
+    if action["op"] != "restart_own_pod":
+        return None
+    return f"/apis/apps/v1/namespaces/{action['namespace']}/daemonsets/{action['daemonset']}"
+
+
+def _daemonsets(waves: list[Wave]) -> list[str]:
+    """The API paths of those whose pods these waves delete."""
+    paths = (_daemonset(action) for planned in _all(waves) for action in planned.request["reload"])
+    return list(dict.fromkeys(filter(None, paths)))
+
+
+def _keeping_pods(waves: list[Wave], refused: Mapping[str, str]) -> list[Wave]:
+    """A pod is not deleted if its DaemonSet could make no new one. `refused` gives the reason for each."""
+
+    def keep(planned: Scheduled) -> Scheduled:
+        reload: list[Action] = [
+            {**action, "in_place": why} if (why := refused.get(_daemonset(action) or "")) else action
+            for action in planned.request["reload"]
+        ]
+        return replace(planned, request={**planned.request, "reload": reload})
+
+    return [list(map(keep, wave)) for wave in waves]
+
+
+def _all(waves: list[Wave]) -> list[Scheduled]:
+    return [planned for wave in waves for planned in wave]
+
+
 def knows(journal: dict[str, Any], run_id: str) -> bool:
     return any(run["id"] == run_id for run in journal["runs"])
 
 
 def _title(wave: Wave) -> str:
-    titles = list(dict.fromkeys(one.step.title for one in wave))
+    titles = list(dict.fromkeys(planned.step.title for planned in wave))
     return "; ".join(titles[:3]) + (f"; and {len(titles) - 3} more" if len(titles) > 3 else "")
 
 
@@ -218,9 +253,9 @@ def new_record(context: Context, *places: str) -> Record:
     return {"job": context.job, "state": "started", "began": context.started, "places": list(places)}
 
 
-def reopen(context: Context, run: Record, servers_then: Iterable[str] | None = None) -> Session:
+def reopen(context: Context, hooks: Hooks, run: Record, servers_then: Iterable[str] | None = None) -> Session:
     """Its steps go on past every number that was handed out, even to a node that is away."""
-    return Session(context, run["id"], max(run["last"], run.get("planned", 0)), servers_then)
+    return Session(context, hooks, run["id"], max(run["last"], run.get("planned", 0)), servers_then)
 
 
 def servers_at(cluster: Cluster, run: Record) -> list[str]:
@@ -230,7 +265,7 @@ def servers_at(cluster: Cluster, run: Record) -> list[str]:
     return [node.node_name for node in cluster.control_plane if knows(node.survey, run["id"])]
 
 
-def begin_or_resume(cluster: Cluster, steps: Iterable[Step]) -> tuple[Session, Record]:
+def begin_or_resume(cluster: Cluster, hooks: Hooks, steps: Iterable[Step]) -> tuple[Session, Record]:
     """A run that was cut short goes on under its own id, so that one rollback undoes all of it.
 
     That holds only if it had planned every one of these writes, and has yet to make them.
@@ -241,19 +276,18 @@ def begin_or_resume(cluster: Cluster, steps: Iterable[Step]) -> tuple[Session, R
         if all(run.get(key) == record[key] for key in ("job", "endpoint", "state")):
             if {work_key(step) for step in steps if step.held}.issubset(run["pending"]):
                 kept: Record = {key: run[key] for key in ("began", "places", "left") if key in run}
-                return reopen(context, run), {**record, **kept}
+                return reopen(context, hooks, run), {**record, **kept}
             record["left"] = run.get("left", [])
     # Later than every earlier run, whatever this controller's clock says.
     began = max([context.started, *(run["began"] + 1 for run in runs(cluster))])
     servers = sorted(api_server_nodes(cluster))
-    return Session(context, context.run_id), {**record, "began": began, "api_servers": servers}
+    return Session(context, hooks, context.run_id), {**record, "began": began, "api_servers": servers}
 
 
 def with_waves(record: Record, waves: list[Wave]) -> Record:
     """Adds the places that these will write on, and the servers that their clients will leave."""
-    scheduled = [one for wave in waves for one in wave]
-    writers = (one.place for one in scheduled if one.request["change"])
-    left = (one.step.remember.get("server") for one in scheduled if one.step.remember)
+    writers = (planned.place for planned in _all(waves) if planned.request["change"])
+    left = (planned.step.remember.get("server") for planned in _all(waves) if planned.step.remember)
     return {
         **record,
         "places": list(dict.fromkeys([*record["places"], *writers])),

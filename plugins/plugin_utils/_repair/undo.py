@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .._base.address import Address, parse_server
 from .._base.text import some
-from .._checks.processes.collect import loaded_by_proxy
-from .._checks.processes.repair import restart_proxy
 from .._cluster.cluster import Cluster
 from .._cluster.copies import copies
 from .._cluster.path import State
 from .gates import second_gate
-from .model import STORED_PHASES, Gate, Phase, Reload, Step
+from .model import STORED_PHASES, Gate, Hooks, Phase, Redirect, Reload, SharedClient, Step
 from .schedule import resolve
 
 
@@ -42,9 +39,7 @@ class Entry:
         """What its target would name again: a client's server, if it had one, or a local proxy's upstreams."""
         if "client" in self.undo:
             return [self.old_server] if self.old_server else []
-        if self.phase is Phase.ROUTE and os.path.basename(self.data["subject"]) != "hosts":
-            return [parse_server(upstream) for upstream in self.undo["before"].split(", ") if upstream]
-        return None
+        return _old_upstreams(self) if self.phase is Phase.ROUTE else None
 
     @property
     def key(self) -> str:
@@ -55,6 +50,13 @@ class Entry:
         return [self.place] if "file" in self.data["target"] and self.place in cluster.nodes else list(cluster.nodes)
 
 
+def _old_upstreams(entry: Entry) -> list[Address] | None:
+    """Format 1 has no field for these, so this function alone parses text that was written for a diff."""
+    if os.path.basename(entry.data["target"]["file"]) == "hosts":
+        return None
+    return [parse_server(upstream) for upstream in entry.undo["before"].split(", ") if upstream]
+
+
 def _key(place: str, target: dict[str, Any]) -> str:
     return repr((place, target["file"]) if "file" in target else (target["object"], target["fields"]))
 
@@ -62,10 +64,10 @@ def _key(place: str, target: dict[str, Any]) -> str:
 def sort_out(cluster: Cluster, entries: list[Entry]) -> tuple[list[Entry], dict[Entry, str]]:
     """The entries to undo, last first, and those that must stay with the reason."""
     undoable, kept = [], {}
-    holds: dict[str, Any] = {}
+    digests: dict[str, Any] = {}
     for entry in sorted(entries, key=lambda entry: -entry.data["sequence"]):
         data = entry.data
-        now = holds.setdefault(entry.key, data.get("now"))
+        now = digests.setdefault(entry.key, data.get("now"))
         if data["state"] == "undone" or (data["state"] == "started" and now == data["before"]):
             continue
         if "error" in data:
@@ -74,17 +76,17 @@ def sort_out(cluster: Cluster, entries: list[Entry]) -> tuple[list[Entry], dict[
             kept[entry] = "The run was cut short before it noted this write, so someone else may have made it."
         elif now in (data["before"], data["after"]):
             undoable.append(entry)
-            holds[entry.key] = data["before"]
+            digests[entry.key] = data["before"]
         else:
             kept[entry] = "Someone else has changed it since."
     for entry in undoable:
         if entry.phase is Phase.WIDEN and (users := _still_using(cluster, entry, undoable)):
-            kept[entry] = f"It holds a name that {some(users)} would still dial."
+            kept[entry] = f"It has a SAN that {some(users)} would still need."
     return [entry for entry in undoable if entry not in kept], kept
 
 
 def _still_using(cluster: Cluster, widened: Entry, undoable: list[Entry]) -> list[str]:
-    """The copies that would lose their name if a certificate were narrowed again."""
+    """The copies that would lose their SAN if a certificate were narrowed again."""
     if cluster.settings.force:
         return []
     added, returning = widened.undo.get("added", []), {entry.key for entry in undoable}
@@ -98,8 +100,8 @@ def _still_using(cluster: Cluster, widened: Entry, undoable: list[Entry]) -> lis
     )
 
 
-def harm(cluster: Cluster, entry: Entry, names_return: bool) -> str | None:
-    """Why undoing this would break a client that works. `names_return` if retired names come back first."""
+def harm(cluster: Cluster, entry: Entry, sans_return: bool) -> str | None:
+    """Why undoing this would break a client that works. `sans_return` if retired SANs come back first."""
     old = entry.old_server
     if entry.undo.get("expires", cluster.now) < cluster.now:
         return f"the old certificate in {entry.data['subject']} has expired since"
@@ -107,13 +109,13 @@ def harm(cluster: Cluster, entry: Entry, names_return: bool) -> str | None:
         return entry.undo.get("refuse")
     for host in entry.hosts(cluster):
         reach = cluster.reach(host, old)
-        if not (reach.works or (names_return and reach.ours and reach.state is State.WRONG_NAME)):
+        if not (reach.works or (sans_return and reach.ours and reach.state is State.WRONG_NAME)):
             return f"{entry.data['subject']} would go back to {old}, which does not work from {host}. {reach.worst.why}"
     return None
 
 
 def _step(entry: Entry, harmful: bool) -> Step:
-    undo = entry.undo
+    undo, servers = entry.undo, entry.old_servers
     # A client that is forced back to a dead address cannot be seen to connect.
     reload = Reload(undo["checks"], undo["reload"], [] if harmful else undo["prove"], undo["restarts"])
     return Step(
@@ -126,34 +128,46 @@ def _step(entry: Entry, harmful: bool) -> Step:
         reload=reload,
         together=undo.get("together", False),
         undoes=entry.data["sequence"],
-        servers=entry.old_servers,
+        redirect=None if servers is None else Redirect(entry.data["target"], servers),
         forced=harmful,
     )
 
 
-def _restart_proxies(cluster: Cluster, entry: Entry, harmful: bool) -> Iterator[Step]:
-    old = entry.old_server
-    for node in cluster.nodes.values():
-        if old and "kubelet" in node.clients and old not in loaded_by_proxy(node.process("kube-proxy") or {}):
-            yield from restart_proxy(node, old, node.clients["kubelet"].address, prove=not harmful)
+def _first_writes(hooks: Hooks, entries: list[Entry]) -> dict[Entry, SharedClient]:
+    """For each shared client, the entry that has the value from before the run."""
+    firsts = {}
+    for client in hooks.shared_clients:
+        own = [
+            entry for entry in entries if entry.undo.get("client") == client.name and "object" in entry.data["target"]
+        ]
+        if own:
+            firsts[min(own, key=lambda entry: entry.data["sequence"])] = client
+    return firsts
 
 
-def steps_back(cluster: Cluster, entries: list[Entry], undoable: list[Entry], harmful: set[Entry]) -> list[Step]:
-    moves = [entry for entry in undoable if entry not in harmful]
-    returns = ((host, one.old_server, one.undo.get("client")) for one in moves for host in one.hosts(cluster))
-    gates = second_gate(cluster, (Gate(host, server, client=client) for host, server, client in returns if server))
-    proxy = [
-        entry for entry in entries if entry.undo.get("client") == "kube-proxy" and "object" in entry.data["target"]
-    ]
-    first = min(proxy, key=lambda entry: entry.data["sequence"], default=None)
+def _restarts(cluster: Cluster, client: SharedClient, entry: Entry, harmful: bool) -> list[Step]:
+    return client.restart_after_undo(cluster, entry.old_server, not harmful) if entry.old_server else []
+
+
+def steps_back(
+    cluster: Cluster, hooks: Hooks, entries: list[Entry], undoable: list[Entry], harmful: set[Entry]
+) -> list[Step]:
+    returns = (
+        Gate(host, server, client=entry.undo.get("client"))
+        for entry in undoable
+        if entry not in harmful and (server := entry.old_server)
+        for host in entry.hosts(cluster)
+    )
+    gates, firsts = second_gate(cluster, hooks, returns), _first_writes(hooks, entries)
     steps: list[Step] = []
-    # A rollback that was cut short may have restored the ConfigMap and not yet replaced the pods.
-    if first and first.data["state"] == "undone" and first.data.get("now") == first.data["before"]:
-        steps += _restart_proxies(cluster, first, harm(cluster, first, False) is not None)
+    for entry, client in firsts.items():
+        # A rollback that was cut short may have restored the object and not yet replaced the pods.
+        if entry.data["state"] == "undone" and entry.data.get("now") == entry.data["before"]:
+            steps += _restarts(cluster, client, entry, harm(cluster, entry, False) is not None)
     for entry in undoable:
         if entry.old_server:
             steps, gates = steps + gates, []
         steps.append(_step(entry, entry in harmful))
-        if entry is first:
-            steps += _restart_proxies(cluster, entry, entry in harmful)
+        if entry in firsts:
+            steps += _restarts(cluster, firsts[entry], entry, entry in harmful)
     return steps

@@ -26,11 +26,11 @@ _ON_NODES = {
     "bootstrap-kubelet": Use.JOIN,
     "discovery": Use.JOIN,
 }
-_IN_CONFIGMAPS = {"kube-proxy": Use.EVERY_NODE, "cluster-info": Use.FUTURE}
+_PERSONAL = ("admin", "super-admin", "root")
 
 
-def rewrite_server(held: EditTarget) -> Callable[[Address], Rewrite]:
-    return lambda address: editing(lambda text: set_server(text, held.subject, address.url))
+def rewrite_server(target: EditTarget) -> Callable[[Address], Rewrite]:
+    return lambda address: editing(lambda text: set_server(text, target.subject, address.url))
 
 
 def is_ours(cluster: Cluster, client: Client) -> bool:
@@ -44,49 +44,58 @@ def _on_node(cluster: Cluster, node: Node) -> Iterator[Copy]:
         client = node.clients.get(name)
         if client and is_ours(cluster, client) and node.files[client.path]["real"] not in seen:
             seen.add(node.files[client.path]["real"])
-            held = in_file(node, client.path)
+            target = in_file(node, client.path)
             yield Copy(
                 rule="kubeconfig-server",
                 client=name,
                 use=use,
-                held=held,
+                held=target,
                 hosts=(node.name,),
                 written=client.config.server,
                 address=client.address,
-                rewrite=rewrite_server(held),
+                rewrite=rewrite_server(target),
                 credential=client.path,
                 server_name=client.config.tls_server_name,
+                is_personal=name in _PERSONAL,
             )
 
 
-def find_in_kubeconfigs(cluster: Cluster) -> Iterator[Copy | Unreadable]:
+def find_in_kubeconfigs(cluster: Cluster) -> Iterator[Copy]:
     for node in cluster.nodes.values():
         yield from _on_node(cluster, node)
-    for name, use in _IN_CONFIGMAPS.items():
-        if held := cluster.configmap(name):
-            try:
-                config = read_kubeconfig(held.text, held.subject)
-                address = parse_server(config.server)
-            except InputError as error:
-                yield Unreadable(held.subject, str(error))
-                continue
-            yield Copy(
-                rule=f"{name}-server",
-                client=name,
-                use=use,
-                held=held,
-                hosts=tuple(cluster.nodes),
-                written=config.server,
-                address=address,
-                rewrite=rewrite_server(held),
-                server_name=config.tls_server_name,
-            )
+
+
+def find_in_configmap(cluster: Cluster, name: str, rule: str, use: Use) -> Iterator[Copy | Unreadable]:
+    """The kubeconfig in a ConfigMap."""
+    if not (target := cluster.configmap(name)):
+        return
+    try:
+        config = read_kubeconfig(target.text, target.subject)
+        address = parse_server(config.server)
+    except InputError as error:
+        yield Unreadable(target.subject, str(error))
+        return
+    yield Copy(
+        rule=rule,
+        client=name,
+        use=use,
+        held=target,
+        hosts=tuple(cluster.nodes),
+        written=config.server,
+        address=address,
+        rewrite=rewrite_server(target),
+        server_name=config.tls_server_name,
+    )
+
+
+def find_in_cluster_info(cluster: Cluster) -> Iterator[Copy | Unreadable]:
+    return find_in_configmap(cluster, "cluster-info", "cluster-info-server", Use.FUTURE)
 
 
 def _copy(
     rule: str,
     use: Use,
-    held: EditTarget,
+    target: EditTarget,
     hosts: tuple[str, ...],
     written: str | None,
     default_port: int,
@@ -95,35 +104,35 @@ def _copy(
     try:
         address = parse_address(without_empty_port(written), default_port) if written else None
     except InputError as error:
-        return Unreadable(held.subject, f"{held.subject}: {error}")
+        return Unreadable(target.subject, f"{target.subject}: {error}")
     return Copy(
         rule=rule,
         client="kubeadm" if use is Use.FUTURE else "kubeadm-join",
         use=use,
-        held=held,
+        held=target,
         hosts=hosts,
         written=written or "",
         address=address,
-        rewrite=lambda new: editing(lambda text: setter(text, held.subject, str(new))),
+        rewrite=lambda new: editing(lambda text: setter(text, target.subject, str(new))),
         spell=str,
     )
 
 
 def find_in_kubeadm(cluster: Cluster) -> Iterator[Copy | Unreadable]:
-    if held := cluster.configmap("kubeadm-config"):
+    if target := cluster.configmap("kubeadm-config"):
         try:
-            written = read_kubeadm(held.text, held.subject).control_plane_endpoint
+            written = read_kubeadm(target.text, target.subject).control_plane_endpoint
         except InputError as error:
-            yield Unreadable(held.subject, str(error))
+            yield Unreadable(target.subject, str(error))
         else:
             # With no port, kubeadm takes the API server's bind port, and not 443.
             hosts, port = tuple(cluster.nodes), cluster.bind_port
-            yield _copy("control-plane-endpoint", Use.FUTURE, held, hosts, written, port, set_endpoint)
+            yield _copy("control-plane-endpoint", Use.FUTURE, target, hosts, written, port, set_endpoint)
     for node in cluster.nodes.values():
         for path, config in node.kubeadm_files.items():
-            rule, held, hosts = "kubeadm-file-endpoint", in_file(node, path), (node.name,)
+            rule, target, hosts = "kubeadm-file-endpoint", in_file(node, path), (node.name,)
             if config.has_cluster:
                 port = config.bind_port or cluster.bind_port
-                yield _copy(rule, Use.FUTURE, held, hosts, config.control_plane_endpoint, port, set_endpoint)
+                yield _copy(rule, Use.FUTURE, target, hosts, config.control_plane_endpoint, port, set_endpoint)
             if config.discovery_endpoint:
-                yield _copy(rule, Use.JOIN, held, hosts, config.discovery_endpoint, 443, set_discovery_endpoint)
+                yield _copy(rule, Use.JOIN, target, hosts, config.discovery_endpoint, 443, set_discovery_endpoint)

@@ -12,15 +12,17 @@ from ..._cluster.copies import Copy, Use
 from ..._cluster.intent import intent
 from ..._cluster.servers import unchecked_nodes
 from ..._repair.gates import first_gate
-from ..._repair.model import Gate, Phase, Remedy, Step
+from ..._repair.model import Gate, Phase, Redirect, Remedy, Step
 from ..certificates.collect import retired_names
 from ..certificates.pki import serving
 from ..certificates.repair_sans import name_gate, record
-from ..processes.repair import await_signatures, reload_on_node, restart_proxy
+from ..processes.repair import await_signatures, reload_on_node
 
 
 @dataclass(frozen=True)
 class Move(Remedy):
+    """A copy whose move takes more than a write and a restart on its node has a subclass."""
+
     copy: Copy
     to: Address
 
@@ -28,7 +30,7 @@ class Move(Remedy):
         gap = unchecked_nodes(cluster) if self.copy.held.place == API else None
         gap = gap or first_gate(cluster, self.copy.hosts, self.to)
         gap = gap or name_gate(cluster, self.to, self.copy.server_name)
-        # A move is made whole or not at all, so even a client that needs no new name waits for it.
+        # A move is made whole or not at all, so even a client that needs no new SAN waits for it.
         endpoint = intent(cluster).endpoint if cluster.context.goal is Goal.MOVE else None
         return gap or (name_gate(cluster, endpoint) if endpoint else None)
 
@@ -49,27 +51,33 @@ class Move(Remedy):
             rewrite=copy.rewrite(self.to),
             restore=worked,
             remember={"client": copy.client, "server": old and old.url},
-            servers=[self.to],
+            redirect=Redirect(copy.held.target, [self.to]),
         )
         if copy.use is Use.NODE:
             node = cluster.nodes[copy.hosts[0]]
             unload = reload_on_node(node, copy.client, old or self.to)
             return [replace(step, reload=reload_on_node(node, copy.client, self.to), unload=unload)]
-        if copy.rule == "kube-proxy-server":
-            return [step, *(one for host in copy.hosts for one in restart_proxy(cluster.nodes[host], self.to))]
-        if copy.rule == "cluster-info-server":
-            reload = await_signatures(cluster)
-            return [replace(step, reload=reload, unload=reload)]
-        if copy.rule == "control-plane-endpoint":
-            return [*self._keep_old_name(cluster), replace(step, phase=Phase.RECORD)]
         return [step]
 
-    def _keep_old_name(self, cluster: Cluster) -> list[Step]:
-        """kubeadm issued that name only for being the endpoint, so a node that joins later would lack it."""
+
+class MoveClusterInfo(Move):
+    def steps(self, cluster: Cluster) -> list[Step]:
+        (step,), reload = super().steps(cluster), await_signatures(cluster)
+        return [replace(step, reload=reload, unload=reload)]
+
+
+class MoveControlPlaneEndpoint(Move):
+    def steps(self, cluster: Cluster) -> list[Step]:
+        (step,) = super().steps(cluster)
+        return [*self._keep_old_san(cluster), replace(step, phase=Phase.RECORD)]
+
+    def _keep_old_san(self, cluster: Cluster) -> list[Step]:
+        """kubeadm issued that SAN only for being the endpoint, so a node that joins later would lack it."""
         old = self.copy.address
         if cluster.context.goal is not Goal.MOVE or not old or old.host in (self.to.host, *retired_names(cluster)):
             return []
-        if old in cluster.api_servers or not all(one.certificate.covers(old.host) for one in serving(cluster).values()):
+        leaves = serving(cluster).values()
+        if old in cluster.api_servers or not all(leaf.certificate.covers(old.host) for leaf in leaves):
             return []
-        # No certificate gains the name, so a rollback need not ask who dials it.
+        # No certificate gains the SAN, so a rollback need not ask who uses it.
         return [replace(step, remember=None) for step in record(cluster, [old.host], Phase.WIDEN)]

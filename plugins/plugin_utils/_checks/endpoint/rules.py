@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ..._base.address import LOCALHOST, Address, split_address, without_empty_port
 from ..._cluster.cluster import Cluster
@@ -14,15 +14,14 @@ from ..._cluster.path import State
 from ..._cluster.wiring import wrong_servers
 from ..finding import ERROR, WARNING, Finding, rule
 from ..processes.collect import is_dormant
-from .repair import Move
+from .repair import Move, MoveClusterInfo, MoveControlPlaneEndpoint
 
-_IDS = (
-    "kube-proxy-server",
-    "kubeconfig-server",
-    "cluster-info-server",
-    "control-plane-endpoint",
-    "kubeadm-file-endpoint",
-)
+# By rule, the remedy for a copy that is wrong.
+_MOVES = {
+    "kubeconfig-server": Move,
+    "control-plane-endpoint": MoveControlPlaneEndpoint,
+    "kubeadm-file-endpoint": Move,
+}
 
 
 @rule()
@@ -68,7 +67,7 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
         return list(copy.hosts), f"Its pods have no hostNetwork, so {address.host} is each pod itself.", False
     reached = {host: cluster.reach(host, address, name=copy.server_name) for host in copy.hosts}
     failing = {host: reach for host, reach in reached.items() if reach.checked and not reach.usable}
-    # Where nothing answers, that is the graver fault: a missing name could be added.
+    # Where nothing answers, that is the graver fault: a missing SAN could be added.
     failing = {host: reach for host, reach in failing.items() if reach.state is not State.WRONG_NAME} or failing
     if failing:
         endpoint = intent(cluster).endpoint
@@ -95,7 +94,7 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
     )
 
 
-def stale_finding(cluster: Cluster, copy: Copy, target: Address | None) -> Finding:
+def stale_finding(cluster: Cluster, copy: Copy, target: Address | None, move: type[Move] = Move) -> Finding:
     settled = not intent(cluster).candidates
     hosts, cause, works = list(copy.hosts), "No endpoint is set, so the next join or upgrade uses one node's.", False
     if copy.address:
@@ -111,12 +110,22 @@ def stale_finding(cluster: Cluster, copy: Copy, target: Address | None) -> Findi
         hosts=hosts,
         expected=expected,
         found=copy.written,
-        remedies=[Move(copy, target)] if target and settled else [],
+        remedies=[move(copy, target)] if target and settled else [],
     )
 
 
-@rule(*_IDS)
-def copies_suit_their_clients(cluster: Cluster) -> Iterator[Finding]:
+def stale_findings(cluster: Cluster, moves: Mapping[str, type[Move]]) -> Iterator[Finding]:
+    """For the wrong copies of these rules, each with its rule's remedy."""
     for copy, target in wrong_servers(cluster).items():
-        if copy.rule in _IDS:
-            yield stale_finding(cluster, copy, target)
+        if copy.rule in moves:
+            yield stale_finding(cluster, copy, target, moves[copy.rule])
+
+
+@rule(*_MOVES)
+def kubeconfigs_and_kubeadm_have_the_right_server(cluster: Cluster) -> Iterator[Finding]:
+    return stale_findings(cluster, _MOVES)
+
+
+@rule("cluster-info-server")
+def cluster_info_has_the_right_server(cluster: Cluster) -> Iterator[Finding]:
+    return stale_findings(cluster, {"cluster-info-server": MoveClusterInfo})

@@ -1,75 +1,81 @@
-"""Restart kube-proxy's pods, and put its ConfigMap back when one fails on the new value.
+"""Change kube-proxy's ConfigMap and replace its pods, and take both back after a failure or in a rollback.
 
-Other steps restore themselves on their node. Here the change and its proof are on different nodes.
+The node's side is `restart_pod` and `proxy_synced` in module_utils/_actions.py.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Sequence
 
-from ..._base.address import parse_server
+from ..._base.address import Address, parse_server
 from ..._cluster.cluster import Cluster
-from ..._repair.model import Action, Phase, Step
-from ..._repair.schedule import Scheduled, Wave
-from ..processes.collect import LEADERS, stale_leases
-from ..processes.repair import restart_proxy
+from ..._cluster.copies import Use
+from ..._cluster.node import Node
+from ..._repair.model import Action, Attempt, Phase, Reload, SharedClient, Step
+from ..endpoint.repair import Move
+from ..processes.collect import servers_in_metrics
+from ..processes.repair import Restart
+from .collect import KUBE_PROXY
 
 
-def proxy_back(cluster: Cluster, attempted: list[tuple[Scheduled, str]]) -> list[Step]:
+def replace_pod(node: Node, address: Address, through: Address | None = None, prove: bool = True) -> list[Step]:
+    """Replace this node's kube-proxy pod, if it has one. The request to do so goes to `through`."""
+    if KUBE_PROXY in node.not_running or not node.process(KUBE_PROXY) or "kubelet" not in node.clients:
+        return []
+    restart: Action = {
+        "op": "restart_own_pod",
+        "server": (through or address).url,
+        "credential": node.clients["kubelet"].path,
+        "namespace": "kube-system",
+        "daemonset": KUBE_PROXY,
+        "node": node.node_name,
+        "loads": address.url,
+    }
+    proofs: list[Action] = [{"op": "proxy_synced", "server": address.url}] if prove else []
+    reload = Reload([{"op": "is_running", "process": "kubelet"}], [restart], proofs, KUBE_PROXY)
+    return [Step(Phase.PODS, node.name, "Restart kube-proxy", "DaemonSet/kube-system/kube-proxy", reload=reload)]
+
+
+class MoveKubeProxy(Move):
+    def steps(self, cluster: Cluster) -> list[Step]:
+        pods = (step for host in self.copy.hosts for step in replace_pod(cluster.nodes[host], self.to))
+        return [*super().steps(cluster), *pods]
+
+
+class RestartKubeProxy(Restart):
+    def steps(self, cluster: Cluster) -> list[Step]:
+        if self.copy.use is Use.EVERY_NODE and self.copy.address:
+            return replace_pod(cluster.nodes[self.host], self.copy.address)
+        # With a kubeconfig on its node, it is a static pod.
+        return super().steps(cluster)
+
+
+def _replaces_pod(step: Step) -> bool:
+    return any(action.get("daemonset") == KUBE_PROXY for action in step.reload.actions)
+
+
+def _restore(cluster: Cluster, attempted: Sequence[Attempt]) -> list[Step]:
     """Nothing, unless a pod failed and the old value worked."""
-    pods = [
-        (one, status)
-        for one, status in attempted
-        if one.step.phase is Phase.PODS and one.step.reload.restarts == "kube-proxy"
-    ]
+    pods = [(pod, status) for pod, status in attempted if _replaces_pod(pod.step)]
     if not any(status == "failed" for _, status in pods):
         return []
-    for one, status in attempted:
-        step, remembered = one.step, one.step.remember or {}
-        if (
-            status == "done"
-            and step.restore
-            and step.phase is Phase.SHARED
-            and remembered.get("client") == "kube-proxy"
-        ):
-            old, title = parse_server(remembered["server"]), f"Restore {step.subject}"
-            back = Step(
-                step.phase, one.place, title, step.subject, step.after, step.before, undoes=one.request["sequence"]
-            )
-            return [back, *(again for pod, _ in pods for again in restart_proxy(cluster.nodes[pod.place], old))]
+    for write, status in attempted:
+        step, remembered = write.step, write.step.remember or {}
+        is_configmap = step.phase is Phase.SHARED and remembered.get("client") == KUBE_PROXY
+        if is_configmap and status == "done" and step.restore and (server := remembered["server"]):
+            old, title, sequence = parse_server(server), f"Restore {step.subject}", write.request["sequence"]
+            back = Step(step.phase, write.place, title, step.subject, step.after, step.before, undoes=sequence)
+            return [back, *(again for pod, _ in pods for again in replace_pod(cluster.nodes[pod.place], old))]
     return []
 
 
-def _daemonset(action: Action) -> str | None:
-    if action["op"] != "restart_own_pod":
-        return None
-    return f"/apis/apps/v1/namespaces/{action['namespace']}/daemonsets/{action['daemonset']}"
+def _restart_after_undo(cluster: Cluster, old: Address, prove: bool) -> list[Step]:
+    """The old server may be dead, so the request goes to the kubelet's."""
+    steps = []
+    for node in cluster.nodes.values():
+        if "kubelet" in node.clients and old not in servers_in_metrics(node.process(KUBE_PROXY) or {}):
+            steps += replace_pod(node, old, node.clients["kubelet"].address, prove)
+    return steps
 
 
-def daemonsets(waves: list[Wave]) -> list[str]:
-    """The API paths of those whose pods these waves delete."""
-    paths = (_daemonset(action) for wave in waves for one in wave for action in one.request["reload"])
-    return list(dict.fromkeys(filter(None, paths)))
-
-
-def why_no_new_pod(cluster: Cluster) -> str | None:
-    """What the snapshot says against any."""
-    if "via" not in cluster.snapshot.api:
-        return "without the API, nothing shows that a new pod would be admitted"
-    if not {"kube-controller-manager", "kube-scheduler"}.isdisjoint(stale_leases(cluster).get(LEADERS, ())):
-        return "the controller manager or the scheduler has no leader"
-    return None
-
-
-def keeping_pods(waves: list[Wave], refused: Mapping[str, str]) -> list[Wave]:
-    """`refused` gives, by DaemonSet, why it could make no new pod."""
-
-    def keep(one: Scheduled) -> Scheduled:
-        reload = [
-            {**action, "in_place": why} if (why := refused.get(_daemonset(action) or "")) else action
-            for action in one.request["reload"]
-        ]
-        return replace(one, request={**one.request, "reload": reload})
-
-    return [[keep(one) for one in wave] for wave in waves]
+CLIENT = SharedClient(KUBE_PROXY, _restore, _restart_after_undo)

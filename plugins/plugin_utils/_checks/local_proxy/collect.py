@@ -51,19 +51,27 @@ def expect_a_proxy(cluster: Cluster, node: Node, addresses: Iterable[Address]) -
 @derived
 def proxy_addresses(cluster: Cluster) -> dict[str, list[Address]]:
     return {
-        host: expect_a_proxy(cluster, cluster.nodes[host], found) for host, found in addresses_in_use(cluster).items()
+        host: expect_a_proxy(cluster, cluster.nodes[host], used) for host, used in addresses_in_use(cluster).items()
     }
 
 
 @derived
 def local_proxies(cluster: Cluster) -> list[LocalProxy]:
-    """Only those that a client of the cluster dials. The same file may serve other ends."""
+    """Only those that a client of the cluster connects to. The same file may serve other ends."""
     return [
         LocalProxy(host, local[0], address, tuple(local[1].upstreams))
         for host, addresses in proxy_addresses(cluster).items()
         for address in addresses
         if (local := cluster.nodes[host].local_proxy(address.port))
     ]
+
+
+@derived
+def upstreams_by_file(cluster: Cluster) -> dict[tuple[str, str], list[tuple[Address, ...]]]:
+    upstreams: dict[tuple[str, str], list[tuple[Address, ...]]] = {}
+    for proxy in local_proxies(cluster):
+        upstreams.setdefault((proxy.host, proxy.path), []).append(proxy.upstreams)
+    return upstreams
 
 
 @dataclass(frozen=True)
@@ -97,26 +105,26 @@ def wrong_upstreams(cluster: Cluster) -> dict[LocalProxy, Upstreams]:
     if not (cluster.items("nodes") or sees_every_server(cluster)) or not server_addresses(cluster):
         return {}
     compared = {proxy: _compare(cluster, proxy) for proxy in local_proxies(cluster)}
-    return {proxy: found for proxy, found in compared.items() if found.stale or found.missing}
+    return {proxy: wrong for proxy, wrong in compared.items() if wrong.stale or wrong.missing}
 
 
 @derived
 def unloaded_proxies(cluster: Cluster) -> list[LocalProxy]:
     """Those whose file is right and newer than their workers, and which behave as if it were not."""
-    found = []
+    unloaded = []
     for proxy in local_proxies(cluster):
         node, wrong = cluster.nodes[proxy.host], wrong_upstreams(cluster).get(proxy)
         started = max((process["started"] for process in proxy.processes(node)), default=None)
         if started and started < node.files[proxy.path]["changed"] and not (wrong and wrong.stale):
             direct = [cluster.reach(proxy.host, upstream) for upstream in proxy.upstreams]
             if not cluster.reach(proxy.host, proxy.address).ours and any(reach.ours for reach in direct):
-                found.append(proxy)
-    return found
+                unloaded.append(proxy)
+    return unloaded
 
 
 @dataclass(frozen=True)
 class Pin:
-    """A line of a node's hosts file that leads a dialled name away from the cluster."""
+    """A line of a node's hosts file that leads a server's name away from the cluster."""
 
     host: str
     path: str
@@ -128,13 +136,13 @@ class Pin:
 
 @derived
 def working_addresses(cluster: Cluster) -> dict[Address, Counter[str]]:
-    """For each dialled name, what it resolves to on the nodes where it leads to this cluster."""
-    found: dict[Address, Counter[str]] = {}
+    """For each server's name, what it resolves to on the nodes where it leads to this cluster."""
+    resolved: dict[Address, Counter[str]] = {}
     for host, addresses in addresses_in_use(cluster).items():
         for address in addresses:
             if not as_ip(address.host) and (reach := cluster.reach(host, address)).ours:
-                found.setdefault(address, Counter()).update(reach.addresses)
-    return found
+                resolved.setdefault(address, Counter()).update(reach.addresses)
+    return resolved
 
 
 def _right_address(cluster: Cluster, address: Address) -> Address | None:
@@ -143,13 +151,13 @@ def _right_address(cluster: Cluster, address: Address) -> Address | None:
         return Address(pinned, address.port)
     # A control-plane node may send the name to itself, which is no guide for the others.
     others = [Address(ip, address.port) for ip in working_addresses(cluster).get(address, ()) if ip not in LOCALHOST]
-    shared = [one for one in others if one not in cluster.api_servers] or others
+    shared = [other for other in others if other not in cluster.api_servers] or others
     return shared[0] if len(shared) == 1 else None
 
 
 def hosts_entry(node: Node, name: str) -> tuple[str, tuple[str, ...]] | None:
-    for path, found in node.files.items():
-        if found["kind"] == "hosts" and (addresses := read_hosts(found.get("text", "")).get(name)):
+    for path, file in node.files.items():
+        if file["kind"] == "hosts" and (addresses := read_hosts(file.get("text", "")).get(name)):
             return path, tuple(addresses)
     return None
 
@@ -157,7 +165,7 @@ def hosts_entry(node: Node, name: str) -> tuple[str, tuple[str, ...]] | None:
 @derived
 def stale_pins(cluster: Cluster) -> dict[tuple[str, Address], Pin]:
     """A line is to blame only if the name is known to lead elsewhere. Otherwise the load balancer may be down."""
-    found = {}
+    pins = {}
     for host, addresses in addresses_in_use(cluster).items():
         for address in addresses:
             if as_ip(address.host) or address.host in LOCALHOST:
@@ -168,16 +176,16 @@ def stale_pins(cluster: Cluster) -> dict[tuple[str, Address], Pin]:
             right = _right_address(cluster, address)
             known = {right.host} if right else working_addresses(cluster).get(address, ())
             # The resolver may not have used the file at all.
-            if known and set(line[1]) == set(reach.addresses) and not any(one in known for one in line[1]):
-                found[host, address] = Pin(host, line[0], address, line[1], right)
-    return found
+            if known and set(line[1]) == set(reach.addresses) and not any(ip in known for ip in line[1]):
+                pins[host, address] = Pin(host, line[0], address, line[1], right)
+    return pins
 
 
 def collect(cluster: Cluster) -> Iterator[Request]:
     for proxy in local_proxies(cluster):
         reach, wrong = cluster.reach(proxy.host, proxy.address), wrong_upstreams(cluster).get(proxy)
         failing = reach.checked and not reach.works
-        doubtful = [one for one in proxy.upstreams if failing or one not in cluster.api_servers]
+        doubtful = [upstream for upstream in proxy.upstreams if failing or upstream not in cluster.api_servers]
         for address in (*doubtful, *(wrong.missing if wrong else ())):
             yield from probe(cluster, proxy.host, address)
     for pin in stale_pins(cluster).values():

@@ -1,4 +1,4 @@
-"""Mend what lies between a node's clients and the API servers."""
+"""Repair what lies between a node's clients and the API servers."""
 
 from __future__ import annotations
 
@@ -13,23 +13,26 @@ from ..._cluster.wiring import wrong_servers
 from ..._formats.hosts_file import set_host
 from ..._formats.proxy_config import set_upstreams
 from ..._repair.gates import first_gate
-from ..._repair.model import Action, Gate, Phase, Reload, Remedy, Step, Touches
-from ..processes.repair import reload_on_node, restart_proxy
+from ..._repair.model import Action, Gate, Phase, Redirect, Reload, Remedy, Step, Touches
+from ..kube_proxy.collect import KUBE_PROXY
+from ..kube_proxy.repair import replace_pod
+from ..processes.repair import reload_on_node
 from .collect import LocalProxy, Pin
 
 
 def listed(addresses: tuple[Address, ...]) -> str:
+    """A rollback reads the old upstreams from this text, in _repair/undo.py."""
     return ", ".join(map(str, addresses))
 
 
 def _reload(proxy: LocalProxy, answers: bool = True) -> Reload:
-    which = {"port": proxy.address.port, "path": proxy.path}
-    proofs: list[Action] = [
-        {"op": "local_proxy_reloaded", **which},
-        *[{"op": "reaches", "server": proxy.address.url}] * answers,
-    ]
-    check, action = {"op": "local_proxy_can_reload", **which}, {"op": "reload_local_proxy", **which}
-    return Reload([check], [action], proofs, "the local proxy")
+    def action(op: str) -> Action:
+        return {"op": op, "port": proxy.address.port, "path": proxy.path}
+
+    proofs = [action("local_proxy_reloaded")]
+    if answers:
+        proofs.append({"op": "reaches", "server": proxy.address.url})
+    return Reload([action("local_proxy_can_reload")], [action("reload_local_proxy")], proofs, "the local proxy")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class SetUpstreams(Remedy):
         proxy, node = self.proxy, cluster.nodes[self.proxy.host]
         # One that is not running reads the file when it starts.
         running = bool(proxy.processes(node))
+        target, worked = in_file(node, proxy.path), cluster.reach(proxy.host, proxy.address).partly_ours
         step = Step(
             phase=Phase.ROUTE,
             place=proxy.host,
@@ -59,15 +63,13 @@ class SetUpstreams(Remedy):
             subject=proxy.path,
             before=listed(proxy.upstreams),
             after=listed(self.upstreams),
-            servers=self.upstreams,
-            held=in_file(node, proxy.path),
+            redirect=Redirect(target.target, self.upstreams),
+            held=target,
             rewrite=editing(lambda text: set_upstreams(text, proxy.path, proxy.address.port, self.upstreams)),
             reload=_reload(proxy) if running else Reload(),
             unload=_reload(proxy, answers=False) if running else Reload(),
-            restore=cluster.reach(proxy.host, proxy.address).partly_ours,
-            remember={"refuse": "its old upstreams did not lead to this cluster"}
-            if not cluster.reach(proxy.host, proxy.address).partly_ours
-            else None,
+            restore=worked,
+            remember=None if worked else {"refuse": "its old upstreams did not lead to this cluster"},
         )
         return [step]
 
@@ -114,7 +116,7 @@ class SetPin(Remedy):
         # A pod has a copy of the file from when it started, and the kubelet may be deep in its back-off.
         for copy in _clients(cluster).get((pin.host, pin.address), ()):
             if copy.use is Use.EVERY_NODE:
-                steps += restart_proxy(node, pin.address) if copy.client == "kube-proxy" else []
+                steps += replace_pod(node, pin.address) if copy.client == KUBE_PROXY else []
             elif node.process(copy.client) and (reload := reload_on_node(node, copy.client, pin.address)).actions:
                 steps.append(Step(Phase.NODES, pin.host, f"Restart the {copy.client}", copy.subject, reload=reload))
         return steps
@@ -123,8 +125,8 @@ class SetPin(Remedy):
 @derived
 def _clients(cluster: Cluster) -> dict[tuple[str, Address | None], list[Copy]]:
     """The copies that stay as they are. One that moves has its process restarted anyway."""
-    found: dict[tuple[str, Address | None], list[Copy]] = {}
+    clients: dict[tuple[str, Address | None], list[Copy]] = {}
     for copy in copies(cluster):
         for host in copy.hosts if copy not in wrong_servers(cluster) else ():
-            found.setdefault((host, copy.address), []).append(copy)
-    return found
+            clients.setdefault((host, copy.address), []).append(copy)
+    return clients

@@ -12,19 +12,22 @@ from .repair import ReloadProxy, SetPin, SetUpstreams, listed
 
 @rule("local-proxy-upstreams", "not-loaded")
 def local_proxies_lead_to_the_api_servers(cluster: Cluster) -> Iterator[Finding]:
-    lasting = " kubespray writes this file from its kube_control_plane group, so correct that too."
+    lasting = ""
+    if cluster.installer == "kubespray":
+        lasting = " kubespray writes this file from its kube_control_plane group, so correct that too."
     for proxy, wrong in wrong_upstreams(cluster).items():
-        right = tuple(dict.fromkeys([*(one for one in proxy.upstreams if one not in wrong.stale), *wrong.missing]))
-        causes = [
-            *[f"forwards to {listed(wrong.stale)}, where this cluster has no API server"] * bool(wrong.stale),
-            *[f"leaves out {listed(wrong.missing)}"] * bool(wrong.missing),
-        ]
+        kept = (upstream for upstream in proxy.upstreams if upstream not in wrong.stale)
+        right, causes = tuple(dict.fromkeys([*kept, *wrong.missing])), []
+        if wrong.stale:
+            causes.append(f"forwards to {listed(wrong.stale)}, where this cluster has no API server")
+        if wrong.missing:
+            causes.append(f"leaves out {listed(wrong.missing)}")
         yield Finding(
             "local-proxy-upstreams",
             ERROR if wrong.stale else WARNING,
             proxy.path,
             f"The proxy on {proxy.address} {', and '.join(causes)}.",
-            f"Set its upstreams to {listed(right)}, and reload it.{lasting * (cluster.installer == 'kubespray')}",
+            f"Set its upstreams to {listed(right)}, and reload it.{lasting}",
             [proxy.host],
             expected=listed(right),
             found=listed(proxy.upstreams),

@@ -28,12 +28,11 @@ QUERIES = {NODES: "node-leases", LEADERS: "leader-leases"}
 ELECTED = {"kube-scheduler": "scheduler", "kube-controller-manager": "controller-manager"}
 _LEASE = ["metadata.name", "spec.renewTime", "spec.leaseDurationSeconds"]
 _SLICE = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
-_PODS = "/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-proxy"
 _LONGEST_WATCH = 60
 
 
-def loaded_by_proxy(process: dict[str, Any]) -> dict[Address, list[str]]:
-    """The servers that a kube-proxy's metrics say it dials, each with the codes that it was answered with."""
+def servers_in_metrics(process: dict[str, Any]) -> dict[Address, list[str]]:
+    """The servers that a process's metrics say it connects to, each with the codes that it was answered with."""
     try:
         return {parse_server(host): codes for host, codes in (process.get("metrics") or {}).get("requests", {}).items()}
     except InputError:
@@ -55,7 +54,7 @@ class Running:
 
     @property
     def requests(self) -> dict[Address, list[str]]:
-        return loaded_by_proxy(self.process)
+        return servers_in_metrics(self.process)
 
     @property
     def proxy(self) -> Proxy | None:
@@ -71,27 +70,30 @@ def running(node: Node, copy: Copy) -> Running | None:
     return Running(node, copy, copy.address, process) if process and copy.address else None
 
 
-def used_instead(cluster: Cluster, one: Running) -> str | None:
+def used_instead(cluster: Cluster, client: Running) -> str | None:
     """What the process uses in place of the written server, if it has not loaded that."""
-    if one.process["flags"].get("master"):
+    if client.process["flags"].get("master"):
         return None  # The flag overrides any kubeconfig, so a restart would change nothing.
-    if requests := one.requests:
-        return None if one.address in requests else ", ".join(address.url for address in requests)
-    peers = {Address(*peer) for peer in one.process["connections"]}
+    if requests := client.requests:
+        return None if client.address in requests else ", ".join(address.url for address in requests)
+    peers = {Address(*peer) for peer in client.process["connections"]}
     # Go tries ::1 for localhost even if the C library omits it.
-    addresses = [*cluster.reach(one.node.name, one.address).addresses, *["::1"] * (one.address.host == "localhost")]
-    if any(Address(ip, one.address.port) in peers for ip in addresses):
+    loopback = ["::1"] if client.address.host == "localhost" else []
+    addresses = [*cluster.reach(client.node.name, client.address).addresses, *loopback]
+    if any(Address(ip, client.address.port) in peers for ip in addresses):
         return None
-    if one.copy.use is Use.NODE and one.node.files[one.copy.subject]["changed"] < one.process["started"]:
+    if client.copy.use is Use.NODE and client.node.files[client.copy.subject]["changed"] < client.process["started"]:
         return None  # It has loaded this file. If it cannot connect, the cause lies elsewhere.
     # Through a proxy, its connections say nothing of its server.
-    return None if one.proxy else "no connection to it"
+    return None if client.proxy else "no connection to it"
 
 
 def is_dormant(cluster: Cluster, copy: Copy, hosts: list[str]) -> bool:
     """Whether these hosts' processes still work on an earlier value, so that the fault waits for a restart."""
     processes = [running(cluster.nodes[host], copy) for host in hosts]
-    return bool(hosts) and all(one and one.process["connections"] and used_instead(cluster, one) for one in processes)
+    return bool(hosts) and all(
+        client and client.process["connections"] and used_instead(cluster, client) for client in processes
+    )
 
 
 def is_sound(cluster: Cluster, copy: Copy, host: str, always: bool = True) -> bool:
@@ -113,24 +115,24 @@ def client_copies(cluster: Cluster) -> Iterator[tuple[Node, Copy]]:
 
 @derived
 def sound_processes(cluster: Cluster) -> list[Running]:
-    found = (running(node, copy) for node, copy in client_copies(cluster) if is_sound(cluster, copy, node.name))
-    return [one for one in found if one]
+    clients = (running(node, copy) for node, copy in client_copies(cluster) if is_sound(cluster, copy, node.name))
+    return [client for client in clients if client]
 
 
 @derived
 def unhindered(cluster: Cluster) -> dict[tuple[str, str], Running]:
     """By host and client, the processes for which no other rule has a reason why they should not work."""
     return {
-        (one.node.name, one.copy.client): one
-        for one in sound_processes(cluster)
-        if not used_instead(cluster, one) and not is_captured(one)
+        (client.node.name, client.copy.client): client
+        for client in sound_processes(cluster)
+        if not used_instead(cluster, client) and not is_captured(client)
     }
 
 
-def is_captured(one: Running) -> bool:
-    """It is sent to a proxy and holds no connection to one. A proxy closes a tunnel that it refuses."""
-    proxy = one.proxy
-    return bool(proxy and all(port != proxy.address.port for _, port in one.process["connections"]))
+def is_captured(client: Running) -> bool:
+    """It is sent to a proxy and has no connection to a proxy. A proxy closes a tunnel that it refuses."""
+    proxy = client.proxy
+    return bool(proxy and all(port != proxy.address.port for _, port in client.process["connections"]))
 
 
 def candidates(cluster: Cluster, lease: str) -> list[Node]:
@@ -172,7 +174,7 @@ def overdue_leases(cluster: Cluster) -> dict[str, dict[str, dict[str, Any]]]:
     """By list and name, those that have run out by the clock. Clocks differ, so this only says what to watch."""
     via = cluster.nodes.get(cluster.snapshot.api.get("via", ""))
     now = via.survey["time"] if via else cluster.now
-    found = {
+    overdue = {
         path: {
             name: spec
             for name, spec in _watched(cluster, path)
@@ -180,7 +182,7 @@ def overdue_leases(cluster: Cluster) -> dict[str, dict[str, dict[str, Any]]]:
         }
         for path in QUERIES
     }
-    return {path: leases for path, leases in found.items() if leases}
+    return {path: leases for path, leases in overdue.items() if leases}
 
 
 def watch(cluster: Cluster) -> dict[str, Any]:
@@ -209,9 +211,9 @@ def collect(cluster: Cluster) -> Iterator[Request]:
         yield query(QUERIES[path], path, _LEASE, list=True, public=True)
     if cluster.context.hosts:
         yield query("kubernetes-endpoints", _SLICE, ["endpoints.addresses", "ports.port"], public=True)
-    if any(copy.use is Use.EVERY_NODE and not node.process(copy.client) for node, copy in client_copies(cluster)):
-        yield query("kube-proxy-pods", _PODS, ["spec.nodeName"], list=True, public=True)
 
+
+def collect_from_api_node(cluster: Cluster) -> Iterator[Request]:
     # Before any has answered, this is the node that is asked for the API's objects.
     first = next((host for host, role in cluster.context.hosts.items() if role != "worker"), None)
     via = cluster.snapshot.api.get("via") or (None if cluster.snapshot.readings else first)

@@ -11,6 +11,8 @@ from ..._cluster.node import Node
 from ..._cluster.servers import down_servers, lost_addresses
 from ..._cluster.wiring import wrong_servers
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, rule
+from ..kube_proxy.collect import KUBE_PROXY, nodes_with_a_pod
+from ..kube_proxy.repair import RestartKubeProxy
 from .collect import (
     ELECTED,
     LEADERS,
@@ -31,8 +33,6 @@ from .collect import (
 )
 from .repair import Restart
 
-# kube-proxy lists every Service and EndpointSlice before its first sync.
-_FIRST_SYNC = 30
 _PROCESSES = {
     "kube-apiserver": "apiserver",
     "kube-controller-manager": "controller-manager",
@@ -54,16 +54,17 @@ _REPLACING = 90
 
 @rule("not-loaded")
 def processes_use_what_is_written(cluster: Cluster) -> Iterator[Finding]:
-    for one in sound_processes(cluster):
-        copy, host, found = one.copy, one.node.name, used_instead(cluster, one)
-        if found and not one.requests and one.age < STARTING:
+    for client in sound_processes(cluster):
+        copy, host, used = client.copy, client.node.name, used_instead(cluster, client)
+        if used and not client.requests and client.age < STARTING:
             cause = f"The {copy.client} has only just started, and has not connected yet."
             yield Finding("not-loaded", UNKNOWN, copy.subject, cause, "Run again in a moment.", [host])
-        elif found:
+        elif used:
             cause = f"The value is right, but the running {copy.client} has not loaded it."
-            # From 1.34 it shows no metrics until the API has answered it, so the two look alike. A new pod mends both.
-            if copy.use is Use.EVERY_NODE and not one.requests and not one.process["connections"]:
+            # From 1.34 it shows no metrics until the API has answered it, so the two look alike. A new pod fixes both.
+            if copy.use is Use.EVERY_NODE and not client.requests and not client.process["connections"]:
                 cause = f"{cause[:-1]}, or its token is refused."
+            restart = RestartKubeProxy if copy.client == KUBE_PROXY else Restart
             yield Finding(
                 "not-loaded",
                 ERROR,
@@ -71,26 +72,25 @@ def processes_use_what_is_written(cluster: Cluster) -> Iterator[Finding]:
                 cause,
                 f"Restart the {copy.client} on these nodes.",
                 [host],
-                expected=one.address.url,
-                found=found,
-                remedies=[Restart(copy, host)],
+                expected=client.address.url,
+                found=used,
+                remedies=[restart(copy, host)],
             )
 
 
-def _should_run(cluster: Cluster, node: Node, client: str, use: Use, with_pods: set[str]) -> bool:
+def _should_run(cluster: Cluster, node: Node, client: str, use: Use) -> bool:
     if client == "kubelet":
         return True
     # Only a kubelet starts the others, so without one that is the finding.
     if "kubelet" not in node.not_running and not node.process("kubelet"):
         return False
     if use is Use.EVERY_NODE:
-        return node.node_name in with_pods
+        return node.node_name in nodes_with_a_pod(cluster)
     return any(manifest.name == f"kube-{client.removeprefix('kube-')}" for manifest in node.manifests.values())
 
 
 @rule("process-not-running")
 def processes_run(cluster: Cluster) -> Iterator[Finding]:
-    with_pods = {pod.get("spec", {}).get("nodeName") for pod in cluster.items("kube-proxy-pods") or []}
     for node, copy in client_copies(cluster):
         client = copy.client
         # A process whose path is broken may exit for that reason. Without root, none can be seen.
@@ -100,7 +100,7 @@ def processes_run(cluster: Cluster) -> Iterator[Finding]:
             or "kubelet" not in node.clients
         ):
             continue
-        if _should_run(cluster, node, client, copy.use, with_pods) and node.name not in lost_addresses(cluster):
+        if _should_run(cluster, node, client, copy.use) and node.name not in lost_addresses(cluster):
             fix = f"Read why it exits: `crictl logs $(crictl ps -a -q -l --name {client})`, or the kubelet's log."
             if client == "kubelet":
                 fix = "Read `journalctl -u kubelet`, then `systemctl start kubelet`."
@@ -130,58 +130,33 @@ def etcd_runs(cluster: Cluster) -> Iterator[Finding]:
             yield Finding("process-not-running", ERROR, "etcd", cause, fix, [node.name])
 
 
-@rule("kube-proxy-not-synced")
-def kube_proxy_has_synced(cluster: Cluster) -> Iterator[Finding]:
-    for (host, client), one in unhindered(cluster).items():
-        metrics = one.process.get("metrics")
-        # From 1.34 it opens no port until it has read its Node.
-        if client != "kube-proxy" or (metrics["synced"] if metrics else one.process["listens"]):
-            continue
-        if one.age < _FIRST_SYNC:
-            cause = "kube-proxy has only just started, and has not synced yet."
-            yield Finding("kube-proxy-not-synced", UNKNOWN, client, cause, "Run again in a moment.", [host])
-            continue
-        refused = sorted({"401", "403"} & set(one.requests.get(one.address, ())))
-        answers = f"answers it with HTTP {' and '.join(refused)}" if refused else "answers"
-        yield Finding(
-            "kube-proxy-not-synced",
-            ERROR,
-            client,
-            f"kube-proxy has written no rule since it started, so Services are stale. Its server {answers}.",
-            "Read its log. `kubeadm init phase addon kube-proxy` restores its permissions; a new pod gets a new token.",
-            [host],
-            remedies=[Restart(one.copy, host)],
-            opt_in=True,
-        )
-
-
 @rule("proxy-variable")
 def no_proxy_is_in_the_way(cluster: Cluster) -> Iterator[Finding]:
     for node, copy in client_copies(cluster):
-        one = running(node, copy)
-        if not one or not (proxy := one.proxy) or copy in wrong_servers(cluster):
+        client = running(node, copy)
+        if not client or not (proxy := client.proxy) or copy in wrong_servers(cluster):
             continue
-        broken = is_captured(one)
+        broken = is_captured(client)
         effect = "It has no connection through it." if broken else "It works for as long as that proxy does."
         where = {
             "kubelet": "its systemd drop-in, then run `systemctl daemon-reload` and `systemctl restart kubelet`",
-            "kube-proxy": "the env of its DaemonSet",
+            KUBE_PROXY: "the env of its DaemonSet",
         }.get(copy.client, "the env of its manifest, and to the shell that runs kubeadm, which copies it there")
         yield Finding(
             "proxy-variable",
             ERROR if broken else WARNING,
             copy.client,
-            f"{proxy.source} sends the {copy.client} to {one.address} by way of {proxy}. {effect}",
-            f"Add {one.address.host} to NO_PROXY in {where}.",
+            f"{proxy.source} sends the {copy.client} to {client.address} by way of {proxy}. {effect}",
+            f"Add {client.address.host} to NO_PROXY in {where}.",
             [node.name],
-            expected=one.address.url,
+            expected=client.address.url,
             found=str(proxy),
         )
 
 
 def _stalled(cluster: Cluster, nodes: list[Node], client: str) -> list[Restart]:
-    found = (unhindered(cluster).get((node.name, client)) for node in nodes)
-    return [Restart(one.copy, one.node.name) for one in found if one]
+    processes = (unhindered(cluster).get((node.name, client)) for node in nodes)
+    return [Restart(process.copy, process.node.name) for process in processes if process]
 
 
 @rule("node-lease-stale", "leader-lease-stale")
@@ -211,12 +186,12 @@ def leases_are_renewed(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _by_pod(node: Node) -> dict[tuple[str, str], list[str]]:
-    """The files that define each pod, in the kubelet's order: the last one wins."""
-    found: dict[tuple[str, str], list[str]] = {}
+    """The files that define each pod, in the kubelet's order: the last wins."""
+    paths: dict[tuple[str, str], list[str]] = {}
     for path, manifest in sorted(node.manifests.items()):
         namespace = manifest.document["metadata"].get("namespace") or "default"
-        found.setdefault((str(namespace), manifest.name), []).append(path)
-    return found
+        paths.setdefault((str(namespace), manifest.name), []).append(path)
+    return paths
 
 
 @rule("manifest-duplicate")
@@ -248,11 +223,12 @@ def static_pods_run_as_written(cluster: Cluster) -> Iterator[Finding]:
                 continue
             written, loaded = node.manifests[path].flags, process["flags"]
             # The kubelet fills in $(NAME) from the pod's environment.
-            flags = [one for one in _WIRING if written.get(one) != loaded.get(one) and "$" not in written.get(one, "")]
+            literal = (flag for flag in _WIRING if "$" not in written.get(flag, ""))
+            flags = [flag for flag in literal if written.get(flag) != loaded.get(flag)]
             if not flags or not written:
                 continue
             expected, found = (
-                " ".join(f"--{one}={side[one]}" for one in flags if one in side) for side in (written, loaded)
+                " ".join(f"--{flag}={side[flag]}" for flag in flags if flag in side) for side in (written, loaded)
             )
             if node.survey["time"] - node.files[path]["changed"] < _REPLACING:
                 severity, cause, fix = UNKNOWN, "It has just been edited.", "Run again in a minute or two."
@@ -261,7 +237,7 @@ def static_pods_run_as_written(cluster: Cluster) -> Iterator[Finding]:
                     ERROR,
                     "A kubelet that has not reached the API since it started replaces no static pod.",
                 )
-                fix = "Check that the manifest is what you want, mend the kubelet's path, and restart the kubelet."
+                fix = "Check that the manifest is what you want, repair the kubelet's path, and restart the kubelet."
             cause = (
                 f"The running {name} has other flags than its manifest, and will change at its next restart. {cause}"
             )
