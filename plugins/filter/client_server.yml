@@ -1,7 +1,7 @@
 ---
 DOCUMENTATION:
   name: client_server
-  short_description: The server that a node's client dials in a plan
+  short_description: The server that a node's client connects to in a plan
   version_added: 1.0.0
   author: The apiwire.k8s contributors
   description:

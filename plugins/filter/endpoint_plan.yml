@@ -5,7 +5,7 @@ DOCUMENTATION:
   version_added: 1.0.0
   author: The apiwire.k8s contributors
   description:
-    - Works out what each client on each node should dial, and the names that each API server's certificate needs.
+    - Works out what each client on each node should connect to, and the SANs that each API server's certificate needs.
     - Reads the C(apiwire_) variables, a kubespray inventory, a kubeadm configuration, a kops cluster manifest or a
       Pharos cluster.yml. It contacts no host.
     - Inputs that cannot work are returned as problems. A malformed argument or C(apiwire_endpoint) is a failure.
@@ -31,7 +31,7 @@ DOCUMENTATION:
       type: raw
     kubernetes_version:
       description:
-        - The release of Kubernetes, such as V(1.34). Quote it. It decides what a control-plane kubelet dials.
+        - The release of Kubernetes, such as V(1.34). Quote it. It decides what a control-plane kubelet connects to.
         - Defaults to the version in the installer's variables.
       type: raw
     overrides:
@@ -73,11 +73,11 @@ RETURN:
         description: The server in the kube-proxy ConfigMap. V(null) if kube-proxy is not deployed or no value can work.
         type: str
       external_endpoints:
-        description: Addresses that only people outside use, as C(host:port).
+        description: External addresses, which only people use, as C(host:port).
         type: list
         elements: str
       installer_endpoint:
-        description: What the command-line tool of kops or Pharos dials, as C(host:port). Otherwise V(null).
+        description: What the command-line tool of kops or Pharos connects to, as C(host:port). Otherwise V(null).
         type: str
       hosts:
         description:

@@ -1,7 +1,7 @@
 ---
 DOCUMENTATION:
   name: kube_proxy_server
-  short_description: The server that kube-proxy dials in a plan
+  short_description: The server that kube-proxy connects to in a plan
   version_added: 1.0.0
   author: The apiwire.k8s contributors
   description:

@@ -22,17 +22,18 @@ _FIX = "Give every slice a control-plane node or apiwire_kubeconfig, or take one
 
 
 @rule("snapshot-incomplete")
-def snapshots_hold_all_that_is_wanted(cluster: Cluster) -> Iterator[Finding]:
+def snapshots_are_complete(cluster: Cluster) -> Iterator[Finding]:
     if not cluster.settings.snapshots:
         return
-    for want in requests(cluster):
-        if want.place == API:
+    for request in requests(cluster):
+        if request.place == API:
             # Without the API, its objects have a finding already.
-            if "via" in cluster.snapshot.api and want.name not in cluster.snapshot.objects:
-                yield Finding("snapshot-incomplete", UNKNOWN, want.spec["path"], _CAUSE, _FIX)
-        elif not want.optional and cluster.reading(want.place, want.name) is None:
-            hosts = [want.place] * (want.place != CONTROLLER)
-            yield Finding("snapshot-incomplete", UNKNOWN, want.spec.get("server") or want.name, _CAUSE, _FIX, hosts)
+            if "via" in cluster.snapshot.api and request.name not in cluster.snapshot.objects:
+                yield Finding("snapshot-incomplete", UNKNOWN, request.spec["path"], _CAUSE, _FIX)
+        elif not request.optional and cluster.reading(request.place, request.name) is None:
+            hosts = [] if request.place == CONTROLLER else [request.place]
+            subject = request.spec.get("server") or request.name
+            yield Finding("snapshot-incomplete", UNKNOWN, subject, _CAUSE, _FIX, hosts)
 
 
 @dataclass
@@ -46,17 +47,19 @@ class Judgement:
         return [finding for finding in self.findings if finding.severity != WARNING and not finding.accepted]
 
 
-def _apply(one: Rule, cluster: Cluster) -> Iterable[Finding | Path | OutOfScope]:
+def _apply(applied: Rule, cluster: Cluster) -> Iterable[Finding | Path | OutOfScope]:
     try:
-        yield from one.check(cluster)
+        yield from applied.check(cluster)
     except Exception as error:  # A cluster can hold anything. One rule's failure must not hide what the others found.
         cause = f"This check stopped at something that it did not expect: {type(error).__name__}: {error}"
-        yield Finding("rule-failed", UNKNOWN, one.check.__name__, cause, "Report this, with snapshot.json attached.")
+        fix = "Report this, with snapshot.json attached."
+        yield Finding("rule-failed", UNKNOWN, applied.check.__name__, cause, fix)
 
 
 @without_collector()
 def judge(cluster: Cluster, rules: Iterable[Rule] | None = None) -> Judgement:
-    return gather(cluster, (item for one in (all_rules() if rules is None else rules) for item in _apply(one, cluster)))
+    rules = all_rules() if rules is None else rules
+    return gather(cluster, (item for applied in rules for item in _apply(applied, cluster)))
 
 
 def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Judgement:
@@ -80,7 +83,7 @@ def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Ju
             alike.setdefault(key, []).append(item)
     judgement.out_of_scope = [OutOfScope(*key, list(dict.fromkeys(hosts))) for key, hosts in left_out.items()]
     merged = [_merge(cluster, findings) for findings in alike.values()]
-    judgement.findings = sorted(merged, key=lambda one: (one.accepted, one.severity == WARNING))
+    judgement.findings = sorted(merged, key=lambda finding: (finding.accepted, finding.severity == WARNING))
     return judgement
 
 
@@ -120,11 +123,11 @@ def _merge(cluster: Cluster, findings: list[Finding]) -> Finding:
 
 
 def all_rules() -> list[Rule]:
-    return [*RULES, snapshots_hold_all_that_is_wanted]
+    return [*RULES, snapshots_are_complete]
 
 
 def rule_ids() -> list[str]:
-    return sorted({"rule-failed", *(name for one in all_rules() for name in one.ids)})
+    return sorted({"rule-failed", *(name for known in all_rules() for name in known.ids)})
 
 
 def check_rule_names(settings: Settings, other_ids: Sequence[str]) -> None:
@@ -136,5 +139,5 @@ def check_rule_names(settings: Settings, other_ids: Sequence[str]) -> None:
     ):
         for name in names:
             if name not in known:
-                close = "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(name, known, 1))
+                close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, known, 1))
                 raise VariableError(variable, f"names {name!r}, which is not a rule.{close}")

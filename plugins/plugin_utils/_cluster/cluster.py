@@ -1,4 +1,4 @@
-"""The snapshot, read: the one view that observers, rules and steps share."""
+"""The snapshot, read: the one view that collectors, rules and steps share."""
 
 from __future__ import annotations
 
@@ -71,9 +71,9 @@ class Cluster:
     @cached_property
     def kubeadm(self) -> KubeadmConfig | None:
         """The configuration in the kubeadm-config ConfigMap."""
-        held = self.configmap("kubeadm-config")
+        stored = self.configmap("kubeadm-config")
         try:
-            return read_kubeadm(held.text, held.subject) if held else None
+            return read_kubeadm(stored.text, stored.subject) if stored else None
         except InputError:
             return None  # Reported where the copies are read.
 
@@ -99,7 +99,8 @@ class Cluster:
 
     @cached_property
     def intermediates(self) -> list[Certificate]:
-        return [one for node in self.control_plane for one in node.certificates.get(node.serving_path or "", ())[1:]]
+        chains = (node.certificates.get(node.serving_path or "", ()) for node in self.control_plane)
+        return [certificate for chain in chains for certificate in chain[1:]]
 
     @cached_property
     def authority(self) -> tuple[Certificate, ...]:
@@ -111,7 +112,7 @@ class Cluster:
             for node in self.control_plane
             if (path := node.serving_path) in node.certificates
         ]
-        accepting = (bundle for bundle in bundles if any(trusted(one, bundle, self.intermediates) for one in leaves))
+        accepting = (bundle for bundle in bundles if any(trusted(leaf, bundle, self.intermediates) for leaf in leaves))
         return next(accepting, bundles[0] if bundles else ())
 
     @cached_property
@@ -134,7 +135,7 @@ class Cluster:
                 )
                 for probe in probes
             ]
-            attempts = tuple(attempt for one in judged for attempt in one.attempts)
+            attempts = tuple(attempt for reach in judged for attempt in reach.attempts)
             self._reached[key] = Reach(attempts, judged[0].addresses) if attempts else unchecked(address)
         return self._reached[key]
 
@@ -151,16 +152,16 @@ class Cluster:
     @cached_property
     def api_servers(self) -> dict[Address, str]:
         """The addresses of single API servers, each with its node's name. Nodes that were not examined count too."""
-        found: dict[Address, str] = {}
+        servers: dict[Address, str] = {}
         for item in self.items("nodes") or []:
             if CONTROL_PLANE_LABEL in item["metadata"].get("labels", {}):
                 for entry in item.get("status", {}).get("addresses", []):
                     host = str(as_ip(entry["address"]) or entry["address"].lower())
-                    found[Address(host, self.bind_port)] = item["metadata"]["name"]
+                    servers[Address(host, self.bind_port)] = item["metadata"]["name"]
         for node in self.control_plane:
             if node.advertised:
-                found[node.advertised] = found[Address(node.node_name, node.advertised.port)] = node.node_name
-        return found
+                servers[node.advertised] = servers[Address(node.node_name, node.advertised.port)] = node.node_name
+        return servers
 
     def server_at(self, address: Address, hosts: Sequence[str]) -> str | None:
         """The node whose API server is all that `address` leads to from these hosts."""

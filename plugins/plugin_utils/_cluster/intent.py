@@ -37,19 +37,20 @@ def _configured(cluster: Cluster, node: Node, known: set[Address]) -> ApiProxy |
     ports = dict.fromkeys(at.port for listener in listeners for at in listener.listen if at.host in LOCALHOST)
     kubelet = node.clients.get("kubelet")
     used = kubelet.address.port if kubelet and kubelet.address.host in LOCALHOST else None
-    found = []
+    proxies = []
     for port in ports:
         # kubespray leaves the file behind when a worker becomes a control-plane node.
         if (local := node.local_proxy(port)) and node.own_server != Address("127.0.0.1", port):
             upstreams = tuple(local[1].upstreams)
             if port in (used, cluster.bind_port) or not known.isdisjoint(upstreams):
-                found.append(ApiProxy(port, upstreams))
-    return min(found, key=lambda proxy: proxy.port != used, default=None)
+                proxies.append(ApiProxy(port, upstreams))
+    return min(proxies, key=lambda proxy: proxy.port != used, default=None)
 
 
 def _running(cluster: Cluster, node: Node) -> ApiProxy | None:
     proxies = (process for process in node.survey["processes"] if process["name"] in ("nginx", "haproxy"))
-    listens = any(host in LOCALHOST and port == cluster.bind_port for one in proxies for host, port in one["listens"])
+    sockets = (socket for process in proxies for socket in process["listens"])
+    listens = any(host in LOCALHOST and port == cluster.bind_port for host, port in sockets)
     has_pod = any(path.endswith(_PROXY_PODS) for path in node.files)
     return ApiProxy(cluster.bind_port) if not node.is_control_plane and (listens or has_pod) else None
 
@@ -58,20 +59,22 @@ def _running(cluster: Cluster, node: Node) -> ApiProxy | None:
 def api_proxies(cluster: Cluster) -> dict[str, ApiProxy]:
     """By host, the proxy that runs on its loopback or is configured to."""
     known = {*cluster.api_servers, *(copy.address for copy in copies(cluster) if copy.address and copy.use is Use.JOIN)}
-    found = {host: _configured(cluster, node, known) or _running(cluster, node) for host, node in cluster.nodes.items()}
-    return {host: proxy for host, proxy in found.items() if proxy}
+    proxies = {
+        host: _configured(cluster, node, known) or _running(cluster, node) for host, node in cluster.nodes.items()
+    }
+    return {host: proxy for host, proxy in proxies.items() if proxy}
 
 
 @derived
 def _single_servers(cluster: Cluster) -> set[Address]:
     advertised = {node.node_name: node.advertised for node in cluster.control_plane if node.advertised}
     # A Node may list a virtual address among its own.
-    found = {at for at, name in cluster.api_servers.items() if advertised.get(name, at) == at or not as_ip(at.host)}
+    servers = {at for at, name in cluster.api_servers.items() if advertised.get(name, at) == at or not as_ip(at.host)}
     for proxy in set(api_proxies(cluster).values()):
         # kubespray's upstreams are the nodes' access addresses, which no Node need list.
         if cluster.installed_by.convention.proxies_by_default or (len(proxy.upstreams) > 1 and not cluster.api_servers):
-            found.update(proxy.upstreams)
-    return found
+            servers.update(proxy.upstreams)
+    return servers
 
 
 def is_one_node(cluster: Cluster, address: Address) -> bool:
@@ -87,7 +90,7 @@ def serves_loopback(cluster: Cluster, node: Node, port: int) -> bool:
 
 @dataclass(frozen=True)
 class Intent:
-    # What copies are held to and mended towards, and where that comes from.
+    # What copies are compared with and repaired to, and where that comes from.
     endpoint: Address | None
     source: str
     # What the cluster itself records, and what the variables declare.
@@ -142,7 +145,7 @@ def _recorded(cluster: Cluster) -> tuple[Address | None, str]:
         for copy in copies(cluster):
             if copy.rule == rule and copy.address:
                 return copy.address, copy.subject
-    # A control-plane node's own address counts last, since its kubelet may dial that whatever the endpoint is.
+    # A control-plane node's own address counts last, since its kubelet may use that whatever the endpoint is.
     votes = Counter(copy.address for copy in _voters(cluster) if copy.address)
     voted = max(votes, key=lambda address: (address not in cluster.api_servers, votes[address]), default=None)
     # With workers alone in the run, the only votes may be those of the broken files.
@@ -202,11 +205,11 @@ def _candidates(cluster: Cluster, recorded: Address) -> tuple[Address, ...]:
     shared = [address for address in votes if address != recorded and address not in cluster.api_servers]
     if not is_alive(cluster, recorded):
         others = dict.fromkeys([*shared, *other_ports(recorded)])
-        return tuple(one for one in others if any(cluster.reach(host, one).usable for host in cluster.nodes))
+        return tuple(other for other in others if any(cluster.reach(host, other).usable for host in cluster.nodes))
     if cluster.server_at(recorded, list(cluster.nodes)):
         return ()
     moving = any(run.get("job") == "migrate" and run.get("state") == "started" for run in runs(cluster)[-1:])
-    rivals = [one for one in shared if (moving or votes[one] > votes[recorded]) and is_alive(cluster, one)]
+    rivals = [other for other in shared if (moving or votes[other] > votes[recorded]) and is_alive(cluster, other)]
     return (recorded, *rivals) if rivals else ()
 
 

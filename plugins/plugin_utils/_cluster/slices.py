@@ -30,9 +30,9 @@ def _declared(context: Context) -> str | None:
 def _leader(slices: list[Slice], order: dict[str, int]) -> Slice:
     """The slice that read the API where a single run would have. Its objects, clock and variables count."""
 
-    def rank(one: Slice) -> tuple[bool, int, float]:
-        via = one.snapshot.api.get("via")
-        return via is None, order.get(via or "", len(order)), -one.snapshot.time
+    def rank(part: Slice) -> tuple[bool, int, float]:
+        via = part.snapshot.api.get("via")
+        return via is None, order.get(via or "", len(order)), -part.snapshot.time
 
     return min(slices, key=rank)
 
@@ -68,8 +68,8 @@ def _context(now: Context, leader: Slice, slices: list[Slice], order: dict[str, 
             f"{now.declared.source} gives {_declared(now)}, but {leader.path} was taken for "
             f"{_declared(then) or 'no declared endpoint'}. Leave the variable out, or take a new snapshot"
         )
-    roles = {host: role for one in slices for host, role in one.context.hosts.items()}
-    lost = {host for one in slices for host in one.context.lost}
+    roles = {host: role for part in slices for host, role in part.context.hosts.items()}
+    lost = {host for part in slices for host in part.context.lost}
     settings = replace(
         then.settings,
         snapshots=now.settings.snapshots,
@@ -94,18 +94,18 @@ def _snapshot(leader: Slice, slices: list[Slice]) -> Snapshot:
     # Of a host that was tried twice, the last answer counts.
     sources: dict[str, Slice] = {}
     errors: dict[str, Any] = {}
-    for one in sorted(slices, key=lambda one: one.snapshot.time):
-        for host in one.context.hosts:
-            if host not in sources or one.examined(host) or not sources[host].examined(host):
-                sources[host] = one
-        errors.update(one.snapshot.api.get("errors", {}))
-    for host, one in sources.items():
-        merged.readings[host] = one.snapshot.readings.get(host, {})
-        merged.hosts[host] = one.snapshot.hosts.get(host, {})
-    for one in [*slices, leader]:
-        merged.objects.update(one.snapshot.objects)
-        if CONTROLLER in one.snapshot.readings:
-            merged.readings.setdefault(CONTROLLER, {}).update(one.snapshot.readings[CONTROLLER])
+    for part in sorted(slices, key=lambda part: part.snapshot.time):
+        for host in part.context.hosts:
+            if host not in sources or part.examined(host) or not sources[host].examined(host):
+                sources[host] = part
+        errors.update(part.snapshot.api.get("errors", {}))
+    for host, part in sources.items():
+        merged.readings[host] = part.snapshot.readings.get(host, {})
+        merged.hosts[host] = part.snapshot.hosts.get(host, {})
+    for part in [*slices, leader]:
+        merged.objects.update(part.snapshot.objects)
+        if CONTROLLER in part.snapshot.readings:
+            merged.readings.setdefault(CONTROLLER, {}).update(part.snapshot.readings[CONTROLLER])
     if errors:
         merged.api["errors"] = errors
     return merged
@@ -113,10 +113,10 @@ def _snapshot(leader: Slice, slices: list[Slice]) -> Snapshot:
 
 def merge(now: Context, slices: list[Slice]) -> tuple[Context, Snapshot]:
     """The cluster as it was seen then. Of the present run, only what the operator accepts is added."""
-    slices = sorted(slices, key=lambda one: (one.context.listed[:1], one.path))
-    names = dict.fromkeys(host for one in slices for host in (*one.context.listed, *one.context.hosts))
+    slices = sorted(slices, key=lambda part: (part.context.listed[:1], part.path))
+    names = dict.fromkeys(host for part in slices for host in (*part.context.listed, *part.context.hosts))
     order = {host: position for position, host in enumerate(names)}
     leader = _leader(slices, order)
-    if others := [one for one in slices if one is not leader]:
+    if others := [part for part in slices if part is not leader]:
         _check_alike(leader, others)
     return _context(now, leader, slices, order), _snapshot(leader, slices)

@@ -1,4 +1,4 @@
-"""A running cluster held against the policy: which copies of the address may stay, and what the others should be."""
+"""A running cluster under the policy: which copies of the address may stay, and what the others should be."""
 
 from __future__ import annotations
 
@@ -69,13 +69,13 @@ def _could_have_written(cluster: Cluster, wiring: Wiring, client: Client) -> boo
     if recorded and recorded != wiring.endpoint:
         balancer = None if is_one_node(cluster, recorded) else recorded
         wirings.append(replace(wirings[0], endpoint=recorded, balancer=balancer))
-    return any(servers(one, client.name).preferred == client.address for one in wirings)
+    return any(servers(choice, client.name).preferred == client.address for choice in wirings)
 
 
 def _votes(cluster: Cluster, nodes: list[Node], wiring: Wiring, clients: tuple[str, ...]) -> int:
     """How many of these nodes' kubeconfigs hold what this wiring gives them."""
-    held = ((node, node.clients[name]) for node in nodes for name in clients if name in node.clients)
-    return sum(_could_have_written(cluster, _on_control_plane(wiring, node), client) for node, client in held)
+    present = ((node, node.clients[name]) for node in nodes for name in clients if name in node.clients)
+    return sum(_could_have_written(cluster, _on_control_plane(wiring, node), client) for node, client in present)
 
 
 def _as_written(cluster: Cluster, node: Node, choices: list[Wiring], clients: tuple[str, ...]) -> Wiring:
@@ -244,10 +244,10 @@ def _is_blameless(cluster: Cluster, copy: Copy, address: Address, route: Route) 
 
 
 def is_acceptable(cluster: Cluster, copy: Copy) -> bool:
-    """Whether the copy may stay. It can suit and still fail, when the fault lies on the wire."""
+    """Whether the copy may stay. It can be acceptable and still fail, when the fault lies on the wire."""
     endpoint, address = intent(cluster).endpoint, copy.address
     if address is None:
-        # kubeadm needs no controlPlaneEndpoint while clients dial the one API server.
+        # kubeadm needs no controlPlaneEndpoint while clients connect to the one API server.
         return endpoint is None or endpoint in cluster.api_servers
     if address.host in LOCALHOST and not copy.host_network:
         return False
@@ -260,7 +260,7 @@ def is_acceptable(cluster: Cluster, copy: Copy) -> bool:
 
 
 def target(cluster: Cluster, copy: Copy) -> Address | None:
-    """What a copy that does not suit should hold."""
+    """What a copy that is not acceptable should hold."""
     chosen = servers_of(cluster, copy)
     if chosen.preferred and chosen.fallback and not _usable(cluster, copy, chosen.preferred):
         return chosen.fallback
@@ -269,17 +269,17 @@ def target(cluster: Cluster, copy: Copy) -> Address | None:
 
 @derived
 def wrong_servers(cluster: Cluster) -> dict[Copy, Address | None]:
-    """The copies that do not suit, each with its target."""
+    """The copies that are not acceptable, each with its target."""
     return {copy: target(cluster, copy) for copy in copies(cluster) if not is_acceptable(cluster, copy)}
 
 
 @derived
 def addresses_in_use(cluster: Cluster) -> dict[str, list[Address]]:
-    """By host, the addresses that its clients rightly dial, or will once they are mended."""
+    """By host, the addresses that its clients rightly connect to, or will once they are repaired."""
     endpoint = intent(cluster).endpoint
-    found = {host: dict.fromkeys([endpoint] if endpoint else []) for host in cluster.nodes}
+    in_use = {host: dict.fromkeys([endpoint] if endpoint else []) for host in cluster.nodes}
     for copy in copies(cluster):
         if address := wrong_servers(cluster).get(copy, copy.address):
             for host in copy.hosts:
-                found[host][address] = None
-    return {host: list(addresses) for host, addresses in found.items()}
+                in_use[host][address] = None
+    return {host: list(addresses) for host, addresses in in_use.items()}

@@ -41,9 +41,9 @@ def set_host(text: str, name: str, address: str) -> list[Edit]:
     before = read_hosts(text)
     placed = address in before.get(name, [])
     edits = []
-    for line, found, words in _entries(text):
+    for line, listed, words in _entries(text):
         ours = [index for index in range(1, len(words)) if host_key(words[index].group()) == name]
-        if found == address or not ours:
+        if listed == address or not ours:
             continue
         if len(ours) < len(words) - 1:
             edits += [Edit(words[index - 1].end(), words[index].end(), "") for index in ours]

@@ -89,11 +89,13 @@ def set_flag(text: str, place: str, name: str, value: str) -> list[Edit]:
     _, container = _open(text, place)
     words = _words(container)
     spelled = [word.raw() for word in words]
-    found = [(old, index) for flag, old, index in flag_items(spelled) if flag == name]
-    if len(found) > 1:
-        raise container.refuse(f"has --{name} {len(found)} times, and some flags add up while others do not; leave one")
-    if found:
-        old, index = found[0]
+    present = [(old, index) for flag, old, index in flag_items(spelled) if flag == name]
+    if len(present) > 1:
+        raise container.refuse(
+            f"has --{name} {len(present)} times, and some flags add up while others do not; leave one"
+        )
+    if present:
+        old, index = present[0]
         new = f"--{name}={value}" if spelled[index].startswith("--") else value
         return [] if old == value else set_scalar(text, place, words[index].path, new)
     if "-c" in spelled[:3] or not words:

@@ -78,7 +78,7 @@ class _Config:
         servers = [server for server in servers if not {"down", "disabled"} & {word.text for word in server.words[2:]}]
         if not servers:
             raise self.refuse(holder, "this listener has no upstream server; the file may be truncated")
-        # Given no port, haproxy dials the one that the client did.
+        # Given no port, haproxy connects to the one that the client did.
         port = None if self.nginx else listen[0].port
         upstreams = [self._address(server, server.word(self.address_index), port) for server in servers]
         return _Route(Listener(listen, upstreams), servers)

@@ -77,11 +77,11 @@ def check_text(text: str, place: str, forbidden: re.Pattern[str] = BINARY) -> No
     """Refuse what cannot be a configuration file of any kind, and what a node has refused."""
     if len(text) > MAX_SIZE:
         raise InputError(f"{place} is {CAUSES[TOO_LARGE]}")
-    if found := forbidden.search(text):
+    if match := forbidden.search(text):
         # A node leaves one mark in a text that is masked whole. In a binary file the same byte means nothing.
-        marked = re.fullmatch(r"[ \t\r\n^]*", text.replace(found.group(), "", 1))
-        cause = CAUSES.get(found.group()) if marked else None
-        raise refusal(text, place, found.start(), cause or "binary, or not saved as UTF-8")
+        marked = re.fullmatch(r"[ \t\r\n^]*", text.replace(match.group(), "", 1))
+        cause = CAUSES.get(match.group()) if marked else None
+        raise refusal(text, place, match.start(), cause or "binary, or not saved as UTF-8")
     if not text.lstrip("\ufeff").strip():
         raise InputError(f"{place} is empty")
 
@@ -150,7 +150,7 @@ class _Composer:
         node.value = [item.value for item in node.items] if is_list else self._mapping(node.items)
 
     def _mapping(self, items: list[Node]) -> dict[Any, Any]:
-        found: dict[Any, Any] = {}
+        mapping: dict[Any, Any] = {}
         own = set()
         for key, value in zip(items[::2], items[1::2], strict=True):
             name = key.value
@@ -160,12 +160,12 @@ class _Composer:
                 raise self._refuse(key.start, f"duplicate key {_shown(name)}; programs differ on which one counts")
             own.add(name)
             if name == "<<" and not key.style:
-                self._merge(found, key, value.value)
+                self._merge(mapping, key, value.value)
             else:
-                found[name] = value.value
-        return found
+                mapping[name] = value.value
+        return mapping
 
-    def _merge(self, found: dict[Any, Any], key: Node, sources: Any) -> None:
+    def _merge(self, mapping: dict[Any, Any], key: Node, sources: Any) -> None:
         merged: dict[Any, Any] = {}
         for source in sources if isinstance(sources, list) else [sources]:
             if not isinstance(source, dict):
@@ -174,7 +174,7 @@ class _Composer:
                 merged.setdefault(name, value)
         for name, value in merged.items():
             # YAML says that a mapping's own key wins. In Kubernetes' parser the later one does.
-            if found.setdefault(name, value) != value:
+            if mapping.setdefault(name, value) != value:
                 raise self._refuse(key.start, f"Kubernetes lets << override the {_shown(name)} above it; put << first")
 
 
@@ -210,8 +210,8 @@ def path_name(path: Path) -> str:
 
 
 def newline_of(text: str) -> str:
-    found = re.search(r"\r\n?|\n", text)
-    return found.group() if found else "\n"
+    match = re.search(r"\r\n?|\n", text)
+    return match.group() if match else "\n"
 
 
 def _spell(value: Any, style: str, flow: bool) -> str:
@@ -398,10 +398,10 @@ def change_list(
         raise editor.refuse("it is not a list")
     if not add and not remove:
         return []
-    wanted = [item for index, item in enumerate(editor.current or []) if index not in remove] + list(add)
+    expected = [item for index, item in enumerate(editor.current or []) if index not in remove] + list(add)
     in_list = bool(path) and isinstance(path[-1], int)
     if not editor.current or editor.rest or editor.node.target or (in_list and 0 in remove):
         # Written out whole: a list that an anchor shares, or whose first item shares a line with its parent's dash.
-        return editor.checked(editor.put(wanted), wanted)
+        return editor.checked(editor.put(expected), expected)
     change = editor.change_flow_list if editor.node.flow else editor.change_block_list
-    return editor.checked(change(editor.node, remove, add), wanted)
+    return editor.checked(change(editor.node, remove, add), expected)

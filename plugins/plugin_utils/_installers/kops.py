@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from .._base.address import Address, canonical_host
 from .._base.variables import VariableError, lookup
+from .._formats.fields import Field
 from . import fields
-from .fields import Document, read_documents
+from .fields import read_documents
 from .installer import Convention, Installer, NodeFacts, ObjectLabel, Rebuild
 from .kubeadm import service_names
 from .model import (
@@ -44,7 +45,7 @@ class _Paths:
     """Where one version of the manifest keeps the fields that moved."""
 
     public_name: str
-    names: str
+    sans: str
     network: str
     dns: str
     internal_balancer: str
@@ -64,19 +65,19 @@ _VERSIONS = {
 }
 
 
-def _read(variables: Variables) -> tuple[Document, _Paths]:
-    clusters = [found for found in read_documents(variables, VARIABLE) or [] if found.get("kind") == "Cluster"]
+def _read(variables: Variables) -> tuple[Field, _Paths]:
+    clusters = [root for root in read_documents(variables, VARIABLE) or [] if root["kind"].value == "Cluster"]
     if len(clusters) != 1:
         raise VariableError(VARIABLE, "must hold one Cluster: the text of `kops get cluster NAME -o yaml`, not a path")
-    group, _, version = clusters[0].text("apiVersion").partition("/")
+    group, _, version = clusters[0]["apiVersion"].raw().partition("/")
     if group not in ("kops.k8s.io", "kops") or version not in _VERSIONS:
-        raise VariableError(clusters[0].name("apiVersion"), "must be kops.k8s.io/v1alpha2 or kops.k8s.io/v1alpha3")
+        raise VariableError(clusters[0]["apiVersion"].name, "must be kops.k8s.io/v1alpha2 or kops.k8s.io/v1alpha3")
     return clusters[0], _VERSIONS[version]
 
 
-def _hosts(manifest: Document, path: str) -> list[str]:
-    with fields.blaming(manifest.name(path)):
-        return [canonical_host(text) for text in manifest.texts(path)]
+def _hosts(manifest: Field, path: str) -> list[str]:
+    with fields.blaming(manifest.at(path).name):
+        return [canonical_host(text) for text in manifest.at(path).texts()]
 
 
 def read_role(variables: Variables) -> str | None:
@@ -87,48 +88,49 @@ def read_role(variables: Variables) -> str | None:
     return next((role for tag, role in _ROLE_TAGS.items() if isinstance(tags, Mapping) and tag in tags), None)
 
 
-def _internal_name(manifest: Document, cluster_name: str, context: Context) -> Endpoint:
+def _internal_name(manifest: Field, cluster_name: str, context: Context) -> Endpoint:
     path, derived = "spec.masterInternalName", f"api.internal.{cluster_name}"
     written = next(iter(_hosts(manifest, path)), derived)
     if written != derived:
         if context.installer_version and context.installer_version < (1, 26):
-            return Endpoint(written, _PORT, manifest.name(path))
+            return Endpoint(written, _PORT, manifest.at(path).name)
         context.problems.warning(
             "setting-ignored",
-            manifest.name(path),
-            f"kops from 1.26 ignores {path}, and nodes dial {derived}. Remove it, or set apiwire_installer_version.",
+            manifest.at(path).name,
+            f"kops from 1.26 ignores {path}, and nodes connect to {derived}. Remove it, or set "
+            "apiwire_installer_version.",
         )
-    return Endpoint(derived, _PORT, manifest.name("metadata.name"))
+    return Endpoint(derived, _PORT, manifest.at("metadata.name").name)
 
 
 def read_cluster(variables: Variables, context: Context) -> Cluster:
     manifest, paths = _read(variables)
     cluster_name = next(iter(_hosts(manifest, "metadata.name")), None)
     if not cluster_name:
-        raise VariableError(manifest.name("metadata.name"), "is missing")
+        raise VariableError(manifest.at("metadata.name").name, "is missing")
     for other in _VERSIONS.values():
-        for path, right in ((other.public_name, paths.public_name), (other.names, paths.names)):
-            if path != right and manifest.get(path):
+        for path, right in ((other.public_name, paths.public_name), (other.sans, paths.sans)):
+            if path != right and manifest.at(path).value:
                 context.problems.warning(
                     "setting-ignored",
-                    manifest.name(path),
+                    manifest.at(path).name,
                     f"{path} belongs to another apiVersion than this manifest's. Write it as {right}.",
                 )
-    dns = manifest.text(paths.dns, "Public")
+    dns = manifest.at(paths.dns).raw() or "Public"
     public = _hosts(manifest, paths.public_name)[:1] or ([f"api.{cluster_name}"] if dns == "Public" else [])
-    balancer = manifest.part("spec.api.loadBalancer")
-    has_balancer = manifest.get("spec.api.loadBalancer") is not None
+    balancer = manifest.at("spec.api.loadBalancer")
+    has_balancer = balancer.value is not None
     # The first listener then ends TLS itself, which client certificates cannot pass.
-    second_listener = balancer.text("sslCertificate") and balancer.text("class") == "Network"
+    second_listener = balancer["sslCertificate"].raw() and balancer["class"].raw() == "Network"
     host = public[0] if public else f"api.{cluster_name}"
     return Cluster(
         endpoint=_internal_name(manifest, cluster_name, context),
         api_port=_PORT,
-        sans=(*public, *_hosts(manifest, paths.names)),
-        balanced=has_balancer and (dns == "None" or bool(balancer.switch(paths.internal_balancer))),
+        sans=(*public, *_hosts(manifest, paths.sans)),
+        balanced=has_balancer and (dns == "None" or bool(balancer[paths.internal_balancer].switch())),
         provider="kops",
         owner=Owner(
-            sans_setting=paths.names,
+            sans_setting=paths.sans,
             apply="kops update cluster --yes, then kops rolling-update cluster --yes",
             address=Address(host, 8443 if second_listener else _PORT),
             address_setting=paths.public_name,
@@ -137,19 +139,20 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
     )
 
 
-def _ranges(manifest: Document, paths: _Paths) -> list[Range]:
+def _ranges(manifest: Field, paths: _Paths) -> list[Range]:
     def read(kind: str, key: str, default: str = "") -> list[Range]:
         path = f"{paths.network}.{key}"
-        return fields.ranges(kind, manifest.texts(path) or [default], manifest.name(path))
+        return fields.ranges(kind, manifest.at(path).texts() or [default], manifest.at(path).name)
 
     whole = ipaddress.ip_network(read("pod", "nonMasqueradeCIDR", "100.64.0.0/10")[0].network)
     services = read("service", "serviceClusterIPRange", "100.64.0.0/13" if whole.version == 4 else "fd00:5e4f:ce::/108")
     nodes = read("node", "networkCIDR") + read("node", "additionalNetworkCIDRs")
+    networking = manifest["spec"]["networking"]
     # With these, pods take their addresses from the nodes' network on purpose.
     native = (
         whole.version == 6
-        or any(manifest.get(f"spec.networking.{name}") is not None for name in ("amazonvpc", "amazonVPC", "gce", "gcp"))
-        or manifest.text("spec.networking.cilium.ipam") == "eni"
+        or any(networking[name].value is not None for name in ("amazonvpc", "amazonVPC", "gce", "gcp"))
+        or networking["cilium"]["ipam"].raw() == "eni"
     )
     return services + nodes + ([] if native else read("pod", "podCIDR", str(list(whole.subnets())[-1])))
 
@@ -157,7 +160,7 @@ def _ranges(manifest: Document, paths: _Paths) -> list[Range]:
 def read_layout(inventory: Inventory, context: Context) -> Layout:
     manifest, paths = _read(inventory.shared)
     ranges = _ranges(manifest, paths)
-    deployed = manifest.switch("spec.kubeProxy.enabled") is not False
+    deployed = manifest.at("spec.kubeProxy.enabled").switch() is not False
     names = (
         *service_names(next(iter(_hosts(manifest, "spec.clusterDNSDomain")), "cluster.local")),
         fields.service_address(ranges[0].network, ranges[0].variable),

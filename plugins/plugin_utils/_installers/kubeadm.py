@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from ...module_utils._errors import InputError
 from .._base.address import Address, as_ip, canonical_host, is_loopback, split_address, without_empty_port
 from .._base.variables import VariableError, as_bool, as_list, as_text, as_version, lookup
+from .._formats.fields import Field
+from .._formats.kubeadm import GROUP, Documents, find_documents, is_v1beta4, named_args
 from . import fields
-from .fields import Document, read_documents
+from .fields import read_documents
 from .installer import ClusterState, Installer, InventoryLines, inventory_line, is_written_as
 from .model import (
     CONTROL_PLANE,
@@ -30,8 +31,6 @@ from .model import (
 )
 
 VARIABLE = "apiwire_kubeadm_config"
-_GROUP = "kubeadm.k8s.io/"
-_ABSENT = Document(VARIABLE)
 MARKERS = (VARIABLE,)
 _SERVICES = "10.96.0.0/12"
 LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
@@ -50,7 +49,7 @@ def service_names(dns_domain: str) -> list[str]:
 
 
 def accepted_sans(names: Iterable[str], variable: str, problems: Problems) -> list[str]:
-    """The names that kubeadm takes, in canonical form. The others become a problem."""
+    """The SANs that kubeadm takes, in canonical form. The others become a problem."""
     accepted, refused = [], []
     for name in filter(None, names):
         wildcard = name.startswith("*.") and not as_ip(name[2:])
@@ -62,15 +61,15 @@ def accepted_sans(names: Iterable[str], variable: str, problems: Problems) -> li
         problems.error(
             "san-rejected",
             variable,
-            f"kubeadm refuses {', '.join(refused)} as a certificate name. Change {variable} so that each entry is "
+            f"kubeadm refuses {', '.join(refused)} as a SAN. Change {variable} so that each entry is "
             "one DNS name or IP address, with no port, brackets, comma, underscore or trailing dot.",
         )
     return accepted
 
 
 def _accepts_endpoint(written: str) -> bool:
-    found = re.fullmatch(r"\[(.*)\]:([0-9]{0,10})", written) or re.fullmatch(r"([^:]*):([0-9]{0,10})", written)
-    return _is_host(found[1]) and (not found[2] or 0 < int(found[2]) < 65536) if found else _is_host(written)
+    parts = re.fullmatch(r"\[(.*)\]:([0-9]{0,10})", written) or re.fullmatch(r"([^:]*):([0-9]{0,10})", written)
+    return _is_host(parts[1]) and (not parts[2] or 0 < int(parts[2]) < 65536) if parts else _is_host(written)
 
 
 def read_endpoint(written: str, variable: str, problems: Problems) -> Endpoint | None:
@@ -110,7 +109,7 @@ def check_spelling(endpoint: Endpoint, problems: Problems) -> None:
 
 
 def kubelet_is_local(version: Version | None, gate: bool | None, variable: str, problems: Problems) -> bool | None:
-    """Whether a control-plane kubelet dials its own node's API server."""
+    """Whether a control-plane kubelet connects to its own node's API server."""
     if gate is None:
         return version >= LOCAL_MODE_FROM if version else None
     if version and version < (1, 31):
@@ -122,33 +121,12 @@ def kubelet_is_local(version: Version | None, gate: bool | None, variable: str, 
     return gate
 
 
-@dataclass(frozen=True)
-class Config:
-    cluster: Document = _ABSENT
-    init: Document = _ABSENT
-    join: Document = _ABSENT
-
-    def __bool__(self) -> bool:
-        return bool(self.cluster or self.init or self.join)
-
-
-def read_config(variables: Variables) -> Config:
+def read_config(variables: Variables) -> Documents:
     """A host's configuration, which is empty if it has none."""
-    documents = read_documents(variables, VARIABLE)
-    if documents is None:
-        return Config()
-    kinds: dict[str, Document] = {}
-    for document in documents:
-        version, kind = str(document.get("apiVersion")), str(document.get("kind"))
-        if not version.startswith(_GROUP):
-            continue
-        if version not in (f"{_GROUP}v1beta3", f"{_GROUP}v1beta4"):
-            raise VariableError(VARIABLE, f"uses {version}; run `kubeadm config migrate` on it")
-        if kind in kinds:
-            raise VariableError(VARIABLE, f"has more than one {kind}")
-        kinds[kind] = document
-    config = Config(*(kinds.get(f"{kind}Configuration", _ABSENT) for kind in ("Cluster", "Init", "Join")))
-    if not config:
+    roots = read_documents(variables, VARIABLE)
+    ours = [root for root in roots or [] if root["kind"].value and str(root["apiVersion"].value).startswith(GROUP)]
+    config = find_documents(ours, Field(None, VARIABLE, in_variable=True))
+    if roots is not None and config.is_empty:
         raise VariableError(
             VARIABLE,
             "holds no ClusterConfiguration, InitConfiguration or JoinConfiguration; give a file's text, not its path",
@@ -160,63 +138,62 @@ def _name(path: str) -> str:
     return f"{path} in {VARIABLE}"
 
 
-def _api_port(variables: Variables, document: Document, default: int) -> int:
-    bind_port = document.get("localAPIEndpoint.bindPort") or None
-    return fields.port(variables, "apiwire_api_port", fields.as_port(bind_port, _name("bindPort"), default))
+def _api_port(variables: Variables, local_endpoint: Field) -> int:
+    bind_port = local_endpoint["bindPort"].value or None
+    return fields.port(variables, "apiwire_api_port", fields.as_port(bind_port, _name("bindPort"), DEFAULT_PORT))
 
 
 def read_role(variables: Variables) -> str | None:
     config = read_config(variables)
-    if config.init or config.join.get("controlPlane") is not None:
+    if config.init.value or config.join["controlPlane"].value is not None:
         return CONTROL_PLANE
-    return WORKER if config.join else None
+    return WORKER if config.join.value else None
 
 
 def read_cluster(variables: Variables, context: Context) -> Cluster:
     config = read_config(variables)
-    written = config.cluster.text("controlPlaneEndpoint")
+    written = config.endpoint.raw()
     endpoint = read_endpoint(written, _name("controlPlaneEndpoint"), context.problems) if written else None
-    names = config.cluster.get("apiServer.certSANs") or []
+    names = config.cert_sans.value or []
     if not isinstance(names, list):
         context.problems.error("kubeadm-config-rejected", _name("certSANs"), f"Make {_name('certSANs')} a list.")
     return Cluster(
         endpoint=endpoint,
-        api_port=_api_port(variables, config.init or config.join.part("controlPlane"), DEFAULT_PORT),
+        api_port=_api_port(variables, config.init_endpoint if config.init.value else config.join_endpoint),
         sans=tuple(accepted_sans(as_list(names, _name("certSANs")), _name("certSANs"), context.problems)),
     )
 
 
-def _check_format(config: Config, version: Version | None, context: Context) -> None:
-    newer = [str(part.get("apiVersion")).endswith("v1beta4") for part in (config.cluster, config.init, config.join)]
+def _check_format(config: Documents, version: Version | None, context: Context) -> None:
+    newer = [is_v1beta4(document) for document in (config.cluster, config.init, config.join)]
     if any(newer) and version and version < (1, 31):
         context.problems.error(
             "kubeadm-config-rejected",
             _name("apiVersion"),
             f"kubeadm reads v1beta4 from 1.31. Change {_name('apiVersion')} to kubeadm.k8s.io/v1beta3.",
         )
-    shape, wanted = (list, "a list of name and value in v1beta4") if newer[0] else (dict, "a mapping in v1beta3")
+    shape, form = (list, "a list of name and value in v1beta4") if newer[0] else (dict, "a mapping in v1beta3")
     for path in ("apiServer.extraArgs", "controllerManager.extraArgs", "scheduler.extraArgs", "etcd.local.extraArgs"):
-        if not isinstance(config.cluster.get(path), shape | None):
-            context.problems.error("kubeadm-config-rejected", _name(path), f"{_name(path)} must be {wanted}.")
+        if not isinstance(config.cluster.at(path).value, shape | None):
+            context.problems.error("kubeadm-config-rejected", _name(path), f"{_name(path)} must be {form}.")
 
 
-def _control_plane_node(host: str, variables: Variables, first: Config, is_first: bool, context: Context) -> Node:
+def _control_plane_node(host: str, variables: Variables, first: Documents, is_first: bool, context: Context) -> Node:
     config = read_config(variables)
     # An InitConfiguration that every host shares describes the first one alone.
-    joins = not is_first and (config.join or config.init == first.init)
-    document = config.join if joins or not config.init else config.init
-    local = document if document is config.init else document.part("controlPlane")
-    advertised = fields.as_address(local.get("localAPIEndpoint.advertiseAddress"), _name("advertiseAddress"))
+    joins = not config.init.value or (not is_first and (config.join.value or config.init == first.init))
+    document, local = (config.join, config.join_endpoint) if joins else (config.init, config.init_endpoint)
+    advertised = fields.as_address(local["advertiseAddress"].value, _name("advertiseAddress"))
     address = (
         fields.address(variables, "apiwire_node_address")
         or ("" if advertised in ("0.0.0.0", "::") else advertised)
-        or (fields.address(variables, "ip") if not config else "")
+        or (fields.address(variables, "ip") if config.is_empty else "")
         or (fields.default_route(variables, 4) if advertised != "::" else "")
         or fields.default_route(variables, 6)
     )
     name = (
         fields.text(variables, "apiwire_node_name")
-        or document.text("nodeRegistration.name")
+        or document.at("nodeRegistration.name").raw()
         or as_text(fields.fact(variables, "nodename") or fields.fact(variables, "hostname"), "ansible_nodename")
     )
     if not address:
@@ -240,65 +217,60 @@ def _control_plane_node(host: str, variables: Variables, first: Config, is_first
         )
     return Node(
         CONTROL_PLANE,
-        api=Address(address, _api_port(variables, local, DEFAULT_PORT)) if address else None,
+        api=Address(address, _api_port(variables, local)) if address else None,
         sans=(
             *accepted_sans([name, address], "apiwire_node_name", context.problems),
-            *_common(variables, first, context),
+            *_service_sans(variables, first, context),
         ),
         address_variable=_name("advertiseAddress") if address == advertised else "apiwire_node_address",
         bind=_bind_address(first),
     )
 
 
-def _bind_address(config: Config) -> str:
-    arguments = config.cluster.get("apiServer.extraArgs")
-    if isinstance(arguments, list):
-        arguments = {one.text("name"): one.get("value") for one in config.cluster.parts("apiServer.extraArgs")}
-    written = arguments.get("bind-address") if isinstance(arguments, dict) else None
-    return fields.as_address(written, _name("bind-address"))
+def _bind_address(config: Documents) -> str:
+    if not isinstance(config.extra_args.value, list | dict):
+        return ""  # `_check_format` reports what is neither.
+    written = dict(named_args(config.extra_args)).get("bind-address")
+    return fields.as_address(written.value if written else None, _name("bind-address"))
 
 
-def _ranges(variables: Variables, config: Config, kind: str, default: str) -> list[Range]:
+def _ranges(variables: Variables, config: Documents, kind: str, default: str) -> list[Range]:
     variable = f"apiwire_{kind}_subnet"
     if ours := as_list(lookup(variables, variable), variable):
         return fields.ranges(kind, ours, variable)
-    theirs = config.cluster.texts(f"networking.{kind}Subnet")
-    return fields.ranges(kind, theirs or [default], _name(f"{kind}Subnet") if config else variable)
+    theirs = config.cluster["networking"][f"{kind}Subnet"].texts()
+    return fields.ranges(kind, theirs or [default], variable if config.is_empty else _name(f"{kind}Subnet"))
 
 
-def _common(variables: Variables, config: Config, context: Context) -> list[str]:
+def _service_sans(variables: Variables, config: Documents, context: Context) -> list[str]:
     first = _ranges(variables, config, "service", _SERVICES)[0]
     service = fields.service_address(first.network, first.variable)
     domain = fields.text(variables, "apiwire_dns_domain")
-    names = service_names(domain or config.cluster.text("networking.dnsDomain") or "cluster.local")
+    names = service_names(domain or config.dns_domain.raw() or "cluster.local")
     variable = "apiwire_dns_domain" if domain else _name("dnsDomain")
     return accepted_sans([*names, service], variable, context.problems)
 
 
-def _deploys_kube_proxy(variables: Variables, config: Config) -> bool:
+def _deploys_kube_proxy(variables: Variables, config: Documents) -> bool:
     if (chosen := lookup(variables, "apiwire_kube_proxy")) is not None:
         return as_bool(chosen, "apiwire_kube_proxy")
-    skipped = {"addon", "addon/kube-proxy"}.intersection(config.init.texts("skipPhases"))
-    return not skipped and not config.cluster.switch("proxy.disabled")
+    skipped = {"addon", "addon/kube-proxy"}.intersection(config.init["skipPhases"].texts())
+    return not skipped and not config.cluster["proxy"]["disabled"].switch()
 
 
 def read_layout(inventory: Inventory, context: Context) -> Layout:
     hosts = {host: inventory.variables(host) for host in inventory.control_plane}
     first_host, variables = next(iter(hosts.items()))
     config = read_config(variables)
-    written = config.cluster.text("kubernetesVersion")
+    written = config.kubernetes_version.raw()
     # Labels such as "stable-1" name no release.
     version = context.kubernetes_version or (
         as_version(written, _name("kubernetesVersion")) if "." in written else None
     )
     _check_format(config, version, context)
-    gate = config.cluster.switch(f"featureGates.{LOCAL_MODE_GATE}")
+    gate = config.cluster["featureGates"][LOCAL_MODE_GATE].switch()
     nodes = {host: _control_plane_node(host, own, config, host == first_host, context) for host, own in hosts.items()}
-    if (
-        len(nodes) > 1
-        and not config.cluster.text("controlPlaneEndpoint")
-        and not fields.text(variables, "apiwire_endpoint")
-    ):
+    if len(nodes) > 1 and not config.endpoint.raw() and not fields.text(variables, "apiwire_endpoint"):
         context.problems.error(
             "endpoint-missing",
             "apiwire_endpoint",

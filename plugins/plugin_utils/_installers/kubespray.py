@@ -42,7 +42,7 @@ LB = "loadbalancer_apiserver"
 LOCAL = "loadbalancer_apiserver_localhost"
 LOCAL_PORT = "loadbalancer_apiserver_port"
 DOMAIN = "apiserver_loadbalancer_domain_name"
-EXTRA_NAMES = "supplementary_addresses_in_ssl_keys"
+EXTRA_SANS = "supplementary_addresses_in_ssl_keys"
 OLD_DOMAIN = "lb-apiserver.kubernetes.local"
 _NEWEST = (2, 31)
 _BIND = "kube_apiserver_bind_address"
@@ -134,34 +134,34 @@ def read_endpoint(settings: Settings, context: Context) -> Endpoint | None:
     return kubeadm.read_endpoint(f"{host}:{settings.lb_port}", variable, context.problems)
 
 
-def _extra_names(value: Any) -> list[str]:
+def _extra_sans(value: Any) -> list[str]:
     # kubespray takes a string as one name, commas and all.
-    return as_list([value] if isinstance(value, str) and not value.startswith("[") else value, EXTRA_NAMES)
+    return as_list([value] if isinstance(value, str) and not value.startswith("[") else value, EXTRA_SANS)
 
 
-def asked_names(variables: Variables, settings: Settings, context: Context) -> list[str]:
+def _requested_sans(variables: Variables, settings: Settings, context: Context) -> list[str]:
     problems = context.problems
     names = kubeadm.accepted_sans([settings.lb_address], LB, problems)
     if settings.domain_variable == DOMAIN or (settings.external and settings.domain == OLD_DOMAIN):
         names += kubeadm.accepted_sans([settings.domain], DOMAIN, problems)
-    for variable in (EXTRA_NAMES, "kube_vip_address"):
+    for variable in (EXTRA_SANS, "kube_vip_address"):
         try:
-            names += kubeadm.accepted_sans(_extra_names(lookup(variables, variable)), variable, problems)
+            names += kubeadm.accepted_sans(_extra_sans(lookup(variables, variable)), variable, problems)
         except VariableError as error:
             # These often refer to facts, which only a plan can ask for.
             (problems.error if context.planning else problems.warning)("variable-unreadable", variable, str(error))
     return names
 
 
-def _incidental_names(variables: Variables, settings: Settings) -> list[str]:
-    """What `asked_names` holds only because the load balancer has that name or address."""
-    lists, unheard = [], Problems()  # `asked_names` has reported them.
-    for variable in ("kube_vip_address", EXTRA_NAMES):
+def _incidental_sans(variables: Variables, settings: Settings) -> list[str]:
+    """What `_requested_sans` holds only because the load balancer has that name or address."""
+    lists, ignored = [], Problems()  # `_requested_sans` has reported them.
+    for variable in ("kube_vip_address", EXTRA_SANS):
         try:
-            lists.append(kubeadm.accepted_sans(_extra_names(lookup(variables, variable)), variable, unheard))
+            lists.append(kubeadm.accepted_sans(_extra_sans(lookup(variables, variable)), variable, ignored))
         except VariableError:
             lists.append([])
-    names = kubeadm.accepted_sans([settings.lb_address, settings.domain], LB, unheard)
+    names = kubeadm.accepted_sans([settings.lb_address, settings.domain], LB, ignored)
     return [name for name in [*names, *lists[0]] if name not in lists[1]]
 
 
@@ -224,8 +224,8 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
         no_local_proxy=not settings.external and not settings.local_port,
         api_port=settings.api_port,
         local_proxy_port=settings.local_port if context.use_defaults or LOCAL in variables else None,
-        sans=tuple(asked_names(variables, settings, context)),
-        incidental_sans=tuple(_incidental_names(variables, settings)),
+        sans=tuple(_requested_sans(variables, settings, context)),
+        incidental_sans=tuple(_incidental_sans(variables, settings)),
         provider="kube-vip" if context.planning and uses_kube_vip(variables, settings, context) else None,
         pinned_address=settings.lb_address if pins and as_ip(settings.lb_address) else None,
     )
@@ -240,7 +240,7 @@ class Host:
     address: str = ""
     bind: str = ""
     default_bind: bool = False
-    names: tuple[str, ...] = ()
+    sans: tuple[str, ...] = ()
     access: str = ""
 
     @property
@@ -259,11 +259,11 @@ def _bind_fault(host: Host, joins: bool) -> str | None:
     if host.bind in _WILDCARDS and host.proxy_port == settings.api_port:
         return f"kubespray then also runs the local proxy there, and both need loopback port {settings.api_port}"
     if host.bind not in _WILDCARDS and host.address not in ("", host.bind):
-        return f"its scheduler and controller manager dial {host.address}, where nothing then listens"
+        return f"its scheduler and controller manager connect to {host.address}, where nothing then listens"
     if settings.external:
         return None
     if host.bind in _WILDCARDS:
-        return "kubespray then dials that address, which is not in the certificate"
+        return "kubespray then connects to that address, which is not in the certificate"
     if "::" in host.bind:
         return "kubespray replaces the :: in it with 127.0.0.1"
     return "the node is then told to join the cluster through itself" if joins else None
@@ -391,10 +391,12 @@ def _check_loopback_balancer(control_plane: list[Host], hosts: list[Host], conte
     settings = control_plane[0].settings
     if not settings.local_port and settings.lb_port != settings.api_port:
         return True  # The operator runs a proxy of their own on every node.
-    deaf = [host.name for host in hosts if not host.listens(settings.lb_port)]
-    if deaf or len(control_plane) > 1:
+    unserved = [host.name for host in hosts if not host.listens(settings.lb_port)]
+    if unserved or len(control_plane) > 1:
         fault = (
-            f"nothing listens there on {some(deaf)}" if deaf else "a new control-plane node cannot join through itself"
+            f"nothing listens there on {some(unserved)}"
+            if unserved
+            else "a new control-plane node cannot join through itself"
         )
         context.problems.error(
             "load-balancer-unused",
@@ -402,7 +404,7 @@ def _check_loopback_balancer(control_plane: list[Host], hosts: list[Host], conte
             f"Every client is sent to {settings.domain}:{settings.lb_port} instead of a load balancer, and {fault}. "
             f"Set {LOCAL} to false, or set {DOMAIN} to a name for {LB}.address.",
         )
-    return not deaf
+    return not unserved
 
 
 def check_loopback(
@@ -424,15 +426,15 @@ def check_loopback(
         )
     works = True
     for client, port in shared.items():
-        if deaf := [host for host in hosts if not host.listens(port)]:
+        if unserved := [host for host in hosts if not host.listens(port)]:
             works = works and client != "kube-proxy"
-            variable = LOCAL_PORT if deaf[0].settings.local_port else LOCAL
+            variable = LOCAL_PORT if unserved[0].settings.local_port else LOCAL
             context.problems.error(
                 "local-proxy-port",
                 variable,
                 f"kubespray points {client} at loopback port {port} on every node, but nothing listens there on "
-                f"{some([host.name for host in deaf])}. Give all hosts the same {LOCAL}, and set {LOCAL_PORT} to the "
-                "value of kube_apiserver_port.",
+                f"{some([host.name for host in unserved])}. Give all hosts the same {LOCAL}, and set {LOCAL_PORT} "
+                "to the value of kube_apiserver_port.",
             )
     return works
 
@@ -454,7 +456,7 @@ def _control_plane_host(name: str, variables: Variables, context: Context) -> Ho
     if release(context) <= (2, 29):
         names += kubeadm.accepted_sans([name], "inventory_hostname", context.problems)
     settings = read_settings(variables, context)
-    bind = fields.address(variables, "kube_apiserver_bind_address") or _any_address(context)
+    bind = fields.address(variables, _BIND) or _any_address(context)
     return Host(name, settings, address, bind, bind == _any_address(context), tuple(names), access)
 
 
@@ -475,7 +477,7 @@ def _report_unknown(hosts: list[Host], variables: dict[str, Variables], context:
         )
 
 
-def _common_names(variables: Variables, context: Context) -> list[str]:
+def _common_sans(variables: Variables, context: Context) -> list[str]:
     variable = "kube_service_addresses" + ("" if switch(variables, "ipv4_stack", True, context) else "_ipv6")
     domain = fields.text(variables, "dns_domain") or fields.text(variables, "cluster_name", "cluster.local")
     return [
@@ -488,10 +490,10 @@ def _common_names(variables: Variables, context: Context) -> list[str]:
     ]
 
 
-def _own_names(host: Host, variables: Variables, context: Context) -> list[str]:
+def _own_sans(host: Host, variables: Variables, context: Context) -> list[str]:
     node_name = fields.text(variables, "kube_override_hostname", host.name)
     names = kubeadm.accepted_sans([node_name], "kube_override_hostname", context.problems)
-    return [*names, *asked_names(variables, host.settings, context)]
+    return [*names, *_requested_sans(variables, host.settings, context)]
 
 
 def _deploys_kube_proxy(variables: Variables, plugin: str, context: Context) -> bool:
@@ -501,13 +503,8 @@ def _deploys_kube_proxy(variables: Variables, plugin: str, context: Context) -> 
         )
     skipped = as_list(lookup(variables, "kubeadm_init_phases_skip_default"), "kubeadm_init_phases_skip_default")
     if plugin == "cilium":
-        replaced = str(lookup(variables, "cilium_kube_proxy_replacement")).lower() in (
-            "strict",
-            "true",
-            "yes",
-            "on",
-            "1",
-        )
+        mode = str(lookup(variables, "cilium_kube_proxy_replacement")).lower()
+        replaced = mode in ("strict", "true", "yes", "on", "1")
     else:
         name = {"calico": "calico_bpf_enabled", "kube-router": "kube_router_run_service_proxy"}.get(plugin)
         replaced = name is not None and switch(variables, name, False, context)
@@ -555,14 +552,14 @@ def _ranges(variables: Variables, context: Context) -> tuple[Range, ...]:
         "": switch(variables, "ipv4_stack", True, context),
         "_ipv6": switch(variables, "ipv6_stack", dual, context),
     }
-    found = []
+    ranges = []
     for name, (kind, default) in _RANGES.items():
         try:
             if stacks["_ipv6" if name.endswith("_ipv6") else ""]:
-                found += fields.ranges(kind, as_list(lookup(variables, name, default), name), name)
+                ranges += fields.ranges(kind, as_list(lookup(variables, name, default), name), name)
         except VariableError as error:
             context.problems.warning("variable-unreadable", name, str(error))
-    return tuple(found)
+    return tuple(ranges)
 
 
 def _every_node(inventory: Inventory, hosts: dict[str, Host], context: Context) -> Node:
@@ -571,8 +568,8 @@ def _every_node(inventory: Inventory, hosts: dict[str, Host], context: Context) 
     first = hosts[next((name for name in order if name in hosts), next(iter(hosts)))]
     if first.settings.external:
         return Node(WORKER, balancer=_balancer(first.settings, context))
-    dials_loopback = not first.bind or first.default_bind
-    return Node(WORKER, proxy_port=first.settings.api_port if first.settings.local_port and dials_loopback else None)
+    uses_loopback = not first.bind or first.default_bind
+    return Node(WORKER, proxy_port=first.settings.api_port if first.settings.local_port and uses_loopback else None)
 
 
 def read_layout(inventory: Inventory, context: Context) -> Layout:
@@ -582,8 +579,8 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
     workers = [Host(name, read_settings(inventory.variables(name), context)) for name in inventory.workers]
     _report_unknown(control_plane, variables, context)
 
-    shared = _common_names(first, context) + [name for host in control_plane for name in host.names]
-    own = {host.name: _own_names(host, variables[host.name], context) for host in control_plane}
+    shared = _common_sans(first, context) + [name for host in control_plane for name in host.sans]
+    own = {host.name: _own_sans(host, variables[host.name], context) for host in control_plane}
     # A node that joins takes certSANs from the cluster, where the first node has put its own list.
     shared += own[control_plane[0].name]
     nodes = {host.name: _control_plane_node(host, [*shared, *own[host.name]], context) for host in control_plane}
@@ -642,7 +639,7 @@ def _endpoint_lines(state: ClusterState) -> list[str]:
     else:
         port = state.inventory.get("local_proxy_port", state.api_port)
         same = not endpoints and port == (local_proxy.port if local_proxy else None)
-    # kubespray replaces the API server's certificate and key if one SAN that it asks for is missing.
+    # kubespray replaces the API server's certificate and key if one SAN that it expects is missing.
     if same and state.issued_sans.issuperset(state.inventory.get("incidental_sans", [])):
         return []
     return _lines_with_balancer(state, balancer) if balancer else _lines_without_balancer(local_proxy)
@@ -660,7 +657,7 @@ def _sans_line(state: ClusterState, moves: bool) -> list[str]:
         needed = [*needed, *state.earlier_sans]
     sans = dict.fromkeys([*listed, *(san for san in needed if san not in automatic)])
     kept = [san for san in sans if san in state.issued_sans]
-    return [inventory_line(EXTRA_NAMES, kept)] if kept != listed or (moves and kept) else []
+    return [inventory_line(EXTRA_SANS, kept)] if kept != listed or (moves and kept) else []
 
 
 def _inventory_lines(state: ClusterState) -> InventoryLines:
@@ -676,7 +673,7 @@ def _inventory_lines(state: ClusterState) -> InventoryLines:
 
 KUBESPRAY = Installer(
     name="kubespray",
-    markers=(LB, LOCAL, LOCAL_PORT, DOMAIN, EXTRA_NAMES, "loadbalancer_apiserver_type"),
+    markers=(LB, LOCAL, LOCAL_PORT, DOMAIN, EXTRA_SANS, "loadbalancer_apiserver_type"),
     built=_built,
     read_cluster=read_cluster,
     read_layout=read_layout,
@@ -702,7 +699,7 @@ KUBESPRAY = Installer(
         "Run kubespray's cluster.yml, which issues etcd's certificates again with the key on the first etcd host, "
         "unless force_etcd_cert_refresh is false."
     ),
-    sans_setting=EXTRA_NAMES,
+    sans_setting=EXTRA_SANS,
     upstreams_setting="its kube_control_plane group",
     api_server_flags_setting="kube_kubeadm_apiserver_extra_args",
     nat_setting="access_ip",

@@ -200,7 +200,7 @@ class Cluster:
     # What older releases of the installer make of the same variables, if that differs and the release is unknown.
     older_endpoint: Endpoint | None = None
     sans: tuple[str, ...] = ()
-    # Those of `sans` that the installer adds of its own accord, and that nobody need dial.
+    # Those of `sans` that the installer adds of its own accord, and that nobody need connect to.
     incidental_sans: tuple[str, ...] = ()
     external_endpoints: tuple[Address, ...] = ()
     # Our variable names another endpoint than the installer would use.
@@ -219,7 +219,7 @@ class Node:
     role: str
     # Where this node's own API server is advertised.
     api: Address | None = None
-    # Its certificate's names, besides those of the Cluster.
+    # Its certificate's SANs, besides those of the Cluster.
     sans: tuple[str, ...] = ()
     # The load balancer that this host's own variables give, for an installer that reads them host by host.
     balancer: Address | None = None
@@ -243,7 +243,7 @@ class Layout:
     kube_proxy_works: bool = True
     # The load balancer or loopback port that the installer takes for every node's, when it points kube-proxy.
     every_node: Node = Node(WORKER)
-    # Whether a control-plane kubelet dials its own API server. None if that cannot be told.
+    # Whether a control-plane kubelet connects to its own API server. None if that cannot be told.
     kubelet_local: bool | None = None
     ranges: tuple[Range, ...] = ()
 

@@ -34,7 +34,7 @@ def _read_endpoint(variables: Variables) -> Endpoint | None:
     with fields.blaming(ENDPOINT):
         host, port = split_address(written)
     if host in ("0.0.0.0", "::"):
-        raise VariableError(ENDPOINT, f"is {host}, which is an address to listen on, not one to dial")
+        raise VariableError(ENDPOINT, f"is {host}, which is an address to listen on, not one to connect to")
     return Endpoint(host, port or (443 if "://" in written else None), ENDPOINT)
 
 
@@ -50,7 +50,7 @@ def _override(cluster: Cluster, ours: Endpoint, context: Context) -> Cluster:
             "endpoint-fixed",
             ENDPOINT,
             f"{context.installer} points its nodes at {theirs}, and has no setting to change that. Remove {ENDPOINT}. "
-            f"If {ours} is for people outside, put it in {_EXTERNAL}.",
+            f"If {ours} is an external address, put it in {_EXTERNAL}.",
         )
         return cluster
     context.problems.soften(ENDPOINT_RULES)
@@ -64,12 +64,12 @@ def _override(cluster: Cluster, ours: Endpoint, context: Context) -> Cluster:
     return replace(cluster, endpoint=ours, overridden=True, provider=None, pinned_address=None)
 
 
-def _check_owner(cluster: Cluster, wanted: list[str], context: Context) -> None:
-    """Only the owner issues certificates, so a name that it does not know of will never be in one."""
+def _check_owner(cluster: Cluster, sans: list[str], context: Context) -> None:
+    """Only the owner issues certificates, so a SAN that it does not know of will never be in one."""
     if not cluster.owner or not cluster.endpoint:
         return
     known, setting = [cluster.endpoint.host, *cluster.sans, *cluster.owner.node_sans], cluster.owner.sans_setting
-    if missing := [name for name in dict.fromkeys(wanted) if not covers(known, name)]:
+    if missing := [name for name in dict.fromkeys(sans) if not covers(known, name)]:
         context.problems.error(
             "name-not-in-installer",
             setting,
@@ -94,8 +94,8 @@ def apply(cluster: Cluster, variables: Variables, context: Context) -> Cluster:
         context.problems.warning(
             "external-endpoint-inside",
             _EXTERNAL,
-            f"{endpoint} is listed in {_EXTERNAL}, but {endpoint.source} makes the nodes dial it. Give the nodes an "
-            "inside address, or take it off the list.",
+            f"{endpoint} is listed in {_EXTERNAL}, but {endpoint.source} makes the nodes connect to it. Give the "
+            "nodes an internal address, or take it off the list.",
         )
     _check_owner(cluster, [*extra, *(address.host for address in external)], context)
     return replace(

@@ -1,4 +1,4 @@
-"""A Pharos cluster.yml. Every client dials localhost:6443, which on a worker is pharos-proxy."""
+"""A Pharos cluster.yml. Every client connects to localhost:6443, which on a worker is pharos-proxy."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from ...module_utils._errors import InputError
 from .._base.address import Address, as_ip, canonical_host, split_address
 from .._base.text import some
 from .._base.variables import VariableError, as_text
+from .._formats.fields import Field
 from . import fields, kubeadm
-from .fields import Document, read_documents
+from .fields import read_documents
 from .installer import Installer, NodeFacts, ObjectLabel, Rebuild
 from .model import (
     CONTROL_PLANE,
@@ -29,6 +30,8 @@ from .model import (
 VARIABLE = "apiwire_pharos_config"
 MARKERS = (VARIABLE,)
 _PROXY_MANIFEST = "pharos-proxy.yaml"
+_SERVICES, _PODS = "10.96.0.0/12", "10.32.0.0/12"
+_HOSTS, _PRIVATE_ADDRESS = f"hosts in {VARIABLE}", f"private_address in {VARIABLE}"
 _ROLES = {"master": CONTROL_PLANE, "worker": WORKER}
 _REGION = "failure-domain.beta.kubernetes.io/region"
 
@@ -42,27 +45,26 @@ class _Host:
     region: str
 
 
-def _read(variables: Variables) -> Document:
+def _read(variables: Variables) -> Field:
     documents = read_documents(variables, VARIABLE) or []
-    if len(documents) != 1 or not documents[0].get("hosts"):
+    if len(documents) != 1 or not documents[0]["hosts"].value:
         raise VariableError(VARIABLE, "must be the text of a cluster.yml with hosts, not its path")
     return documents[0]
 
 
-def _hosts(config: Document) -> list[_Host]:
+def _hosts(config: Field) -> list[_Host]:
     hosts = []
-    for index, entry in enumerate(config.parts("hosts")):
-        name = config.name(f"hosts[{index}]")
-        if entry.text("role") not in _ROLES or not entry.text("address"):
-            raise VariableError(name, "needs an address, and the role master or worker")
-        with fields.blaming(name):
-            address, private = (
-                text and canonical_host(text) for text in map(entry.text, ("address", "private_address"))
-            )
-        region = as_text(entry.part("labels").data.get(_REGION), name)
-        hosts.append(_Host(_ROLES[entry.text("role")], address, private, entry.text("private_interface"), region))
+    for entry in config["hosts"].each():
+        role = entry["role"].raw()
+        if role not in _ROLES or not entry["address"].raw():
+            raise VariableError(entry.name, "needs an address, and the role master or worker")
+        with fields.blaming(entry.name):
+            address = canonical_host(entry["address"].raw())
+            private = entry["private_address"].raw() and canonical_host(entry["private_address"].raw())
+        region = as_text(entry["labels"][_REGION].value, entry.name)
+        hosts.append(_Host(_ROLES[role], address, private, entry["private_interface"].raw(), region))
     if not any(host.role == CONTROL_PLANE for host in hosts):
-        raise VariableError(config.name("hosts"), "has no host with the role master")
+        raise VariableError(_HOSTS, "has no host with the role master")
     return hosts
 
 
@@ -74,9 +76,9 @@ def _known_as(name: str, variables: Variables) -> list[str]:
     return [_spelling(text) for text in (fields.text(variables, "ansible_host"), name) if text]
 
 
-def _api_endpoint(config: Document, context: Context) -> str | None:
-    written, variable = config.text("api.endpoint"), config.name("api.endpoint")
-    # Pharos hands it to kubeadm as a certificate name, so it cannot carry a port.
+def _api_endpoint(config: Field, context: Context) -> str | None:
+    written, variable = config["api"]["endpoint"].raw(), config["api"]["endpoint"].name
+    # Pharos hands it to kubeadm as a SAN, so it cannot carry a port.
     kubeadm.accepted_sans([written], variable, context.problems)
     try:
         return split_address(written)[0]
@@ -87,16 +89,16 @@ def _api_endpoint(config: Document, context: Context) -> str | None:
 def read_cluster(variables: Variables, context: Context) -> Cluster:
     config = _read(variables)
     first = next(host for host in _hosts(config) if host.role == CONTROL_PLANE)
-    outside = _api_endpoint(config, context)
+    external = _api_endpoint(config, context)
     return Cluster(
         endpoint=Endpoint("localhost", DEFAULT_PORT, VARIABLE),
-        sans=(outside,) if outside else (),
-        external_endpoints=(Address(outside, DEFAULT_PORT),) if outside else (),
+        sans=(external,) if external else (),
+        external_endpoints=(Address(external, DEFAULT_PORT),) if external else (),
         provider="pharos-proxy",
         owner=Owner(
             sans_setting="api.endpoint",
             apply="pharos up",
-            address=Address(outside or first.address, DEFAULT_PORT),
+            address=Address(external or first.address, DEFAULT_PORT),
             address_setting="api.endpoint",
             node_sans=tuple(
                 name
@@ -109,33 +111,33 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
 
 
 def _interface_address(host: _Host, variables: Variables) -> str:
-    found = fields.fact(variables, host.private_interface.replace("-", "_")) if host.private_interface else None
-    ipv4 = found.get("ipv4") if isinstance(found, dict) else None
+    interface = fields.fact(variables, host.private_interface.replace("-", "_")) if host.private_interface else None
+    ipv4 = interface.get("ipv4") if isinstance(interface, dict) else None
     return fields.as_address(ipv4.get("address"), f"ansible_{host.private_interface}") if isinstance(ipv4, dict) else ""
 
 
-def _control_plane_node(host: _Host, variables: Variables, config: Document, regions: int, context: Context) -> Node:
+def _control_plane_node(host: _Host, variables: Variables, config: Field, regions: int, context: Context) -> Node:
     interface = _interface_address(host, variables)
     peer = host.private_address or (interface if host.private_interface else host.address)
     advertised = peer if regions == 1 else host.address
     if not advertised:
         context.problems.error(
             "node-address-unknown",
-            config.name("private_address"),
+            _PRIVATE_ADDRESS,
             f"The address on {host.private_interface} of {host.address} is not known. Gather facts, or set "
-            f"{config.name('private_address')}.",
+            f"{_PRIVATE_ADDRESS}.",
         )
     elif not as_ip(advertised):
         context.problems.error(
             "kubeadm-config-rejected",
-            config.name("private_address"),
+            _PRIVATE_ADDRESS,
             f"Pharos would advertise {advertised}, and kubeadm takes only an IP address there. Set "
-            f"{config.name('private_address')} to one.",
+            f"{_PRIVATE_ADDRESS} to one.",
         )
-    path = "network.service_cidr"
+    services = config["network"]["service_cidr"]
     names = [
         *kubeadm.service_names("cluster.local"),
-        fields.service_address(config.text(path, "10.96.0.0/12"), config.name(path)),
+        fields.service_address(services.raw() or _SERVICES, services.name),
         host.address,
         host.private_address,
         interface,
@@ -144,8 +146,8 @@ def _control_plane_node(host: _Host, variables: Variables, config: Document, reg
     return Node(
         CONTROL_PLANE,
         api=Address(advertised, DEFAULT_PORT) if advertised else None,
-        sans=tuple(kubeadm.accepted_sans(names, config.name("hosts"), context.problems)),
-        address_variable=config.name("private_address"),
+        sans=tuple(kubeadm.accepted_sans(names, _HOSTS, context.problems)),
+        address_variable=_PRIVATE_ADDRESS,
     )
 
 
@@ -165,21 +167,16 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
         else:
             variables = inventory.variables(known) if known else {}
             nodes[known or host.address] = _control_plane_node(host, variables, config, regions, context)
-    if strangers := [name for name in inventory.roles if name not in nodes]:
+    if unlisted := [name for name in inventory.roles if name not in nodes]:
         context.problems.warning(
             "hosts-disagree",
-            config.name("hosts"),
-            f"No entry of {config.name('hosts')} has the name or ansible_host of {some(strangers)}. Add them, or "
+            _HOSTS,
+            f"No entry of {_HOSTS} has the name or ansible_host of {some(unlisted)}. Add them, or "
             "set ansible_host to their address there.",
         )
-    ranges = [
-        found
-        for kind, key, default in (
-            ("service", "service_cidr", "10.96.0.0/12"),
-            ("pod", "pod_network_cidr", "10.32.0.0/12"),
-        )
-        for found in fields.ranges(kind, [config.text(f"network.{key}", default)], config.name(f"network.{key}"))
-    ]
+    services, pods = config["network"]["service_cidr"], config["network"]["pod_network_cidr"]
+    ranges = fields.ranges("service", [services.raw() or _SERVICES], services.name)
+    ranges += fields.ranges("pod", [pods.raw() or _PODS], pods.name)
     return Layout(nodes, kubelet_local=False, ranges=tuple(ranges))
 
 

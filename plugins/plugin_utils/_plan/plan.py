@@ -45,10 +45,10 @@ def read_inventory(hostvars: Any, groups: Any, overrides: Any) -> Inventory:
             return kept[host]
         if host not in hostvars:
             raise InputError(f"{host} is in groups but not in hostvars")
-        found = ChainMap(overrides, hostvars[host]) if overrides else hostvars[host]
+        merged = ChainMap(overrides, hostvars[host]) if overrides else hostvars[host]
         if roles.get(host) == CONTROL_PLANE:
-            kept[host] = found
-        return found
+            kept[host] = merged
+        return merged
 
     if not roles:
         declared = [(str(host), read_role(variables(host))) for host in groups["all"]]
@@ -221,8 +221,8 @@ def _check(topology: Topology, problems: Problems) -> None:
             f"{some(twins)} advertise the same address, {apis[twins[0]]}. Give each its own {variable}.",
         )
     workers = {node for node in layout.nodes.values() if node.role != CONTROL_PLANE}
-    dialled = {topology.kube_proxy, *(topology.servers(node)[KUBELET] for node in workers)}
-    hosts = {address.host for address in dialled if address}
+    in_use = {topology.kube_proxy, *(topology.servers(node)[KUBELET] for node in workers)}
+    hosts = {address.host for address in in_use if address}
     if len(apis) > 1 and (alone := [host for host, api in apis.items() if api.host in hosts]):
         variable = cluster.endpoint.source if cluster.endpoint else own.ENDPOINT
         problems.warning(
@@ -235,8 +235,8 @@ def _check(topology: Topology, problems: Problems) -> None:
         problems.warning(
             "kubernetes-version-unknown",
             "kubernetes_version",
-            "From Kubernetes 1.33 a control-plane kubelet dials its own node. Without kubernetes_version the plan "
-            "gives it the shared endpoint, which works on every release.",
+            "From Kubernetes 1.33 a control-plane kubelet connects to its own node. Without kubernetes_version the "
+            "plan gives it the shared endpoint, which works on every release.",
         )
 
 

@@ -125,7 +125,7 @@ def test_each_node_may_have_its_own_kubeadm_configuration():
 
 @pytest.mark.parametrize("variable", ["apiwire_kubeadm_config", "apiwire_kops_manifest", "apiwire_pharos_config"])
 @pytest.mark.parametrize(
-    "text", ["files/cluster.yml", "token: [hunter2", "\0", "{{ lookup('file', nowhere) }}", "[" * 5000]
+    "text", ["files/cluster.yml", "token: [hunter2", "\0", "{{ lookup('file', nowhere) }}", "- " * 5000]
 )
 def test_an_unreadable_file_is_an_error_that_quotes_nothing(variable, text):
     plan = plan_of({variable: text})
@@ -134,6 +134,25 @@ def test_an_unreadable_file_is_an_error_that_quotes_nothing(variable, text):
     ]
     assert plan["control_plane_endpoint"] is None
     assert "hunter2" not in json.dumps(plan)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "field"),
+    [
+        ("apiwire_kubeadm_config", CLUSTER | {"apiServer": "lb"}, "apiServer"),
+        ("apiwire_kubeadm_config", CLUSTER | {"controlPlaneEndpoint": ["lb"]}, "controlPlaneEndpoint"),
+        ("apiwire_kubeadm_config", CLUSTER | {"apiVersion": "kubeadm.k8s.io/v1beta2"}, "apiVersion"),
+        ("apiwire_kubeadm_config", CLUSTER | {"apiServer": {"extraArgs": [None]}}, "apiServer.extraArgs"),
+        ("apiwire_kubeadm_config", [CLUSTER, CLUSTER], "ClusterConfiguration"),
+        ("apiwire_kops_manifest", yaml.safe_dump(next(yaml.safe_load_all(KOPS)) | {"spec": {"api": 1}}), "spec.api"),
+        ("apiwire_pharos_config", {"hosts": [{"role": "master", "address": ["a"]}]}, "hosts[0].address"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_malformed_field_is_named_with_its_variable(variable, value, field):
+    [problem] = plan_of({variable: value})["problems"]
+    assert (problem["rule"], problem["severity"]) == ("variable-unreadable", "error")
+    assert variable in problem["message"] and field in problem["message"]
 
 
 @pytest.mark.parametrize(("variable", "text"), [("apiwire_kops_manifest", KOPS), ("apiwire_pharos_config", PHAROS)])

@@ -1,4 +1,4 @@
-"""The addresses that only people and tools outside use. The controller connects to them, and no node does."""
+"""External addresses, which only people and tools use. The controller connects to them, and no node does."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ def outside_addresses_answer(cluster: Cluster) -> Iterator[Finding | Path]:
         address, seen = parse_server(text), cluster.reading(CONTROLLER, f"external {text}")
         if seen is None or "error" in seen:
             yield Path("outside", None, address.url, "unchecked")
-            cause = f"It was not dialled: {seen['error'] if seen else 'the CA to hold it to is not known'}."
+            cause = f"It was not tried: {seen['error'] if seen else 'the CA to verify it with is not known'}."
             fix = "Correct that." if seen else "Run with the nodes in the inventory, or a kubeconfig that has the CA."
             yield Finding("external-endpoint-unreachable", UNKNOWN, text, cause, fix)
             continue
@@ -35,8 +35,8 @@ def outside_addresses_answer(cluster: Cluster) -> Iterator[Finding | Path]:
                 WARNING,
                 text,
                 f"The controller could not check this address: {seen['detail']}. That is no fault if it stands inside.",
-                "Run from outside, or with a kubeconfig that has your proxy-url. If it fails there too, mend the "
-                "public DNS record, the NAT rule or the firewall.",
+                "Run from outside, or with a kubeconfig that has your proxy-url. If it fails there too, correct "
+                "the public DNS record, the NAT rule or the firewall.",
             )
 
 
@@ -64,7 +64,7 @@ def nodes_stay_inside(cluster: Cluster) -> Iterator[Finding]:
             WARNING,
             str(meant.endpoint),
             f"{_VARIABLE} lists this address, but {meant.source} gives it to the nodes as their endpoint.",
-            "If the nodes are meant to dial it, take it off the list. Otherwise move them: "
+            "If the nodes are meant to connect to it, take it off the list. Otherwise move them: "
             + cluster.context.command("migrate", endpoint="INSIDE_ADDRESS"),
         )
 
