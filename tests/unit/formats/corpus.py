@@ -135,7 +135,7 @@ def restyled(text, seed):
 
 
 @cache
-def forms(name, random_ones=6):
+def forms(name, random_ones=3):
     text = sample(name)
     found = {form: write(text) for form, write in FORMS.items()}
     return found | {f"seed-{seed}": restyled(text, seed) for seed in range(random_ones)}

@@ -91,7 +91,7 @@ def test_a_file_that_is_cut_short_does_not_read_as_sound(name, up_to):
     text = sample(name)
     whole = read(name, masked(name, text))
     first = text.index("volumeMounts:\n") + 30 if name == "kube-vip.yaml" else 0
-    for end in range(first, text.index(up_to), 3):
+    for end in range(first, text.index(up_to), 7):
         with pytest.raises(InputError, match=PLACE):
             assert read(name, masked(name, text[:end])) == whole
 

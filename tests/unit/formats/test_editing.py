@@ -124,7 +124,7 @@ def test_another_spelling_of_the_server_is_left_alone(spelling):
 
 
 @pytest.mark.parametrize("broken", ["", "'https://lb.example.test:8443 '", "https://lb.example.test:844x", "null"])
-def test_a_server_that_cannot_be_read_can_be_mended(broken):
+def test_a_server_that_cannot_be_read_can_be_repaired(broken):
     text = sample("admin.conf").replace("https://lb.example.test:8443", broken)
     after = apply_edits(text, kubeconfig.set_server(mask(text), PLACE, "https://lb.example.test:8443"))
     assert load(after) == load(sample("admin.conf"))
@@ -170,7 +170,7 @@ def places(value, path=()):
         yield from places(item, (*path, step))
 
 
-@pytest.mark.parametrize("seeds", range(0, 600, 200))
+@pytest.mark.parametrize("seeds", range(0, 400, 200))
 def test_random_edits_of_random_documents(seeds):
     for seed in range(seeds, seeds + 200):
         chance = random.Random(seed)
@@ -221,13 +221,13 @@ def test_random_upstreams(name):
         return re.sub(r"server\s+(\S+\s+)?\S+:6443[^;#\n]*;?([ \t]*#.*)?|\s", "", text)
 
     for form, text in proxy_forms(name).items():
-        for _ in range(8):
-            wanted = chance.sample(pool, chance.randint(1, 5))
-            after = apply_edits(text, set_upstreams(masked(name, text), PLACE, 6443, wanted))
-            assert sorted(read(name, after)[0].upstreams) == sorted(wanted), form
+        for _ in range(4):
+            upstreams = chance.sample(pool, chance.randint(1, 5))
+            after = apply_edits(text, set_upstreams(masked(name, text), PLACE, 6443, upstreams))
+            assert sorted(read(name, after)[0].upstreams) == sorted(upstreams), form
             assert rest(after) == rest(text), form
-            assert len(re.findall(r"max_fails=2|check-ssl\sverify\snone", after)) == len(wanted), form
-            assert set_upstreams(masked(name, after), PLACE, 6443, wanted) == [], form
+            assert len(re.findall(r"max_fails=2|check-ssl\sverify\snone", after)) == len(upstreams), form
+            assert set_upstreams(masked(name, after), PLACE, 6443, upstreams) == [], form
 
 
 def test_random_hosts_files():

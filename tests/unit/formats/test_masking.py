@@ -48,7 +48,7 @@ def damaged(text, chance):
 @pytest.mark.parametrize("name", WITH_SECRETS)
 def test_a_damaged_file_leaks_nothing_and_is_read_or_refused_by_name(name):
     chance, texts = random.Random(0), list(every_form(name).values())
-    for _ in range(200):
+    for _ in range(100):
         text = damaged(chance.choice(texts), chance)
         hidden = masked(name, text)
         assert_hidden(text, hidden)

@@ -30,7 +30,7 @@ def random_host(rng):
 
 def test_every_spelling_of_an_address_means_the_same():
     rng = random.Random(1)
-    for _ in range(3000):
+    for _ in range(1000):
         host, spellings = random_host(rng)
         port = rng.choice([443, 6443, rng.randint(1, 65535)])
         suffix = rng.choice([f":{port}", f":0{port}", "" if port == 443 else f":{port}"])

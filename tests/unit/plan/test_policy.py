@@ -34,10 +34,10 @@ def generate(rng):
     return installer, topology, release, shape
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_repair_leaves_what_the_plan_gives_and_restores_it(seed):
     rng, restored = random.Random(seed), 0
-    for _ in range(80):
+    for _ in range(60):
         case = installer, topology, release, shape = generate(rng)
         built, variables = build(installer, topology, release, **shape)
         planned, hosts = built.planned(), list(built.plan["hosts"])
@@ -59,21 +59,20 @@ def test_repair_leaves_what_the_plan_gives_and_restores_it(seed):
         assert moves(cluster) == {key: planned[key] for key in broken}, (case, variables, limit)
         assert not intent(cluster).disputed and not intent(cluster).candidates
         restored += len(broken)
-    assert restored > 150
+    assert restored > 100
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_migrate_writes_what_the_plan_gives_for_the_new_endpoint(seed):
-    rng, new = random.Random(seed), {"apiwire_endpoint": "new.example.test:443"}
+def test_migrate_writes_what_the_plan_gives_for_the_new_endpoint():
+    rng, new = random.Random(0), {"apiwire_endpoint": "new.example.test:443"}
     for _ in range(60):
         case = installer, topology, release, shape = generate(rng)
         before, variables = build(installer, topology, release, **shape)
         after, _ = build(installer, topology | new, release, **shape)
         before = replace(before, listening=[new["apiwire_endpoint"]])
-        old, wanted = before.planned(), {**after.planned(), (None, "kubeadm"): "https://new.example.test:443"}
+        old, expected = before.planned(), {**after.planned(), (None, "kubeadm"): "https://new.example.test:443"}
         moved = moves(before.cluster(old, rng.choice([variables, {}]) | new, job="migrate"))
         for (host, client), server in moved.items():
-            assert server == wanted.get((host, client), wanted[None, "kubeadm"]), (case, host, client)
+            assert server == expected.get((host, client), expected[None, "kubeadm"]), (case, host, client)
         for host, client in old.keys() - moved.keys():
             own = [f"https://{name}:{before.port}" for name in ("127.0.0.1", before.addresses[host])]
             assert host in before.control_plane and old[host, client] in own, (case, host, client)

@@ -13,7 +13,7 @@ import yaml
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import parse_server
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
 
-# The variable that mends each inventory on which kubespray fails.
+# The variable that corrects each inventory on which kubespray fails.
 CULPRITS = {
     "old-groups-hyphenated-cluster": "k8s_cluster",
     "lb-domain-uppercase": "apiserver_loadbalancer_domain_name",

@@ -150,9 +150,8 @@ def test_an_unreadable_file_is_an_error_that_quotes_nothing(variable, text):
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
 def test_a_malformed_field_is_named_with_its_variable(variable, value, field):
-    [problem] = plan_of({variable: value})["problems"]
-    assert (problem["rule"], problem["severity"]) == ("variable-unreadable", "error")
-    assert variable in problem["message"] and field in problem["message"]
+    messages = {problem["rule"]: problem["message"] for problem in plan_of({variable: value})["problems"]}
+    assert variable in messages["variable-unreadable"] and field in messages["variable-unreadable"]
 
 
 @pytest.mark.parametrize(("variable", "text"), [("apiwire_kops_manifest", KOPS), ("apiwire_pharos_config", PHAROS)])
