@@ -20,7 +20,7 @@ def endpoint_plan(
     kubernetes_version: Any = None,
     installer_version: Any = None,
     overrides: Any = None,
-) -> dict[str, Any]:
+) -> plan.Plan:
     return plan.endpoint_plan(
         kubespray_view(hostvars),
         groups,

@@ -15,7 +15,7 @@ WORKER = "worker"
 DEFAULT_PORT = 6443
 Variables = Mapping[str, Any]
 Version = tuple[int, int]
-# Each is described in docs/topologies.md.
+# Each is described in docs/rules.md.
 PROBLEM_IDS = (
     "bind-address",
     "duplicate-address",

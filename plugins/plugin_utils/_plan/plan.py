@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap, Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from ...module_utils._errors import InputError
 from .._base.address import Address, parse_port, split_address
@@ -19,6 +19,7 @@ from .._installers.model import (
     Inventory,
     Layout,
     Node,
+    Problem,
     Problems,
     Variables,
     cluster_hosts,
@@ -27,6 +28,28 @@ from .._installers.registry import installer_named, read_cluster, read_context, 
 from .policy import KUBE_PROXY, KUBELET, Wiring, servers
 
 FORMAT = 1
+
+
+class HostPlan(TypedDict):
+    role: str
+    servers: dict[str, str | None]
+    cert_sans: list[str]
+
+
+class Plan(TypedDict):
+    """Each key is described in filter/endpoint_plan.yml."""
+
+    format: int
+    installer: str | None
+    control_plane_endpoint: str | None
+    endpoint_source: str | None
+    lb_port: int | None
+    local_proxy_port: int | None
+    kube_proxy_server: str | None
+    external_endpoints: list[str]
+    installer_endpoint: str | None
+    hosts: dict[str, HostPlan]
+    problems: list[Problem]
 
 
 def read_inventory(hostvars: Any, groups: Any, overrides: Any) -> Inventory:
@@ -131,7 +154,7 @@ def read_topology(
     return topology
 
 
-def endpoint_plan(hostvars: Any, groups: Any, **options: Any) -> dict[str, Any]:
+def endpoint_plan(hostvars: Any, groups: Any, **options: Any) -> Plan:
     """The plan as plain JSON. What cannot be known is None, and `problems` says why."""
     topology = read_topology(hostvars, groups, **options)
     cluster, balancer = topology.cluster, topology.balancer
@@ -240,22 +263,22 @@ def _check(topology: Topology, problems: Problems) -> None:
         )
 
 
-def _sound(plan: Any) -> Mapping[str, Any]:
+def _sound(plan: Any) -> Plan:
     if not isinstance(plan, Mapping) or plan.get("format") != FORMAT or not {"hosts", "problems"} <= set(plan):
         raise InputError("the input must be a plan from apiwire.k8s.endpoint_plan")
     if errors := [problem["message"] for problem in plan["problems"] if problem["severity"] == "error"]:
         raise InputError(f"the plan cannot work: {' '.join(errors)}")
-    return plan
+    return cast(Plan, plan)
 
 
-def _host(plan: Any, host: str) -> Mapping[str, Any]:
+def _host(plan: Any, host: str) -> HostPlan:
     hosts = _sound(plan)["hosts"]
     if host not in hosts:
         raise InputError(f"{host} is not a node of the planned cluster")
     return hosts[host]
 
 
-def control_plane_endpoint(plan: Any) -> str:
+def control_plane_endpoint(plan: Any) -> str | None:
     return _sound(plan)["control_plane_endpoint"]
 
 
@@ -267,7 +290,7 @@ def kube_proxy_server(plan: Any) -> str | None:
     return _sound(plan)["kube_proxy_server"]
 
 
-def client_server(plan: Any, host: str, client: str = "kubelet") -> str:
+def client_server(plan: Any, host: str, client: str = "kubelet") -> str | None:
     servers = _host(plan, host)["servers"]
     if client not in servers:
         raise InputError(f"{host} has no client {client!r}; it has {', '.join(servers)}")

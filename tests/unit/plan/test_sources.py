@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._installers.model import PROBLEM_IDS
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._installers.registry import read_declared
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._plan.plan import endpoint_plan
 from lab.collection import CHECKOUT
@@ -249,12 +250,11 @@ def test_an_owner_is_declared_as_plain_data():
     assert declared["owner"]["names_setting"] == "spec.additionalSans"
 
 
-def test_the_manual_lists_exactly_the_rules_that_exist():
+def test_the_listed_problems_are_exactly_those_that_the_code_reports():
     code = CHECKOUT / "plugins/plugin_utils"
     source = "".join(path.read_text() for path in [code / "_plan/plan.py", *code.glob("_installers/*.py")])
-    table = (CHECKOUT / "docs/topologies.md").read_text().partition("## Problems")[2]
     rules = set(re.findall(r'(?:error|warning)\)?\(\s*"([a-z0-9-]+)"', source))
-    assert set(re.findall(r"^\| `(.*?)`", table, re.MULTILINE)) == rules
+    assert set(PROBLEM_IDS) == rules
 
 
 @pytest.mark.parametrize("written", ["api.example.test:", "192.0.2.100:", "[2001:db8::1]:"])
