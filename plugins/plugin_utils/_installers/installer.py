@@ -120,9 +120,7 @@ class Installer:
     read_role: Callable[[Variables], str | None] = lambda variables: None
     # Besides the markers, those that are the same for every node.
     cluster_variables: tuple[str, ...] = ()
-    # The markers hold a whole file, which may have secrets in it.
-    reads_file: bool = False
-    # That file describes the cluster even if the inventory has no control-plane node.
+    # Its file describes the cluster even if the inventory has no control-plane node.
     stands_alone: bool = False
 
     # What it builds. The files that a node reads are listed in module_utils/_layout.py.

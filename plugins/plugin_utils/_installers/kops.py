@@ -30,9 +30,7 @@ from .model import (
 )
 
 VARIABLE = "apiwire_kops_manifest"
-MARKERS = (VARIABLE,)
 _PORT = 443
-PLACEHOLDER = "203.0.113.123"
 _ROLE_TAGS = {
     "k8s.io/role/control-plane": CONTROL_PLANE,
     "k8s.io/role/master": CONTROL_PLANE,
@@ -201,16 +199,15 @@ def _explain_address(owner: StoredOwner, why: str, works: str | None, proxy: str
 
 KOPS = Installer(
     name="kops",
-    markers=MARKERS,
+    markers=(VARIABLE,),
     built=_built,
     read_cluster=read_cluster,
     read_layout=read_layout,
     read_role=read_role,
-    reads_file=True,
     stands_alone=True,
     convention=Convention(components_on_loopback=True, static_kube_proxy=True),
     creates_machines=True,
-    dns_placeholders=(PLACEHOLDER,),
+    dns_placeholders=("203.0.113.123",),
     ignores_kubeconfig=True,
     rebuild=Rebuild("spec.additionalSans", "kops update cluster --yes, then kops rolling-update cluster --force --yes"),
     object_label=ObjectLabel(

@@ -31,7 +31,6 @@ from .model import (
 )
 
 VARIABLE = "apiwire_kubeadm_config"
-MARKERS = (VARIABLE,)
 _SERVICES = "10.96.0.0/12"
 LOCAL_MODE_GATE = "ControlPlaneKubeletLocalMode"
 LOCAL_MODE_FROM = (1, 33)
@@ -295,7 +294,7 @@ def _inventory_lines(state: ClusterState) -> InventoryLines:
 
 KUBEADM = Installer(
     name="kubeadm",
-    markers=MARKERS,
+    markers=(VARIABLE,),
     read_cluster=read_cluster,
     read_layout=read_layout,
     read_role=read_role,
@@ -306,6 +305,5 @@ KUBEADM = Installer(
         "apiwire_pod_subnet",
         "apiwire_service_subnet",
     ),
-    reads_file=True,
     inventory_lines=_inventory_lines,
 )

@@ -102,9 +102,6 @@ class Problems:
     def errors_first(self) -> list[Problem]:
         return sorted(self._by_cause.values(), key=lambda problem: problem["severity"])
 
-    def as_list(self) -> list[Any]:
-        return self.errors_first()
-
 
 @dataclass(frozen=True)
 class Context:

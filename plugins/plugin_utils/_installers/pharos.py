@@ -28,7 +28,6 @@ from .model import (
 )
 
 VARIABLE = "apiwire_pharos_config"
-MARKERS = (VARIABLE,)
 _PROXY_MANIFEST = "pharos-proxy.yaml"
 _SERVICES, _PODS = "10.96.0.0/12", "10.32.0.0/12"
 _HOSTS, _PRIVATE_ADDRESS = f"hosts in {VARIABLE}", f"private_address in {VARIABLE}"
@@ -194,11 +193,10 @@ def _explain_address(owner: StoredOwner, why: str, works: str | None, proxy: str
 
 PHAROS = Installer(
     name="pharos",
-    markers=MARKERS,
+    markers=(VARIABLE,),
     built=_built,
     read_cluster=read_cluster,
     read_layout=read_layout,
-    reads_file=True,
     stands_alone=True,
     proxy_manifests=(_PROXY_MANIFEST,),
     etcd_binds_advertised_address=False,

@@ -9,16 +9,16 @@ from typing import Any
 from .._base.variables import VariableError, as_text, as_version, lookup
 from . import fields, own
 from .installer import Installer, NodeFacts
-from .kops import KOPS, PLACEHOLDER
+from .kops import KOPS
 from .kubeadm import KUBEADM, check_spelling
 from .kubespray import KUBESPRAY
-from .model import ByInstaller, Cluster, Context, Owner, Problem, Problems, StoredOwner, Variables
+from .model import ByInstaller, Cluster, Context, Problem, Problems, StoredOwner, Variables
 from .pharos import PHAROS
 
 # The first that is detected counts.
 INSTALLERS = (KOPS, PHAROS, KUBEADM, KUBESPRAY)
 
-# The variables that are the same for every node, and those that are not.
+# The variables that are the same for every node.
 CLUSTER_VARIABLES = (
     *own.VARIABLES,
     *(marker for installer in INSTALLERS for marker in installer.markers),
@@ -26,10 +26,7 @@ CLUSTER_VARIABLES = (
     "apiwire_installer_version",
     *(name for installer in INSTALLERS for name in installer.cluster_variables),
 )
-NODE_VARIABLES = ("apiwire_role", "apiwire_node_address", "apiwire_node_name")
-FILE_VARIABLES = tuple(marker for installer in INSTALLERS if installer.reads_file for marker in installer.markers)
 OBJECT_LABELS = tuple(installer.object_label for installer in INSTALLERS if installer.object_label)
-KOPS_PLACEHOLDER = PLACEHOLDER
 _BY_NAME = {installer.name: installer for installer in INSTALLERS}
 
 
@@ -45,10 +42,6 @@ def detect(nodes: Sequence[NodeFacts]) -> Installer | None:
 def bridge(installer: str, owner: Any, why: str, works: str | None, proxy: str | None) -> tuple[str, str]:
     explain = installer_named(installer).explain_address
     return explain(owner, why, works, proxy) if explain else (why, "")
-
-
-def owner_as_json(owner: Owner | None) -> Any:
-    return owner.stored() if owner else None
 
 
 def read_role(variables: Variables) -> str | None:
