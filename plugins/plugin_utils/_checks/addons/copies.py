@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....module_utils._errors import InputError
 from ....module_utils._files import digest
@@ -16,15 +16,16 @@ from ..._base.settings import CONFIGMAP, DAEMONSET
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.copies import Copy, Use
 from ..._cluster.edit_target import EditTarget, Rewrite, editing, in_file
+from ..._cluster.node import Client, Node
 from ..._formats.kubeconfig import set_server
 from ..endpoint.copies import rewrite_server
 from .objects import SERVICE, Object, hosts_of, knows_daemonsets, locations, objects_at, readers, workloads
-from .table import API_SERVER, TUNNEL, Location, Text, Value, configmap_data, containers, values_in
+from .table import API_SERVER, TUNNEL, Fields, Location, Text, Value, configmap_data, containers, values_in
 
 RULE, TUNNEL_RULE = "addon-server", "konnectivity-server"
 _SERVICE_NAME = re.compile(r"kubernetes(\.default(\.svc(\..+)?)?)?")
 # The clients of the survey that are add-ons, each with the DaemonSets that write its file.
-ON_NODES = {"calico": ("calico-node", "canal"), "kube-router": ("kube-router",)}
+_ON_NODES = {"calico": ("calico-node", "canal"), "kube-router": ("kube-router",)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,11 +39,18 @@ class AddonCopy(Copy):
     traced: bool
 
 
+class Failure(NamedTuple):
+    """An expression matched something that gave no address."""
+
+    location: Location
+    holder: Object
+    error: InputError
+
+
 @dataclass
-class Found:
+class Addresses:
     copies: list[AddonCopy] = field(default_factory=list)
-    # Where an expression matched something that gave no address.
-    failures: list[tuple[Location, Object, InputError]] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
 
 
 def is_the_service(cluster: Cluster, address: Address) -> bool:
@@ -76,8 +84,8 @@ def _rewrite(location: Location, subject: str, alike: list[Value], new: Address)
 
 def _copy(cluster: Cluster, location: Location, holder: Object, alike: list[Value]) -> AddonCopy:
     """One copy for all the containers that hold the same address, so that one patch changes them all."""
-    value = alike[0]
-    parts = [part for one in alike for part in one.parts]
+    first = alike[0]
+    parts = [part for value in alike for part in value.parts]
     traced = all(isinstance(part, Text) for part in parts)
     texts = parts if traced else []
     content = [f"{text.prefix}{text}" for text in texts]
@@ -90,44 +98,44 @@ def _copy(cluster: Cluster, location: Location, holder: Object, alike: list[Valu
         use=Use.EVERY_NODE,
         held=EditTarget(API, holder.subject, target, content, list(digests)),
         hosts=hosts_of(cluster, users),
-        written=value.written,
-        address=value.address,
+        written=first.written,
+        address=first.address,
         rewrite=partial(_rewrite, location, holder.subject, alike),
         spell=str if location.host else lambda address: address.url,
-        server_name=value.server_name,
-        listed=value.listed,
+        server_name=first.server_name,
+        listed=first.listed,
         host_network=all(user.pod.get("hostNetwork") for user in users),
         location=location,
         holder=holder,
         users=users,
-        has_port=not location.host or all(len(one.parts) == 2 for one in alike),
+        has_port=not location.host or all(len(value.parts) == 2 for value in alike),
         traced=traced,
     )
 
 
-def holders(found: Object) -> Iterator[dict[str, Any]]:
-    return iter([configmap_data(found.data)]) if found.kind == CONFIGMAP else containers(found.pod)
+def holders(holder: Object) -> Iterator[Fields]:
+    return iter([configmap_data(holder.data)]) if holder.kind == CONFIGMAP else containers(holder.pod)
 
 
 @derived
-def found_addresses(cluster: Cluster) -> Found:
-    found, taken = Found(), set()
+def addon_addresses(cluster: Cluster) -> Addresses:
+    addresses, taken = Addresses(), set()
     for location in locations(cluster):
         for holder in objects_at(cluster, location):
             alike: dict[tuple[Address, str], dict[object, Value]] = {}
             for part in holders(holder):
                 try:
                     for value in values_in(location, part, holder.subject):
-                        fields = tuple(getattr(one, "keys", None) for one in value.parts)
+                        fields = tuple(getattr(text, "keys", None) for text in value.parts)
                         alike.setdefault((value.address, value.written), {})[fields] = value
                 except InputError as error:
-                    found.failures.append((location, holder, error))
+                    addresses.failures.append(Failure(location, holder, error))
             for (_, written), values in alike.items():
                 # An extra location may repeat one of ours.
                 if (key := (holder.subject, written, *values)) not in taken:
                     taken.add(key)
-                    found.copies.append(_copy(cluster, location, holder, list(values.values())))
-    return found
+                    addresses.copies.append(_copy(cluster, location, holder, list(values.values())))
+    return addresses
 
 
 def may_be_the_service(cluster: Cluster, address: Address) -> bool:
@@ -135,44 +143,38 @@ def may_be_the_service(cluster: Cluster, address: Address) -> bool:
     return not cluster.object(SERVICE) and address.port == 443 and bool(as_ip(address.host))
 
 
-def installed(cluster: Cluster) -> Iterator[str]:
-    """The file of an add-on that is gone is read by nothing."""
-    for client, writers in ON_NODES.items():
+def node_kubeconfigs(cluster: Cluster) -> Iterator[tuple[Node, Client]]:
+    """Those of installed add-ons. The file of an add-on that is gone is read by nothing."""
+    for addon, writers in _ON_NODES.items():
         if not knows_daemonsets(cluster) or any(workloads(cluster, DAEMONSET, name) for name in writers):
-            yield client
+            yield from ((node, node.clients[addon]) for node in cluster.nodes.values() if addon in node.clients)
 
 
 def find_copies(cluster: Cluster) -> Iterator[Copy]:
-    for copy in found_addresses(cluster).copies:
+    for copy in addon_addresses(cluster).copies:
         address = copy.address if copy.location.holds == API_SERVER else None
         if not address or is_the_service(cluster, address) or stays_in_cluster(copy.users, address):
             continue
         # Loopback in a list is a spare, for the nodes that have an API server.
         if not (copy.listed and address.host in LOCALHOST):
             yield copy
-    for name in installed(cluster):
-        for node in cluster.nodes.values():
-            client = node.clients.get(name)
-            if (
-                client
-                and not is_the_service(cluster, client.address)
-                and not may_be_the_service(cluster, client.address)
-            ):
-                held = in_file(node, client.path)
-                yield Copy(
-                    rule=RULE,
-                    client=name,
-                    use=Use.NODE,
-                    held=held,
-                    hosts=(node.name,),
-                    written=client.config.server,
-                    address=client.address,
-                    rewrite=rewrite_server(held),
-                    server_name=client.config.tls_server_name,
-                )
+    for node, client in node_kubeconfigs(cluster):
+        if not is_the_service(cluster, client.address) and not may_be_the_service(cluster, client.address):
+            file = in_file(node, client.path)
+            yield Copy(
+                rule=RULE,
+                client=client.name,
+                use=Use.NODE,
+                held=file,
+                hosts=(node.name,),
+                written=client.config.server,
+                address=client.address,
+                rewrite=rewrite_server(file),
+                server_name=client.config.tls_server_name,
+            )
 
 
-def asks_other_dns(pod: dict[str, Any]) -> bool:
+def uses_other_dns(pod: Fields) -> bool:
     policy = pod.get("dnsPolicy", "ClusterFirst")
     return policy != "Default" and not (policy == "ClusterFirst" and pod.get("hostNetwork"))
 
@@ -180,7 +182,7 @@ def asks_other_dns(pod: dict[str, Any]) -> bool:
 def stays_in_cluster(users: Sequence[Object], address: Address) -> str | None:
     """What the address leads to, if that is something which only pods can reach."""
     pods = [user.pod for user in users]
-    if ".svc." in f"{address.host}." and pods and all(map(asks_other_dns, pods)):
+    if ".svc." in f"{address.host}." and pods and all(map(uses_other_dns, pods)):
         return "a Service"
     has_sidecars = all(not pod.get("hostNetwork") and len(pod.get("containers", ())) > 1 for pod in pods)
     return "another container of the pod" if address.host in LOCALHOST and pods and has_sidecars else None

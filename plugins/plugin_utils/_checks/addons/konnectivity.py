@@ -1,4 +1,4 @@
-"""The konnectivity agent dials a server beside the API server, on a port of its own."""
+"""The konnectivity agent connects to a server beside the API server, on a port of its own."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from ..._base.address import Address
 from ..._cluster.cluster import Cluster
 from ..._cluster.context import Goal
 from ..._cluster.intent import intent
-from ..._cluster.path import Reach, State, judge_probe, unchecked
+from ..._cluster.path import Kind, Path, Reach, State
 from ..._cluster.requests import Request
-from .copies import AddonCopy, found_addresses
+from .copies import AddonCopy, addon_addresses
 from .table import TUNNEL
 
-# Past these the server may have a CA of its own, want a client certificate, and speak only gRPC.
+# Past these the server may have a CA of its own, require a client certificate, and speak only gRPC.
 _DEAD = (State.UNRESOLVED, State.NO_ROUTE, State.REFUSED, State.TIMEOUT)
 
 
 def agents(cluster: Cluster) -> Iterator[tuple[AddonCopy, Address]]:
-    for copy in found_addresses(cluster).copies:
+    for copy in addon_addresses(cluster).copies:
         if copy.location.holds == TUNNEL and copy.address:
             yield copy, copy.address
 
@@ -29,11 +29,12 @@ def is_reachable_from_nodes(copy: AddonCopy, address: Address) -> bool:
     return bool(copy.hosts) and not in_pod and ".svc." not in f"{address.host}."
 
 
+def _path(cluster: Cluster, host: str, address: Address) -> Path:
+    return Path(Kind.KONNECTIVITY, host, address, cluster.trust)
+
+
 def reach(cluster: Cluster, host: str, address: Address) -> Reach:
-    probe = cluster.reading(host, f"konnectivity {address}") or {}
-    if not probe.get("attempts"):
-        return unchecked(address)
-    return judge_probe(probe, address, address.host, cluster.trust, False)
+    return _path(cluster, host, address).judge(cluster.reading(host, f"konnectivity {address}") or {})
 
 
 def is_dead(cluster: Cluster, copy: AddonCopy, address: Address, host: str | None = None) -> bool:
@@ -49,16 +50,14 @@ def target(cluster: Cluster, copy: AddonCopy, address: Address) -> Address | Non
     return Address(meant.endpoint.host, address.port) if left_behind or is_dead(cluster, copy, address) else None
 
 
-def _probes(hosts: Iterable[str], address: Address) -> Iterator[Request]:
-    return (
-        Request(host, f"konnectivity {address}", {"op": "probe", "server": address.url, "path": "/"}) for host in hosts
-    )
+def _probes(cluster: Cluster, hosts: Iterable[str], address: Address) -> Iterator[Request]:
+    return (Request(host, f"konnectivity {address}", _path(cluster, host, address).probe()) for host in hosts)
 
 
 def collect(cluster: Cluster) -> Iterator[Request]:
     for copy, address in agents(cluster):
         if is_reachable_from_nodes(copy, address):
             # One node is enough while it works, and spares the others a second visit.
-            yield from _probes(copy.hosts if is_dead(cluster, copy, address) else copy.hosts[:1], address)
+            yield from _probes(cluster, copy.hosts if is_dead(cluster, copy, address) else copy.hosts[:1], address)
             if new := target(cluster, copy, address):
-                yield from _probes(copy.hosts, new)
+                yield from _probes(cluster, copy.hosts, new)

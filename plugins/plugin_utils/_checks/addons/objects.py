@@ -1,10 +1,10 @@
-"""The add-ons' objects: what is asked of the API, and what came back."""
+"""The add-ons' objects: the queries for them, and their results."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ..._base.settings import CONFIGMAP, DAEMONSET, DEPLOYMENT
@@ -12,13 +12,13 @@ from ..._cluster.cluster import Cluster, derived
 from ..._cluster.owners import ADDON_MANAGER, OWNER_FIELDS, Owner, owner_of
 from ..._cluster.requests import Request, query
 from ..._installers.model import CONTROL_PLANE_LABEL
-from .table import BUILT_IN, Location, as_location
+from .table import BUILT_IN, Fields, Location, as_location
 
 SERVICE, KUBE_PROXY = "addons: Service", "kube-proxy"
 _ROLES = {CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"}
 _METADATA = ["metadata.name", "metadata.namespace", *OWNER_FIELDS]
 _WRITES = [f"metadata.{name}" for name in ("creationTimestamp", "managedFields.time", "managedFields.fieldsV1.f:data")]
-POD_FIELDS = [
+_POD_FIELDS = [
     "hostNetwork",
     "dnsPolicy",
     "hostAliases",
@@ -30,18 +30,18 @@ POD_FIELDS = [
 _WORKLOAD = [
     *_METADATA,
     *(f"spec.{name}" for name in ("replicas", "paused", "selector.matchLabels", "updateStrategy.type")),
-    *(f"spec.template.spec.{name}" for name in (*POD_FIELDS, "nodeSelector", "affinity.nodeAffinity")),
+    *(f"spec.template.spec.{name}" for name in (*_POD_FIELDS, "nodeSelector", "affinity.nodeAffinity")),
     *(f"status.{name}" for name in ("observedGeneration", "desiredNumberScheduled", "updatedNumberScheduled")),
     *(f"status.{name}" for name in ("numberAvailable", "replicas", "updatedReplicas", "availableReplicas")),
 ]
 _PODS = "addons: Pod"
-_KEPT = ["metadata.namespace", "metadata.ownerReferences", *(f"spec.{name}" for name in POD_FIELDS)]
+_KEPT = ["metadata.namespace", "metadata.ownerReferences", *(f"spec.{name}" for name in _POD_FIELDS)]
 
 
 @dataclass(frozen=True, eq=False)
 class Object:
     kind: str
-    data: dict[str, Any]
+    data: Fields
 
     @property
     def name(self) -> str:
@@ -60,7 +60,7 @@ class Object:
         return _path(self.kind, self.namespace, self.name)
 
     @property
-    def pod(self) -> dict[str, Any]:
+    def pod(self) -> Fields:
         return dict(self.data.get("spec", {}).get("template", {}).get("spec", {}))
 
     def mounts(self, configmap: str) -> bool:
@@ -77,13 +77,13 @@ def _path(kind: str, namespace: str, name: str) -> str:
 
 @derived
 def locations(cluster: Cluster) -> list[Location]:
-    extra = sorted(map(as_location, cluster.settings.extra_locations), key=lambda one: one.kind != CONFIGMAP)
+    extra = sorted(map(as_location, cluster.settings.extra_locations), key=lambda location: location.kind != CONFIGMAP)
     return [*BUILT_IN, *extra]
 
 
 def workload_names(cluster: Cluster, kind: str) -> list[str]:
-    named = (one for place in locations(cluster) for one in (f"{place.kind}/{place.name}", *place.restart))
-    return list(dict.fromkeys(one.partition("/")[2] for one in named if one.startswith(f"{kind}/")))
+    named = (name for place in locations(cluster) for name in (f"{place.kind}/{place.name}", *place.restart))
+    return list(dict.fromkeys(name.partition("/")[2] for name in named if name.startswith(f"{kind}/")))
 
 
 def query_name(kind: str, *name: str) -> str:
@@ -119,27 +119,28 @@ def knows_daemonsets(cluster: Cluster) -> bool:
 
 
 def readers(cluster: Cluster, location: Location, namespace: str | None = None) -> list[Object]:
-    found = (one for reader in location.restart for one in workloads(cluster, *reader.split("/")))
     return [
-        one
-        for one in found
-        if namespace in (None, one.namespace)
-        and (f"{one.kind}/{one.name}" not in location.may_not_read or one.takes_environment_from(location.name))
+        workload
+        for reader in location.restart
+        for workload in workloads(cluster, *reader.split("/"))
+        if namespace in (None, workload.namespace)
+        if reader not in location.may_not_read or workload.takes_environment_from(location.name)
     ]
 
 
 def _namespaces(cluster: Cluster, location: Location) -> list[str]:
     # Tigera's operator copies its ConfigMap's values into the workloads that it owns.
-    beside = (one.namespace for one in readers(cluster, location) if not one.data["metadata"].get("ownerReferences"))
+    beside = (user.namespace for user in readers(cluster, location) if not user.data["metadata"].get("ownerReferences"))
     return list(dict.fromkeys([*location.namespaces, *(() if location.is_extra else beside)]))
 
 
 def objects_at(cluster: Cluster, location: Location) -> list[Object]:
     if location.kind != CONFIGMAP:
-        found = workloads(cluster, location.kind, location.name)
-        return [one for one in found if not location.namespaces or one.namespace in location.namespaces]
+        named = workloads(cluster, location.kind, location.name)
+        return [workload for workload in named if not location.namespaces or workload.namespace in location.namespaces]
+    namespaces = _namespaces(cluster, location)
     # One that no known workload reads is left over from an add-on that is gone.
-    used = [one for one in _namespaces(cluster, location) if location.is_extra or readers(cluster, location, one)]
+    used = [namespace for namespace in namespaces if location.is_extra or readers(cluster, location, namespace)]
     maps = (cluster.object(query_name(CONFIGMAP, namespace, location.name)) for namespace in used)
     return [Object(CONFIGMAP, data) for data in maps if data]
 
@@ -159,49 +160,55 @@ def queries(cluster: Cluster) -> Iterator[Request]:
 
 
 def configmap_queries(cluster: Cluster) -> Iterator[Request]:
-    maps = [one for one in locations(cluster) if one.kind == CONFIGMAP]
+    maps = [location for location in locations(cluster) if location.kind == CONFIGMAP]
     for location in maps:
         # Only a kubeconfig is edited while masked, and so needs the digest of its real text.
-        digests = any(one.kubeconfig for one in maps if one.name == location.name)
+        digests = any(other.kubeconfig for other in maps if other.name == location.name)
         for namespace in _namespaces(cluster, location):
             name, path = query_name(CONFIGMAP, namespace, location.name), _path(CONFIGMAP, namespace, location.name)
             yield query(name, path, [*_METADATA, *_WRITES, "data"], digests=digests)
 
 
-def owner(cluster: Cluster, found: Object) -> Owner | None:
-    owned = owner_of(found.data["metadata"])
+def owner(cluster: Cluster, holder: Object) -> Owner | None:
+    owned = owner_of(holder.data["metadata"])
     # kubespray's manifests carry this label, but it runs no addon-manager.
     return None if owned and owned.tool == ADDON_MANAGER and cluster.installer == "kubespray" else owned
 
 
-def _needs_control_plane(pod: dict[str, Any]) -> bool:
+def _needs_control_plane(pod: Fields) -> bool:
     required = pod.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution", {})
     terms = [
-        any(one["key"] in _ROLES and one["operator"] in ("Exists", "In") for one in term.get("matchExpressions", []))
+        any(rule["key"] in _ROLES and rule["operator"] in ("Exists", "In") for rule in term.get("matchExpressions", []))
         for term in required.get("nodeSelectorTerms", [])
     ]
     return not _ROLES.isdisjoint(pod.get("nodeSelector", {})) or (bool(terms) and all(terms))
 
 
 def hosts_of(cluster: Cluster, users: list[Object]) -> tuple[str, ...]:
-    """Where these workloads' pods may stand."""
-    if users and all(_needs_control_plane(one.pod) for one in users):
+    """Where these workloads' pods may run."""
+    if users and all(_needs_control_plane(user.pod) for user in users):
         return tuple(node.name for node in cluster.control_plane)
     return tuple(cluster.nodes)
 
 
-def rollout(workload: Object) -> tuple[int, int, int] | None:
-    """How many pods it wants, how many have its present template, and how many are available."""
+class Rollout(NamedTuple):
+    """A workload's pods, counted. Those that are updated have its present template."""
+
+    desired: int = 0
+    updated: int = 0
+    available: int = 0
+
+
+def rollout(workload: Object) -> Rollout:
     status = workload.data.get("status", {})
     if "observedGeneration" not in status:
-        return None
+        return Rollout()
     if workload.kind == DAEMONSET:
         keys = ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable")
     else:
         keys = ("replicas", "updatedReplicas", "availableReplicas")
     # The mask hides a count of more than five digits.
-    wanted, updated, available = (count if isinstance(count := status.get(key), int) else 0 for key in keys)
-    return wanted, updated, available
+    return Rollout(*(count if isinstance(count := status.get(key), int) else 0 for key in keys))
 
 
 def on_node(cluster: Cluster, node_name: str) -> Request:
@@ -212,14 +219,14 @@ def on_node(cluster: Cluster, node_name: str) -> Request:
 
 def as_workloads(cluster: Cluster, results: dict[str, Any]) -> dict[str, Any]:
     """The answer to `on_node`, in the form that the queries for the workloads would have given."""
-    found: dict[str, Any] = {}
+    by_query: dict[str, Any] = {}
     for pod in results.get(_PODS, {}).get("items", []):
-        for owner in pod["metadata"].get("ownerReferences", []):
-            kind, name = owner["kind"], owner["name"]
+        for reference in pod["metadata"].get("ownerReferences", []):
+            kind, name = reference["kind"], reference["name"]
             if kind == "ReplicaSet":
                 kind, name = DEPLOYMENT, name.rpartition("-")[0]
             if kind in (DAEMONSET, DEPLOYMENT) and name in workload_names(cluster, kind):
                 metadata = {"name": name, "namespace": pod["metadata"]["namespace"]}
                 workload = {"metadata": metadata, "spec": {"template": {"spec": pod["spec"]}}}
-                found.setdefault(query_name(kind, name), {"items": []})["items"].append(workload)
-    return found
+                by_query.setdefault(query_name(kind, name), {"items": []})["items"].append(workload)
+    return by_query

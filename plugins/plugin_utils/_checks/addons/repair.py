@@ -14,7 +14,7 @@ from ..._cluster.wiring import wrong_servers
 from ..._repair.model import Gate, Phase, Reload, Remedy, Step, Touches
 from ..endpoint.repair import Move
 from . import konnectivity
-from .collect import why_unfit
+from .collect import why_pods_cannot_reach
 from .copies import AddonCopy
 from .objects import Object, rollout, workloads
 
@@ -23,22 +23,22 @@ def _reload(cluster: Cluster, users: Sequence[Object], restart: bool, worked: bo
     runs_pods = any("kubelet" not in node.not_running for node in cluster.nodes.values())
     lost = sum(absent.tried for absent in absent_nodes(cluster))
     proofs = []
-    for one in users if runs_pods else ():
-        wanted, _, available = rollout(one) or (0, 0, 0)
+    for user in users if runs_pods else ():
+        pods = rollout(user)
         # Pods that are down while the address works are down for a reason that this does not change.
-        spare = max(wanted - available, 0) if worked else lost
-        proof = {"op": "rolled_out", "path": one.path, "subject": one.subject, "spare": spare}
+        spare = max(pods.desired - pods.available, 0) if worked else lost
+        proof = {"op": "rolled_out", "path": user.path, "subject": user.subject, "spare": spare}
         proofs.append({**proof, "seconds": cluster.settings.step_timeout})
-    actions = [{"op": "restart_workload", "path": one.path} for one in users if restart]
-    return Reload(actions=actions, proofs=proofs, restarts=", ".join(one.subject for one in users) or None)
+    actions = [{"op": "restart_workload", "path": user.path} for user in users if restart]
+    return Reload(actions=actions, proofs=proofs, restarts=", ".join(user.subject for user in users) or None)
 
 
 def _not_rolling(users: Sequence[Object]) -> str | None:
-    for one in users:
-        spec = one.data.get("spec", {})
+    for user in users:
+        spec = user.data.get("spec", {})
         if spec.get("paused") or spec.get("updateStrategy", {}).get("type") == "OnDelete":
             why = "is paused" if spec.get("paused") else "has the OnDelete strategy"
-            return f"{one.subject} {why}, so its pods would not load the change. Make it yourself, and replace them"
+            return f"{user.subject} {why}, so its pods would not load the change. Make it yourself, and replace them"
     return None
 
 
@@ -52,16 +52,16 @@ class MoveAddon(Move):
     copy: AddonCopy
     touches = Touches.OBJECT
 
-    def _unfit(self, cluster: Cluster) -> str | None:
+    def _why_not_write(self, cluster: Cluster) -> str | None:
         copy = self.copy
         if not copy.traced:
             return "its expression computes the value, so there is no field to write"
         if not copy.has_port and copy.address and copy.address.port != self.to.port:
             return "it has a host and no port. Add the port beside it"
-        return why_unfit(cluster, copy, self.to) or _not_rolling(copy.users)
+        return why_pods_cannot_reach(cluster, copy, self.to) or _not_rolling(copy.users)
 
     def obstacle(self, cluster: Cluster) -> str | None:
-        return self._unfit(cluster) or super().obstacle(cluster)
+        return self._why_not_write(cluster) or super().obstacle(cluster)
 
     def _step(self, cluster: Cluster) -> Step:
         return super().steps(cluster)[0]
@@ -70,14 +70,14 @@ class MoveAddon(Move):
         copy, step, stale = self.copy, self._step(cluster), stale_in_objects(cluster)
         is_configmap = copy.holder.kind == CONFIGMAP
         # Pods cannot come up while any copy that they read is wrong, so they are awaited after the last.
-        users = [one for one in copy.users if not is_configmap or all(other.holder is not one for other in stale)]
+        users = [user for user in copy.users if not is_configmap or all(other.holder is not user for other in stale)]
         siblings = [other for other in stale if other.subject == copy.subject] or [copy]
         reload = _reload(cluster, users, is_configmap, step.restore)
         return [
             replace(
                 step,
                 phase=Phase.PODS,
-                title=step.title + f" in place of {copy.written}" * (len(siblings) > 1),
+                title=f"{step.title} in place of {copy.written}" if len(siblings) > 1 else step.title,
                 reload=reload if copy is siblings[-1] else Reload(),
                 unload=reload if copy is siblings[0] else Reload(),
                 # A later step cannot restore an earlier one's value.
@@ -95,7 +95,7 @@ class MoveTunnel(MoveAddon):
         if failing:
             why = konnectivity.reach(cluster, failing[0], self.to).worst.why
             return f"{self.to} does not lead to this cluster's konnectivity server from {some(failing)}. {why}"
-        return self._unfit(cluster) or unchecked_nodes(cluster)
+        return self._why_not_write(cluster) or unchecked_nodes(cluster)
 
     def gates(self, cluster: Cluster) -> list[Gate]:
         return []
@@ -145,7 +145,7 @@ class MoveRouterFile(Move):
 
 
 @dataclass(frozen=True)
-class Follow(Remedy):
+class RestartReader(Remedy):
     """Restart a workload so that it reads a copy again. Its pods then make `move`, so the same gates apply."""
 
     workload: Object

@@ -16,20 +16,20 @@ from ..endpoint.repair import Move
 from ..endpoint.rules import stale_finding
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
 from . import konnectivity
-from .collect import not_restarted, self_dependent, why_unfit, why_unjudged
+from .collect import not_restarted, self_dependent, why_not_checked, why_pods_cannot_reach
 from .copies import (
     RULE,
     TUNNEL_RULE,
     AddonCopy,
-    found_addresses,
+    addon_addresses,
     holders,
-    installed,
     is_the_service,
     may_be_the_service,
+    node_kubeconfigs,
     stays_in_cluster,
 )
 from .objects import locations, objects_at, owner, rollout, was_read, workloads
-from .repair import Follow, MoveAddon, MoveRouterFile, MoveTunnel, stale_in_objects
+from .repair import MoveAddon, MoveRouterFile, MoveTunnel, RestartReader, stale_in_objects
 from .table import API_SERVER, Indirect, Location, Unclear, search
 
 _OWN_ADDRESS = {
@@ -49,12 +49,12 @@ def _filled(template: str, address: Address | None) -> str:
 
 def _lasting(cluster: Cluster, copy: AddonCopy, to: Address, finding: Finding) -> Finding:
     """Where an owner would undo a patch, give the setting that lasts, and patch only on request."""
-    if unfit := why_unfit(cluster, copy, to):
+    if obstacle := why_pods_cannot_reach(cluster, copy, to):
         fix = (
             "Give it an address that its pods can reach. Off the host's network, "
             "the `kubernetes` Service is one: https://kubernetes.default.svc:443."
         )
-        return replace(finding, cause=f"{finding.cause} {unfit}.", fix=fix, expected=None)
+        return replace(finding, cause=f"{finding.cause} {obstacle}.", fix=fix, expected=None)
     owned = owner(cluster, copy.holder)
     if not owned:
         return finding
@@ -62,15 +62,16 @@ def _lasting(cluster: Cluster, copy: AddonCopy, to: Address, finding: Finding) -
     if owned.chart and copy.location.helm and not copy.listed:
         setting = _filled(copy.location.helm, to)
         fix = f"{owned} would undo a patch, so set {setting} in {owned.source}."
-        fix += " Upgrade the release at the chart version that it has now." * (owned.tool == HELM)
+        if owned.tool == HELM:
+            fix += " Upgrade the release at the chart version that it has now."
     elif owned.tool == OPERATOR and copy.client == "calico":
-        fix = "Tigera's operator copies it from ConfigMap/tigera-operator/kubernetes-services-endpoint. Mend that."
+        fix = "Tigera's operator copies it from ConfigMap/tigera-operator/kubernetes-services-endpoint. Repair that."
     return replace(finding, fix=f"{fix} To patch it now, add {copy.rule} to apiwire_also_repair.", opt_in=True)
 
 
 def _stale(cluster: Cluster, copy: Copy, to: Address | None) -> Finding:
     finding = stale_finding(cluster, copy, to)
-    if isinstance(copy, AddonCopy) and copy.address and (doubt := why_unjudged(cluster, copy, copy.address)):
+    if isinstance(copy, AddonCopy) and copy.address and (doubt := why_not_checked(cluster, copy, copy.address)):
         fix = f"Try it from one of its pods. If it is right, add {RULE}:{copy.subject} to apiwire_ignore."
         return replace(finding, severity=UNKNOWN, cause=f"{doubt}.", fix=fix, expected=None, remedies=[])
     if not to or not finding.remedies:
@@ -81,7 +82,7 @@ def _stale(cluster: Cluster, copy: Copy, to: Address | None) -> Finding:
         return replace(finding, remedies=[MoveRouterFile(copy, to)])
     # The CNI plugin reads its file for each pod, and calico-node writes it anew from its own copy.
     if any(other.client == "calico" for other in stale_in_objects(cluster)):
-        return replace(finding, remedies=[], fix="calico-node writes it from its own copy. Mend that one.")
+        return replace(finding, remedies=[], fix="calico-node writes it from its own copy. Repair that one.")
     return finding
 
 
@@ -93,30 +94,33 @@ def addon_copies_suit_their_pods(cluster: Cluster) -> Iterator[Finding | OutOfSc
         elif copy.rule == "kube-proxy-server" and to and not intent(cluster).candidates:
             for router in workloads(cluster, DAEMONSET, "kube-router"):
                 if router.namespace == "kube-system" and router.mounts("kube-proxy"):
-                    cause, fix = f"It mounts {copy.subject}, which is wrong.", "Restart it once that is mended."
-                    yield Finding(RULE, ERROR, router.subject, cause, fix, remedies=[Follow(router, Move(copy, to))])
-    for addon in found_addresses(cluster).copies:
-        is_judged = addon.location.holds == API_SERVER and addon.address and not is_the_service(cluster, addon.address)
-        if is_judged and addon.address and (inside := stays_in_cluster(addon.users, addon.address)):
+                    cause, fix = f"It mounts {copy.subject}, which is wrong.", "Restart it once that is repaired."
+                    yield Finding(
+                        RULE, ERROR, router.subject, cause, fix, remedies=[RestartReader(router, Move(copy, to))]
+                    )
+    for addon in addon_addresses(cluster).copies:
+        is_checked = addon.location.holds == API_SERVER and addon.address and not is_the_service(cluster, addon.address)
+        if is_checked and addon.address and (inside := stays_in_cluster(addon.users, addon.address)):
             yield OutOfScope(addon.subject, f"{addon.written} is {inside}, which no node can reach as its pods do.")
-    for name in installed(cluster):
-        for node in cluster.nodes.values():
-            if name in node.clients and may_be_the_service(cluster, node.clients[name].address):
-                reason = "Without the API, its server cannot be told from the `kubernetes` Service."
-                yield OutOfScope(node.clients[name].path, reason, [node.name])
+    for node, client in node_kubeconfigs(cluster):
+        if may_be_the_service(cluster, client.address):
+            reason = "Without the API, its server cannot be told from the `kubernetes` Service."
+            yield OutOfScope(client.path, reason, [node.name])
 
 
 def _matches(cluster: Cluster, location: Location) -> bool:
-    parts = (part for one in objects_at(cluster, location) for part in holders(one))
+    parts = (part for holder in objects_at(cluster, location) for part in holders(holder))
     return any(search(location.server or location.host or location.kubeconfig, part) for part in parts)
 
 
 @rule("addon-unreadable")
 def addon_copies_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
-    failures = found_addresses(cluster).failures
+    failures = addon_addresses(cluster).failures
     for _, holder, error in failures:
         if isinstance(error, Indirect):
-            reason = f"Its address was not judged: {error}. apiwire_extra_locations can name a ConfigMap that holds it."
+            reason = (
+                f"Its address was not checked: {error}. apiwire_extra_locations can name a ConfigMap that holds it."
+            )
             yield OutOfScope(holder.subject, reason)
         elif isinstance(error, Unclear):
             cause = f"Its address could not be read: {error}."
@@ -125,7 +129,7 @@ def addon_copies_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
             cause = f"It holds no address that a client could use: {error}."
             yield Finding("addon-unreadable", ERROR, holder.subject, cause, "Correct it by hand, and run again.")
     for location in locations(cluster):
-        failed = any(one is location for one, _, _ in failures)
+        failed = any(failure.location is location for failure in failures)
         if location.is_extra and was_read(cluster, location) and not failed and not _matches(cluster, location):
             why = "its expression matches nothing" if objects_at(cluster, location) else "there is no such object"
             subject = "/".join([location.kind, *location.namespaces, location.name])
@@ -135,11 +139,11 @@ def addon_copies_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
 
 @rule("addon-not-rolled-out")
 def addon_pods_have_their_template(cluster: Cluster) -> Iterator[Finding]:
-    right = (one for one in copies(cluster) if isinstance(one, AddonCopy) and one not in wrong_servers(cluster))
+    right = (copy for copy in copies(cluster) if isinstance(copy, AddonCopy) and copy not in wrong_servers(cluster))
     for user in dict.fromkeys(user for copy in right if copy.location.holds == API_SERVER for user in copy.users):
-        wanted, updated, _ = rollout(user) or (0, 0, 0)
-        if updated < wanted:
-            cause = f"Its address is right, but {wanted - updated} of {wanted} pods are older, and may hold another."
+        desired, updated, _ = rollout(user)
+        if updated < desired:
+            cause = f"Its address is right, but {desired - updated} of {desired} pods are older, and may use another."
             fix = f"Let the rollout finish: kubectl -n {user.namespace} rollout status {user.kind.lower()}/{user.name}"
             yield Finding("addon-not-rolled-out", UNKNOWN, user.subject, cause, fix)
 
@@ -147,12 +151,12 @@ def addon_pods_have_their_template(cluster: Cluster) -> Iterator[Finding]:
 @rule("addon-not-restarted")
 def addon_pods_have_read_their_configmap(cluster: Cluster) -> Iterator[Finding]:
     for user, copy in not_restarted(cluster).items():
-        wanted, updated, _ = rollout(user) or (0, 0, 0)
+        desired, updated, _ = rollout(user)
         # The API tells when a writer last changed the ConfigMap, and not which key, so this is no proof.
-        if copy.address and updated >= wanted:
-            cause = f"Some of its pods started before the last edit of {copy.subject}, and may dial an earlier address."
+        if copy.address and updated >= desired:
+            cause = f"Some of its pods started before the last edit of {copy.subject}, and may use an earlier address."
             fix = f"Restart them: kubectl -n {user.namespace} rollout restart {user.kind.lower()}/{user.name}"
-            remedies = [Follow(user, Move(copy, copy.address))]
+            remedies = [RestartReader(user, Move(copy, copy.address))]
             yield Finding("addon-not-restarted", WARNING, user.subject, cause, fix, remedies=remedies)
 
 
@@ -165,7 +169,7 @@ def network_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
             # Some distributions build kube-proxy into another program, which the API does not show.
             ERROR if cluster.nodes or cluster.kubeadm else WARNING,
             agent.subject,
-            "It stands in for kube-proxy, yet reaches the API through the `kubernetes` Service, which it must itself "
+            "It replaces kube-proxy, yet reaches the API through the `kubernetes` Service, which it must itself "
             "set up first. It cannot start on a node that has just booted.",
             _filled(_OWN_ADDRESS[addon], meant.local or meant.endpoint),
         )
@@ -175,7 +179,7 @@ def network_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
 def agents_reach_their_server(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     for copy, address in konnectivity.agents(cluster):
         if not konnectivity.is_reachable_from_nodes(copy, address):
-            yield OutOfScope(copy.subject, f"No examined node can dial {address} as its pods do.")
+            yield OutOfScope(copy.subject, f"No examined node can connect to {address} as its pods do.")
             continue
         first, to = konnectivity.reach(cluster, copy.hosts[0], address), konnectivity.target(cluster, copy, address)
         dead = konnectivity.is_dead(cluster, copy, address)

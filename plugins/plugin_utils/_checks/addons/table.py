@@ -29,6 +29,8 @@ _FLANNEL = ["kube-flannel-ds", "kube-flannel"]
 _ROUTER = ["DaemonSet/kube-router"]
 _AGENT: dict[str, Any] = {"host": 'flags."proxy-server-host"', "port": 'flags."proxy-server-port"'}
 Keys = tuple[str | int, ...]
+# A Kubernetes object, or a part of one such as a pod's spec or a container.
+Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def variable(name: str) -> str:
 def _in_environment(addon: str, workloads: list[str], helm: str = "") -> list[Location]:
     """client-go reads these two in place of the `kubernetes` Service's address."""
     host, port = variable("KUBERNETES_SERVICE_HOST"), variable("KUBERNETES_SERVICE_PORT")
-    named = (one.split("/") for one in workloads)
+    named = (workload.split("/") for workload in workloads)
     return [Location(addon, kind, name, host=host, port=port, helm=helm) for kind, name in named]
 
 
@@ -150,10 +152,10 @@ def _traced(value: Any, keys: Keys) -> Any:
     return _text(value, keys) if isinstance(value, str) else value
 
 
-def containers(pod: dict[str, Any], keys: Keys = ("spec", "template", "spec")) -> Iterator[dict[str, Any]]:
+def containers(pod: Fields) -> Iterator[Fields]:
     """Each with `flags` added, since a flag's value may follow an equals sign or be the next word."""
     for group in ("containers", "initContainers"):
-        for container in _traced(pod.get(group) or [], (*keys, group)):
+        for container in _traced(pod.get(group) or [], ("spec", "template", "spec", group)):
             words = [word for part in ("command", "args") for word in container.get(part) or []]
             words = [word for word in words if isinstance(word, Text)]
             flags = {
@@ -164,22 +166,22 @@ def containers(pod: dict[str, Any], keys: Keys = ("spec", "template", "spec")) -
             yield {**container, "flags": flags}
 
 
-def configmap_data(found: dict[str, Any]) -> dict[str, Any]:
-    return dict(_traced(found.get("data") or {}, ("data",)))
+def configmap_data(configmap: Fields) -> Fields:
+    return dict(_traced(configmap.get("data") or {}, ("data",)))
 
 
-def search(expression: str, holder: dict[str, Any]) -> list[Any]:
+def search(expression: str, holder: Fields) -> list[Any]:
     jmespath = expressions()
     try:
-        found = jmespath.search(expression, holder) if expression else None
+        result = jmespath.search(expression, holder) if expression else None
     except (ValueError, TypeError) as error:
         raise Unclear(f"the expression `{expression}` fails: {' '.join(str(error).split())}") from None
-    return [one for one in (found if isinstance(found, list) else [found]) if one not in (None, "")]
+    return [match for match in (result if isinstance(result, list) else [result]) if match not in (None, "")]
 
 
 @dataclass(frozen=True)
 class Value:
-    """One address as an object holds it."""
+    """One address as it is written in an object."""
 
     address: Address
     written: str
@@ -198,7 +200,7 @@ def _literal(value: Any) -> str:
     return str(value).strip()
 
 
-def values_in(location: Location, holder: dict[str, Any], subject: str) -> Iterator[Value]:
+def values_in(location: Location, holder: Fields, subject: str) -> Iterator[Value]:
     """Raises InputError for a value that no client could use."""
     for text in search(location.kubeconfig, holder):
         config = read_kubeconfig(str(text), subject)
