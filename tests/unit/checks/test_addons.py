@@ -91,6 +91,12 @@ def rolling_out(address, updated):
     return having({**daemonset, "status": {"observedGeneration": 2, **counts}})
 
 
+def calico_controllers_rolling_out(reads):
+    main = {**container("calico-kube-controllers"), "envFrom": [{"configMapRef": {"name": reads}}]}
+    status = {"observedGeneration": 2, "replicas": 1, "updatedReplicas": 0}
+    return having(*calico(ENDPOINT), {**workload("Deployment", "calico-kube-controllers", main), "status": status})
+
+
 def calico_edited(started, key="KUBERNETES_SERVICE_HOST", created=-9000, **pod_metadata):
     """The key was edited 600 seconds ago. The times are seconds from now."""
     config, daemonset = objects = calico(ENDPOINT)
@@ -326,6 +332,16 @@ UNREADABLE = [
 
 OLD_PODS = [
     fault("a rollout is under way", lambda: rolling_out(ENDPOINT, 1), unknown("addon-not-rolled-out", FLANNEL)),
+    fault(
+        "calico-kube-controllers is rolling out, and reads Calico's ConfigMap",
+        lambda: calico_controllers_rolling_out("kubernetes-services-endpoint"),
+        unknown("addon-not-rolled-out", "Deployment/kube-system/calico-kube-controllers"),
+    ),
+    healthy(
+        "calico-kube-controllers is rolling out, and reads another ConfigMap",
+        lambda: calico_controllers_rolling_out("another"),
+        "addon-not-rolled-out",
+    ),
     healthy("a rollout is complete", lambda: rolling_out(ENDPOINT, 3), "addon-not-rolled-out"),
     fault(
         "a rollout of a stale address is under way",
@@ -507,6 +523,14 @@ ROWS = [*ADDRESSES, *POD_NETWORKS, *UNREADABLE, *OLD_PODS, *WITHOUT_KUBE_PROXY, 
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_findings(row):
     row.check()
+
+
+def test_what_helm_owns_gets_the_setting_that_lasts():
+    report = having(*cilium(CLOSED, metadata=addons.HELM)).verify()
+    check(report, stale(CILIUM, opt_in=True), stale(CILIUM_OPERATOR, opt_in=True))
+    setting = f"k8sServiceHost={LB_NAME},k8sServicePort=8443 in the values of Helm release kube-system/cilium"
+    assert setting in report["findings"][0]["fix"]
+    assert "apiwire_also_repair=addon-server" in report["next"]
 
 
 def test_on_kops_only_what_kops_owns_is_left_to_it():
