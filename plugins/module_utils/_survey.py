@@ -182,7 +182,8 @@ def _probes(layout: Layout, files: dict[str, dict[str, Any]], request: dict[str,
 def _hosts_file(layout: Layout, probes: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """Sent only if it names a server that is dialled, since on a large cluster it can list every node."""
     path = layout.under_root("/etc/hosts")
-    names = {host_and_port(spec["server"])[0] for spec in probes} - {"localhost"}
+    # kube-vip's static pod connects to the name `kubernetes`.
+    names = {"kubernetes", *(host_and_port(spec["server"])[0] for spec in probes)} - {"localhost"}
     found = read_file(path, "hosts")
     named = {word for line in found.get("text", "").lower().splitlines() for word in line.split()[1:]}
     return {path: found} if names & named else {}

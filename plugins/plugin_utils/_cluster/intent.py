@@ -291,8 +291,8 @@ def _local(cluster: Cluster, meant: Intent) -> Address | None:
     declared = cluster.context.declared
     if meant.local or meant.balancer or cluster.context.goal is Goal.MOVE or declared.no_local_proxy:
         return meant.local
-    # An inventory that the cluster disputes says nothing of its proxies.
-    port = (None if meant.disputed else declared.local_proxy_port) or _shown_port(cluster)
+    # An inventory that the cluster disputes says nothing of its proxies, and nor does one server on loopback.
+    port = (None if meant.disputed or declared.loopback_endpoint else declared.local_proxy_port) or _shown_port(cluster)
     if not port:
         return None
     addresses = (copy.address for copy in copies(cluster) if copy.address)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import time
 
@@ -86,7 +87,8 @@ def test_the_gate_goes_by_the_kubelets_own_route_and_a_batch_waits_for_its_pods(
 
     # With a proxy that does lead there, the move goes ahead. A pod on the canary is slow to be found ready again.
     write(full.path("lb", "/etc/tinyproxy.conf"), "Port 3128\nTimeout 600\nBasicAuth ops Pr0xy-login\n")
-    full.start_service("lb", "tinyproxy", "tinyproxy -d -c /etc/tinyproxy.conf")
+    shutil.copy(shutil.which("tinyproxy"), full.path("lb", "/root"))
+    full.start_service("lb", "tinyproxy", "/root/tinyproxy -d -c /etc/tinyproxy.conf")
     probe = {"tcpSocket": {"port": 8080}, "periodSeconds": 5, "successThreshold": 6}
     script = "import http.server as h; h.test(h.SimpleHTTPRequestHandler, port=8080)"
     full.deploy("slow", script, container={"readinessProbe": probe}, pod={"nodeName": "w1"})
