@@ -29,7 +29,7 @@ class Connection(local.Connection):
 
 
 def working_directory(lab):
-    return max(lab.directory.glob("direct-*"), key=lambda path: (path / "context").stat().st_mtime_ns)
+    return max(lab.directory.glob("direct-*/context"), key=lambda path: path.stat().st_mtime_ns).parent
 
 
 def test_a_task_that_fails_inside_ansible_stops_the_run(light):
