@@ -123,35 +123,33 @@ def peers_for(host: str, seconds: float) -> list[str]:
     return ["127.0.0.1", "::1"] if host == "localhost" else resolve(host, seconds)
 
 
-def probe(spec: Mapping[str, Any], seconds: float, connect: Connect | None = None) -> dict[str, Any]:
+def probe(spec: Mapping[str, Any], seconds: float) -> dict[str, Any]:
     """`run_probe`, for a request that arrived as JSON."""
-    return dict(run_probe(cast(ProbeRequest, spec), seconds, connect))
+    return dict(run_probe(cast(ProbeRequest, spec), seconds))
 
 
-def run_probe(request: ProbeRequest, seconds: float, connect: Connect | None = None) -> ProbeResult:
-    """Try each of the server's addresses. If `connect` is given, it finds the server and no name is resolved here."""
+def run_probe(request: ProbeRequest, seconds: float) -> ProbeResult:
+    """Connect directly to each of the server's addresses. Other ways to connect go to `handshake`."""
     options = cast(ProbeOptions, {key: value for key, value in request.items() if key not in ("op", "ca")})
     host, port = host_and_port(request["server"])
     context = probing_context(request.get("ca"))
     result: ProbeResult = {**options, "identity": _identify(context, request), "addresses": [], "attempts": []}
     try:
-        result["addresses"] = [] if connect else resolve(host, seconds)
+        result["addresses"] = resolve(host, seconds)
     except (OSError, UnicodeError) as error:
         return {**result, "attempts": [{"stage": "resolve", "detail": describe(error), "count": 1}]}
 
     def timed(attempt: ProbeAttempt) -> None:
         began = time.monotonic()
-        way = connect or partial(socket.create_connection, (attempt["address"], port), seconds)
+        connect = partial(socket.create_connection, (attempt["address"], port), seconds)
         try:
-            handshake(attempt, way, context, request.get("server_name") or host, request.get("path", "/api"), port)
+            handshake(attempt, connect, context, request.get("server_name") or host, request.get("path", "/api"), port)
         finally:
             if time.monotonic() - began > seconds * _LATE:
                 attempt["late"] = True
 
-    starts: list[ProbeAttempt] = [{"address": address, "stage": "connect"} for address in result["addresses"]]
-    if connect:
-        starts = [{"stage": "connect"}]
-    attempts = [start.copy() for start in starts * request.get("samples", 1)]
+    addresses = result["addresses"] * request.get("samples", 1)
+    attempts: list[ProbeAttempt] = [{"address": address, "stage": "connect"} for address in addresses]
     errors = run_all([partial(timed, attempt) for attempt in attempts], seconds)
     # Copies, since an attempt that ran out of time may still be going on.
     ended = [failed(attempt, error) if error else attempt.copy() for attempt, error in zip(attempts, errors)]

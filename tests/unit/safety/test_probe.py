@@ -14,7 +14,7 @@ from ansible_collections.apiwire.k8s.plugins.module_utils._api import Api
 from ansible_collections.apiwire.k8s.plugins.module_utils._client_route import _fault_through
 from ansible_collections.apiwire.k8s.plugins.module_utils._port_forward import forwarded_probe
 from ansible_collections.apiwire.k8s.plugins.module_utils._preflight import _new_identity
-from ansible_collections.apiwire.k8s.plugins.module_utils._probe import RouteError, run_probe
+from ansible_collections.apiwire.k8s.plugins.module_utils._probe import run_probe
 
 SECONDS = 60
 
@@ -120,24 +120,6 @@ def test_attempts_that_end_alike_are_counted(secure):
 def test_a_failure_names_its_stage(plain, closed):
     attempts = [run_probe({"server": f"127.0.0.1:{port}"}, SECONDS)["attempts"][0] for port in (closed, plain)]
     assert [(attempt["stage"], attempt["reason"]) for attempt in attempts] == [("connect", "refused"), ("tls", "tls")]
-
-
-def test_a_given_way_to_connect_resolves_no_name(secure):
-    port, certificate = secure
-    connect = partial(socket.create_connection, ("127.0.0.1", port))
-    result = run_probe({"server": "api.invalid", "path": None}, SECONDS, connect)
-    assert (result["addresses"], result["attempts"]) == (
-        [],
-        [{"stage": "done", "certificate": certificate, "count": 1}],
-    )
-
-
-def test_a_way_to_connect_may_name_its_own_stage():
-    def connect():
-        raise RouteError("proxy-login", "no login")
-
-    attempts = run_probe({"server": "api.invalid"}, SECONDS, connect)["attempts"]
-    assert attempts == [{"stage": "proxy-login", "reason": "other", "detail": "no login", "count": 1}]
 
 
 def test_through_a_proxy(plain, secure):
