@@ -15,10 +15,11 @@ import time
 from typing import Any, Callable
 from urllib.parse import urlencode
 
-from ._api import ApiError, node_api
+from ._api import ApiError
 from ._client_route import client_reaches, proxies_of, proxy_address
 from ._errors import StepError
 from ._files import CERTIFICATE, read_text
+from ._journal import Action
 from ._kubelet_start import obstacles
 from ._layout import Layout
 from ._probe import host_and_port, peers_for, probe
@@ -35,10 +36,11 @@ from ._processes import (
 )
 from ._queries import unsigned_tokens
 from ._scan import values
-from ._static_pods import ACTIONS as STATIC_POD_ACTIONS
+from ._static_pods import accepts_connections, restart_static_container, static_container_lasts
 from ._workloads import (
     await_apis,
     endpoints_exclude,
+    kubelet_api,
     own_pod_replaced,
     pod_is_admitted,
     restart_own_pod,
@@ -49,7 +51,6 @@ from ._workloads import (
 
 # Both start new workers and let the old ones finish their connections.
 _RELOAD = {"nginx": signal.SIGHUP, "haproxy": signal.SIGUSR2}
-Action = Callable[[Layout, "dict[str, Any]"], None]
 # A kubelet refreshes a pod's ConfigMap volumes every 60 to 90 s.
 _VOLUME_SYNC = 150
 
@@ -81,7 +82,7 @@ def _is_mounted_alone(pid: int, path: str) -> bool:
     return False
 
 
-def local_proxy_can_reload(layout: Layout, spec: dict[str, Any]) -> None:
+def local_proxy_can_reload(layout: Layout, spec: Action) -> None:
     master, workers = _family(layout, spec["port"])
     if not workers:
         raise StepError(f"this {master.name} has no master process, so it cannot reload. Change {spec['path']} by hand")
@@ -92,12 +93,12 @@ def local_proxy_can_reload(layout: Layout, spec: dict[str, Any]) -> None:
         )
 
 
-def reload_local_proxy(layout: Layout, spec: dict[str, Any]) -> None:
+def reload_local_proxy(layout: Layout, spec: Action) -> None:
     master, _ = _family(layout, spec["port"])
     os.kill(master.pid, _RELOAD[master.name])
 
 
-def local_proxy_reloaded(layout: Layout, spec: dict[str, Any]) -> None:
+def local_proxy_reloaded(layout: Layout, spec: Action) -> None:
     """A master that refuses its file keeps its old workers, and starts none."""
     master, workers = _family(layout, spec["port"])
     if not any(worker.started > spec["since"] - 0.05 for worker in workers):
@@ -108,7 +109,7 @@ def running(layout: Layout, name: str) -> list[Process]:
     return [process for process in find_processes(layout.root) if process.name == name]
 
 
-def reaches(layout: Layout, spec: dict[str, Any]) -> None:
+def reaches(layout: Layout, spec: Action) -> None:
     """The server verifies in full from here, on every connection, and accepts the credential."""
     result = probe(spec, layout.seconds)
     # A client moves on to a name's next address if one cannot be connected to.
@@ -120,18 +121,18 @@ def reaches(layout: Layout, spec: dict[str, Any]) -> None:
             raise StepError(f"{spec['server']} answers HTTP {attempt['status']} to {spec.get('credential')}")
 
 
-def kubelet_can_restart(layout: Layout, _: dict[str, Any]) -> None:
+def kubelet_can_restart(layout: Layout, _: Action) -> None:
     for process in running(layout, "kubelet"):
         for why in obstacles(process):
             raise StepError(f"the kubelet would not come back from a restart: {why}")
 
 
-def is_running(layout: Layout, spec: dict[str, Any]) -> None:
+def is_running(layout: Layout, spec: Action) -> None:
     if not running(layout, spec["process"]):
         raise StepError(f"the {spec['process']} is not running on this node")
 
 
-def restart_service(_: Layout, spec: dict[str, Any]) -> None:
+def restart_service(_: Layout, spec: Action) -> None:
     command = ["systemctl", spec.get("verb", "restart"), spec["unit"]]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
@@ -141,25 +142,25 @@ def restart_service(_: Layout, spec: dict[str, Any]) -> None:
         raise StepError(f"`{' '.join(command)}` failed: {(done.stderr or done.stdout).strip()[:500]}")
 
 
-def restart_static_pod(layout: Layout, spec: dict[str, Any]) -> None:
+def restart_static_pod(layout: Layout, spec: Action) -> None:
     # Unlike an edit to the manifest, this works even if the kubelet has never reached the API.
     for process in running(layout, spec["process"]):
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGTERM)
 
 
-def restart_pod(layout: Layout, spec: dict[str, Any]) -> None:
+def restart_pod(layout: Layout, spec: Action) -> None:
     """Replace this node's pod of a DaemonSet. If no new one could be made, kube-proxy restarts inside the old one."""
     (_restart_in_pod if spec.get("in_place") else restart_own_pod)(layout, spec)
 
 
-def _restart_in_pod(layout: Layout, spec: dict[str, Any]) -> None:
+def _restart_in_pod(layout: Layout, spec: Action) -> None:
     deadline = time.monotonic() + _VOLUME_SYNC
     while not all(_has_mounted(process, spec["loads"]) for process in running(layout, "kube-proxy")):
         if time.monotonic() > deadline:
             raise StepError(f"the kubelet has not given kube-proxy's pod the new ConfigMap in {_VOLUME_SYNC} s")
         time.sleep(1)
-    restart_static_pod(layout, {"process": "kube-proxy"})
+    restart_static_pod(layout, {"op": "restart_static_pod", "process": "kube-proxy"})
 
 
 def _has_mounted(process: Process, server: str) -> bool:
@@ -169,7 +170,7 @@ def _has_mounted(process: Process, server: str) -> bool:
     return False
 
 
-def _restarted(layout: Layout, spec: dict[str, Any]) -> Process:
+def _restarted(layout: Layout, spec: Action) -> Process:
     # Start times are counted in clock ticks, hence the margin.
     fresh = [process for process in running(layout, spec["process"]) if process.started > spec["since"] - 0.05]
     if not fresh:
@@ -177,7 +178,7 @@ def _restarted(layout: Layout, spec: dict[str, Any]) -> Process:
     return fresh[-1]
 
 
-def connected(layout: Layout, spec: dict[str, Any]) -> None:
+def connected(layout: Layout, spec: Action) -> None:
     """A new process holds a connection to the server, or to the proxy that its own settings send it through."""
     process = _restarted(layout, spec)
     peers = dialled(list(sockets_of(process.pid, socket_table())))
@@ -187,13 +188,13 @@ def connected(layout: Layout, spec: dict[str, Any]) -> None:
     raise StepError(f"the new {spec['process']} has no connection to {spec['server']}")
 
 
-def has_loaded(layout: Layout, spec: dict[str, Any]) -> None:
+def has_loaded(layout: Layout, spec: Action) -> None:
     """A process that started after a file was written holds a connection to the server."""
     # A kubelet soon points its link at a newer file, so what counts then is the step's own start.
     connected(layout, {**spec, "since": min(os.stat(spec["path"]).st_ctime, spec["since"])})
 
 
-def proxy_synced(layout: Layout, spec: dict[str, Any]) -> None:
+def proxy_synced(layout: Layout, spec: Action) -> None:
     """A new kube-proxy has been answered by the server and has written its rules."""
     process = _restarted(layout, {**spec, "process": "kube-proxy"})
     metrics = proxy_metrics(list(sockets_of(process.pid, socket_table())), layout.seconds)
@@ -206,9 +207,9 @@ def proxy_synced(layout: Layout, spec: dict[str, Any]) -> None:
         raise StepError(f"the new kube-proxy has not synced from {spec['server']}")
 
 
-def await_proxy(layout: Layout, spec: dict[str, Any]) -> None:
+def await_proxy(layout: Layout, spec: Action) -> None:
     """Give this node's kube-proxy, if it has one, a minute to sync. Whether it did is judged afterwards."""
-    api = node_api(spec["server"], spec["credential"], layout.seconds)
+    api = kubelet_api(layout, spec)
     query = urlencode({"fieldSelector": "spec.nodeName=" + spec["node"], "labelSelector": "k8s-app=kube-proxy"})
     with contextlib.suppress(ApiError):
         if not list(api.items(f"/api/v1/namespaces/kube-system/pods?{query}")):
@@ -222,34 +223,35 @@ def await_proxy(layout: Layout, spec: dict[str, Any]) -> None:
         time.sleep(0.5)
 
 
-def serves(layout: Layout, spec: dict[str, Any]) -> None:
+def serves(layout: Layout, spec: Action) -> None:
     """The server presents the certificate that is in the file."""
-    wanted = [ssl.PEM_cert_to_DER_cert(pem) for pem in CERTIFICATE.findall(read_text(spec["path"]))[:1]]
+    on_disk = [ssl.PEM_cert_to_DER_cert(pem) for pem in CERTIFICATE.findall(read_text(spec["path"]))[:1]]
     attempts = probe({"server": spec["server"], "server_name": "kubernetes"}, layout.seconds)["attempts"]
-    if wanted != [ssl.PEM_cert_to_DER_cert(seen["certificate"]) for seen in attempts if "certificate" in seen][:1]:
+    if on_disk != [ssl.PEM_cert_to_DER_cert(seen["certificate"]) for seen in attempts if "certificate" in seen][:1]:
         raise StepError(f"{spec['server']} does not serve {spec['path']}")
 
 
-def api_server_runs(layout: Layout, spec: dict[str, Any]) -> None:
+def api_server_runs(layout: Layout, spec: Action) -> None:
     """This node's only API server has this value of a flag, and is ready."""
     if [process.flags.get(spec["flag"]) for process in running(layout, "apiserver")] != [spec["value"]]:
         raise StepError(f"the API server has not started again with the new --{spec['flag']}")
-    reaches(layout, {"server": layout.own_server, "path": "/readyz", "credential": layout.kubeconfigs.get("kubelet")})
+    server, credential = layout.own_server or "", layout.kubeconfigs.get("kubelet")
+    reaches(layout, {"op": "reaches", "server": server, "path": "/readyz", "credential": credential})
 
 
-def cluster_info_signed(layout: Layout, _: dict[str, Any]) -> None:
+def cluster_info_signed(layout: Layout, _: Action) -> None:
     """The controller manager has signed the new text. Until it has, a join fails."""
     stale = unsigned_tokens(layout.open_api())
     if stale:
         raise StepError(f"cluster-info is not yet signed for {len(stale)} token(s); is a controller manager leading?")
 
 
-def hold(_: Layout, spec: dict[str, Any]) -> None:
+def hold(_: Layout, spec: Action) -> None:
     time.sleep(spec["seconds"])
 
 
 # Journals store these names and their arguments, so none may change or go.
-ACTIONS: dict[str, Action] = {
+ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "reaches": reaches,
     "client_reaches": client_reaches,
     "kubelet_can_restart": kubelet_can_restart,
@@ -275,5 +277,7 @@ ACTIONS: dict[str, Action] = {
     "reload_local_proxy": reload_local_proxy,
     "local_proxy_reloaded": local_proxy_reloaded,
     "hold": hold,
-    **STATIC_POD_ACTIONS,
+    "restart_static_container": restart_static_container,
+    "static_container_lasts": static_container_lasts,
+    "accepts_connections": accepts_connections,
 }

@@ -20,12 +20,15 @@ import os
 import re
 import threading
 import time
-from typing import TYPE_CHECKING, Any, Iterator, Union
+from typing import TYPE_CHECKING, Any, Iterator, Literal, Mapping, TypedDict, Union, cast
 
 from ._api import ApiError
 from ._errors import ApiwireError, InputError, StepError
 from ._files import digest, read_text, write_text
 from ._parallel import describe
+
+if TYPE_CHECKING:
+    from ._layout import Layout
 
 FORMAT = 1
 RUN_ID = re.compile(r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{6}")
@@ -51,8 +54,156 @@ RENEWAL = 15
 _FIELDS = ("id", "job", "holder", "token", "process")
 
 
-if TYPE_CHECKING:
-    from ._layout import Layout
+class _Op(TypedDict):
+    # A key of ACTIONS in _actions.py.
+    op: str
+
+
+class Action(_Op, total=False):
+    """A check, a restart or a proof, with the arguments that its `op` takes."""
+
+    # A connection.
+    server: str
+    server_name: str | None
+    ca: str
+    credential: str | None
+    samples: int
+    proxy: str | None
+    # A file, or a path of the API.
+    path: str
+    paths: list[str]
+    # A process on the node.
+    process: str
+    unit: str
+    verb: str
+    port: int
+    flag: str
+    value: str | None
+    # A static pod's container.
+    pod: str
+    container: str
+    mount: str
+    grace: int
+    # This node's pod of a DaemonSet, the server that it will load, and why it must not be deleted.
+    namespace: str
+    daemonset: str
+    node: str
+    loads: str
+    in_place: str
+    # A rollout, and the pods that a Service must no longer lead to.
+    subject: str
+    spare: int
+    seconds: int
+    pods: list[str]
+    # When the step's restart began. The node adds it for a proof.
+    since: float
+
+
+class TargetSpec(TypedDict, total=False):
+    """A file, which has one part, or an object's API path and the keys to each of its parts."""
+
+    file: str
+    object: str
+    fields: list[list[Any]]
+
+
+class Remembered(TypedDict, total=False):
+    """What a rollback must weigh before it brings the old value back."""
+
+    # The server that `client` would return to.
+    client: str
+    server: str | None
+    # Why the old value must not come back unless forced.
+    refuse: str
+    # When the old certificate expires, and the SANs that it lacks.
+    expires: float
+    added: list[str]
+
+
+class Undo(Remembered):
+    phase: str
+    # The value as the diff shows it.
+    before: str | None
+    after: str | None
+    together: bool
+    # How the old value is loaded again.
+    checks: list[Action]
+    reload: list[Action]
+    prove: list[Action]
+    restarts: str | None
+
+
+class _Write(TypedDict):
+    sequence: int
+    title: str
+    subject: str
+    undo: Undo
+    target: TargetSpec
+    # The digests of the target's parts.
+    before: list[str]
+    after: list[str]
+
+
+class Entry(_Write, total=False):
+    state: Literal["started", "done", "undone"]
+    # False until the write is known to have been made.
+    written: bool
+    # The old parts, which stay on the node.
+    content: list[Any]
+    # In their place the controller gets the digests of what the target has now, or why it cannot be read.
+    now: list[str]
+    error: str
+
+
+class Record(TypedDict, total=False):
+    """run.json. A request gives only the fields that change."""
+
+    job: str
+    state: str
+    began: float
+    endpoint: str | None
+    # The nodes that had an API server when it began.
+    api_servers: list[str]
+    # Where it has entries, and the servers that its clients have left.
+    places: list[str]
+    left: list[str]
+    # The highest sequence that was handed out, and by a key for each write on this node, its sequence.
+    planned: int
+    work: dict[str, int]
+
+
+class Summary(Record, total=False):
+    """What one node tells of a run."""
+
+    id: str
+    # The highest sequence among its entries, and the keys of the writes that are still to be made.
+    last: int
+    pending: list[str]
+    error: str
+
+
+class _Holder(TypedDict):
+    id: str
+    job: str
+    # A name to show, and what identifies the process on its controller.
+    holder: str
+    process: dict[str, Any]
+    # A run that is resumed keeps its id, and has a new token.
+    token: str
+    away: int
+
+
+class Run(_Holder):
+    """The run that a request belongs to."""
+
+    # The tokens of the locks that it may take over.
+    breaks: list[str]
+    step_timeout: int
+
+
+class Lock(_Holder):
+    lapses_in: int
+    idle: bool
 
 
 class FileTarget:
@@ -78,10 +229,10 @@ class ObjectTarget:
     def __init__(self, layout: Layout, path: str, fields: list[list[Any]]) -> None:
         self.api, self.name, self.fields = layout.open_api(), path, fields
 
-    def _parts(self, found: Any) -> list[Any]:
+    def _parts(self, item: Any) -> list[Any]:
         parts = []
         for field in self.fields:
-            value = found
+            value = item
             for key in field:
                 try:
                     value = value[key]
@@ -96,12 +247,12 @@ class ObjectTarget:
     def replace(self, old: list[Any], new: list[Any]) -> None:
         # Controllers write other fields all the time, so a conflict is retried while ours are untouched.
         for _ in range(5):
-            found = self.api.request("GET", self.name)
-            if self._parts(found) == new:
+            item = self.api.request("GET", self.name)
+            if self._parts(item) == new:
                 return
-            if self._parts(found) != old:
+            if self._parts(item) != old:
                 raise StepError(f"{self.name} has just been changed by someone else, and was left as it is")
-            version = found["metadata"]["resourceVersion"]
+            version = item["metadata"]["resourceVersion"]
             patch = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
             patch += [_operation(*change) for change in zip(self.fields, old, new) if change[1] != change[2]]
             try:
@@ -123,16 +274,12 @@ def _operation(field: list[Any], old: Any, new: Any) -> dict[str, Any]:
 Target = Union[FileTarget, ObjectTarget]
 
 
-def open_target(layout: Layout, spec: dict[str, Any]) -> Target:
+def open_target(layout: Layout, spec: TargetSpec) -> Target:
     return FileTarget(spec["file"]) if "file" in spec else ObjectTarget(layout, spec["object"], spec["fields"])
 
 
 def digests(parts: list[Any]) -> list[str]:
     return [digest(part) for part in parts]
-
-
-if TYPE_CHECKING:
-    from ._layout import Layout
 
 
 class Damaged(InputError):
@@ -153,7 +300,7 @@ def load_record(path: str) -> dict[str, Any] | None:
     return dict(record)
 
 
-def save_record(path: str, record: dict[str, Any]) -> None:
+def save_record(path: str, record: Mapping[str, Any]) -> None:
     write_text(path, json.dumps({**record, "format": FORMAT}, indent=1))
 
 
@@ -169,7 +316,7 @@ class Journal:
     def load(self, name: int | str) -> dict[str, Any] | None:
         return load_record(self.path(name))
 
-    def save(self, name: int | str, record: dict[str, Any]) -> None:
+    def save(self, name: int | str, record: Entry | Record) -> None:
         os.makedirs(os.path.dirname(self.directory), 0o700, exist_ok=True)
         os.makedirs(self.directory, 0o700, exist_ok=True)
         save_record(self.path(name), record)
@@ -178,29 +325,30 @@ class Journal:
         names = os.listdir(self.directory) if os.path.isdir(self.directory) else []
         return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name))
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         record = self.load("run") or {}
         is_sound = all(isinstance(record[key], kind) for key, kind in _RECORD.items() if key in record)
         if not is_sound or record.get("state", STATES[0]) not in STATES:
             raise Damaged(f"{self.path('run')} is damaged")
-        return record
+        return cast(Record, record)
 
-    def update_record(self, fields: dict[str, Any], work: dict[str, int]) -> None:
+    def update_record(self, fields: Record, work: dict[str, int]) -> None:
         """`work` gives the sequence of each write that is planned here."""
         try:
             record = self.record()
         except Damaged:
             os.replace(self.path("run"), self.path("run") + ".damaged")
             record = {}
-        self.save("run", {**record, **fields, "work": {**record.get("work", {}), **work}})
+        updated: Record = {**record, **fields, "work": {**record.get("work", {}), **work}}
+        self.save("run", updated)
 
-    def entry(self, sequence: int) -> dict[str, Any]:
+    def entry(self, sequence: int) -> Entry:
         """Its old content is checked against the digests, since a rollback writes that."""
         entry = self.load(sequence) or {}
         is_sound = all(isinstance(entry.get(key), kind) for key, kind in _ENTRY.items())
         if not (is_sound and entry["undo"].keys() >= _UNDO and digests(entry["content"]) == entry["before"]):
             raise Damaged(f"{self.path(sequence)} is damaged")
-        return entry
+        return cast(Entry, entry)
 
     def is_pending(self, sequence: int) -> bool:
         """The write was never made, or was taken back."""
@@ -208,9 +356,9 @@ class Journal:
         return entry is None or entry.get("state") == "undone" or entry.get("written") is False
 
 
-def _summary(journal: Journal) -> dict[str, Any]:
+def _summary(journal: Journal) -> Summary:
     try:
-        record = journal.record()
+        record: Summary = {**journal.record()}
         work = record.pop("work", {})
     except (OSError, ApiwireError) as error:
         return {"error": describe(error)}
@@ -220,8 +368,8 @@ def _summary(journal: Journal) -> dict[str, Any]:
     return record if record else {"error": f"{journal.path('run')} is missing"}
 
 
-def run_summaries(state_dir: str) -> list[dict[str, Any]]:
-    summaries = []
+def run_summaries(state_dir: str) -> list[Summary]:
+    summaries: list[Summary] = []
     for directory in sorted(glob.glob(os.path.join(glob.escape(state_dir), "runs", "*"))):
         run_id = os.path.basename(directory)
         if RUN_ID.fullmatch(run_id):
@@ -252,16 +400,16 @@ def _path(state_dir: str) -> str:
     return os.path.join(state_dir, "lock.json")
 
 
-def current_lock(state_dir: str) -> dict[str, Any] | None:
+def current_lock(state_dir: str) -> Lock | None:
     with contextlib.suppress(OSError, ApiwireError, TypeError):
         lock = load_record(_path(state_dir))
         age = abs(time.time() - os.stat(_path(state_dir)).st_mtime)
         if lock and lock.keys() >= set(_FIELDS) and (left := LIFETIME + lock.get("away", 0) - age) > 0:
-            return {**lock, "lapses_in": round(left), "idle": age >= LIFETIME}
+            return cast(Lock, {**lock, "lapses_in": round(left), "idle": age >= LIFETIME})
     return None
 
 
-def held_message(lock: dict[str, Any]) -> str:
+def locked_message(lock: Lock) -> str:
     sooner = f", or for a run on every node once it has been idle for {LIFETIME} s" if lock.get("away") else ""
     return (
         f"{lock['holder']} holds the lock for {lock['job']} run {lock['id']}. If that run is dead, the lock lapses in "
@@ -270,16 +418,16 @@ def held_message(lock: dict[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def locked(state_dir: str, run: dict[str, Any], release: bool) -> Iterator[None]:
-    """Take or renew the lock for one call. `run["breaks"]` lists the tokens of locks that it may take over."""
+def locked(state_dir: str, run: Run, release: bool) -> Iterator[None]:
+    """Take or renew the lock for one call."""
     os.makedirs(state_dir, 0o700, exist_ok=True)
     descriptor = os.open(state_dir, os.O_RDONLY)
     stop = threading.Event()
     try:
         _wait_for_turn(descriptor, state_dir, run)
-        lock = current_lock(state_dir) or {}
-        if lock.get("token") != run["token"] or lock.get("away", 0) < run.get("away", 0):
-            save_record(_path(state_dir), {key: run[key] for key in (*_FIELDS, "away") if key in run})
+        lock = current_lock(state_dir)
+        if not lock or lock["token"] != run["token"] or lock.get("away", 0) < run.get("away", 0):
+            save_record(_path(state_dir), {key: value for key, value in run.items() if key in (*_FIELDS, "away")})
         threading.Thread(target=_renew, args=(_path(state_dir), stop), daemon=True).start()
         try:
             yield
@@ -291,7 +439,7 @@ def locked(state_dir: str, run: dict[str, Any], release: bool) -> Iterator[None]
         os.close(descriptor)
 
 
-def _wait_for_turn(descriptor: int, state_dir: str, run: dict[str, Any]) -> None:
+def _wait_for_turn(descriptor: int, state_dir: str, run: Run) -> None:
     # A step goes on after its controller has died, and must end before another run starts here.
     deadline = time.monotonic() + run["step_timeout"]
     while True:
@@ -302,7 +450,7 @@ def _wait_for_turn(descriptor: int, state_dir: str, run: dict[str, Any]) -> None
             busy = True
         lock = current_lock(state_dir)
         if lock and lock["token"] not in (run["token"], *run["breaks"]):
-            raise StepError(held_message(lock))
+            raise StepError(locked_message(lock))
         if not busy:
             return
         if time.monotonic() > deadline:

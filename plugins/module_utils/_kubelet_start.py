@@ -45,17 +45,17 @@ def _fields(text: str) -> dict[str, str]:
 
 def _conflicts(settings: dict[str, str], root_dir: str, proc: str) -> Iterator[str]:
     for field, name in _CHECKPOINTS.items():
-        path, wanted = os.path.join(root_dir, name), settings.get(field) or "none"
+        path, expected = os.path.join(root_dir, name), settings.get(field) or "none"
         with contextlib.suppress(OSError, ApiwireError, ValueError, LookupError, TypeError):
             stored = json.loads(read_text(path))["policyName"]
-            if stored.lower() != wanted.lower():
-                yield f"{field} is {wanted}, but {path} is for {stored}. Drain the node and remove that file first"
+            if stored.lower() != expected.lower():
+                yield f"{field} is {expected}, but {path} is for {stored}. Drain the node and remove that file first"
     if settings.get("protectKernelDefaults", "").lower() in _TRUE:
-        for name, wanted in _KERNEL_DEFAULTS.items():
+        for name, expected in _KERNEL_DEFAULTS.items():
             with contextlib.suppress(OSError):
-                found = read_text(os.path.join(proc, "sys", *name.split("."))).strip()
-                if found != wanted:
-                    yield f"protectKernelDefaults is on, and {name} is {found}. Run `sysctl -w {name}={wanted}`"
+                actual = read_text(os.path.join(proc, "sys", *name.split("."))).strip()
+                if actual != expected:
+                    yield f"protectKernelDefaults is on, and {name} is {actual}. Run `sysctl -w {name}={expected}`"
     if settings.get("failSwapOn", "").lower() not in _FALSE:
         with contextlib.suppress(OSError):
             if len(read_text(os.path.join(proc, "swaps")).strip().splitlines()) > 1:

@@ -17,6 +17,7 @@ from ._actions import kubelet_can_restart, running
 from ._api import Api, ApiError, node_api, seconds_of
 from ._errors import ApiwireError, StepError
 from ._files import read_text
+from ._journal import Action
 from ._layout import Layout
 from ._processes import Process, dialled, socket_table, sockets_of
 from ._scan import values
@@ -35,15 +36,15 @@ class CrashLoop(StepError):
     """Waiting longer would not help."""
 
 
-def _restarted_by(spec: dict[str, Any]) -> str | None:
+def _restarted_by(spec: Action) -> str | None:
     keys = {"restart_service": "unit", "restart_static_pod": "process", "restart_own_pod": "daemonset"}
     name = spec.get(keys.get(spec["op"], ""))
-    return name if name in LASTS else None
+    return str(name) if name in LASTS else None
 
 
-def _proved_by(spec: dict[str, Any]) -> str | None:
+def _proved_by(spec: Action) -> str | None:
     if spec["op"] in ("connected", "has_loaded"):
-        return str(spec["process"])
+        return spec["process"]
     return {"proxy_synced": "kube-proxy", "api_server_runs": "apiserver"}.get(spec["op"])
 
 
@@ -61,7 +62,7 @@ def _should_be_ready(pod: dict[str, Any]) -> bool:
 class Restarts:
     """Those of one step. A process that the step has no proof for is not expected to reach the API yet."""
 
-    def __init__(self, layout: Layout, reload: list[dict[str, Any]], prove: list[dict[str, Any]]) -> None:
+    def __init__(self, layout: Layout, reload: list[Action], prove: list[Action]) -> None:
         self._layout, self._reload, self._prove = layout, reload, prove
         self._restarted = {name for name in map(_restarted_by, reload) if name}
         self._proved = {name for name in map(_proved_by, prove) if name}
@@ -85,7 +86,7 @@ class Restarts:
             if spec["op"] == "rolled_out":
                 pod_is_admitted(self._layout, spec)
         if "kubelet" in self._restarted:
-            kubelet_can_restart(self._layout, {})
+            kubelet_can_restart(self._layout, {"op": "kubelet_can_restart"})
         for name in sorted(self._restarted - {"kubelet"}):
             for process in running(self._layout, name):
                 _check_files(process)
@@ -136,7 +137,7 @@ class Restarts:
                 raise StepError(f"{', '.join(waiting[:5])}{more}: ready before the kubelet's restart, and not now")
 
     def _lasting(self, name: str) -> Process:
-        process = max(running(self._layout, name), key=lambda found: found.started, default=None)
+        process = max(running(self._layout, name), key=lambda candidate: candidate.started, default=None)
         if not process or time.time() - process.started < LASTS[name]:
             raise StepError(f"no new {name} has run for {LASTS[name]} s. {_where_to_look(name)}")
         return process
@@ -158,11 +159,11 @@ class Restarts:
 
     def _readiness(self, kubelet: Process) -> dict[str, bool]:
         api, node = self._api(kubelet), self._node_name(kubelet)
-        found = {f"Node {node}": _is_ready(api.request("GET", f"/api/v1/nodes/{quote(node)}"))}
+        readiness = {f"Node {node}": _is_ready(api.request("GET", f"/api/v1/nodes/{quote(node)}"))}
         for pod in api.items(f"/api/v1/pods?{urlencode({'fieldSelector': 'spec.nodeName=' + node})}"):
             if _should_be_ready(pod):
-                found["Pod {namespace}/{name}".format(**pod["metadata"])] = _is_ready(pod)
-        return found
+                readiness["Pod {namespace}/{name}".format(**pod["metadata"])] = _is_ready(pod)
+        return readiness
 
     def _check_node_lease(self, kubelet: Process) -> None:
         lease = self._api(kubelet).request("GET", _LEASES.format("kube-node-lease", quote(self._node_name(kubelet))))

@@ -10,10 +10,11 @@ import os
 import re
 import signal
 import time
-from typing import Any, Callable, NamedTuple
+from typing import NamedTuple
 
 from ._errors import ApiwireError, StepError
 from ._files import read_text
+from ._journal import Action
 from ._layout import Layout
 from ._probe import probe
 from ._processes import pids, read_proc, start_and_parent
@@ -59,7 +60,7 @@ def static_containers(layout: Layout) -> list[Container]:
             if namespace != own_mounts:
                 started, parent = start_and_parent(pid)
                 first[namespace] = min(first.get(namespace, (started, pid, parent)), (started, pid, parent))
-    found = []
+    containers = []
     for started, pid, parent in sorted(first.values()):
         with contextlib.suppress(OSError):
             # A nested cluster's runtime has a PID namespace of its own.
@@ -69,22 +70,23 @@ def static_containers(layout: Layout) -> list[Container]:
             log = _TERMINATION_LOG.search(table)
             if log and _is_static(layout, log[1]):
                 mounts = frozenset(_unescape(line.split(" ")[4]) for line in table.splitlines())
-                found.append(Container(log[2], mounts, pid, started))
-    return found
+                containers.append(Container(log[2], mounts, pid, started))
+    return containers
 
 
-def _matching(layout: Layout, spec: dict[str, Any]) -> list[Container]:
+def _matching(layout: Layout, spec: Action) -> list[Container]:
     """Several pods may each have a container of one name, so it must have the mount too."""
     # The runtime follows the image's links, and most images link /var/run to /run.
     places = {spec["mount"], re.sub(r"^/var/run(?=/|$)", "/run", spec["mount"])}
-    return [found for found in static_containers(layout) if found.name == spec["container"] and places & found.mounts]
+    named = (container for container in static_containers(layout) if container.name == spec["container"])
+    return [container for container in named if places & container.mounts]
 
 
-def _written(spec: dict[str, Any]) -> float:
+def _written(spec: Action) -> float:
     return os.stat(spec["path"]).st_ctime
 
 
-def restart_static_container(layout: Layout, spec: dict[str, Any]) -> None:
+def restart_static_container(layout: Layout, spec: Action) -> None:
     """Stop it if it is older than the file. The kubelet then starts it again."""
     written = _written(spec)
     old = {container.pid for container in _matching(layout, spec) if container.started <= written}
@@ -99,7 +101,7 @@ def restart_static_container(layout: Layout, spec: dict[str, Any]) -> None:
             old &= {container.pid for container in _matching(layout, spec)}
 
 
-def static_container_lasts(layout: Layout, spec: dict[str, Any]) -> None:
+def static_container_lasts(layout: Layout, spec: Action) -> None:
     """A container that started after the file was written is still running."""
     # A kubelet soon points its link at a newer file, so what counts then is the step's own start.
     written = min(_written(spec), spec["since"])
@@ -110,16 +112,8 @@ def static_container_lasts(layout: Layout, spec: dict[str, Any]) -> None:
         )
 
 
-def accepts_connections(layout: Layout, spec: dict[str, Any]) -> None:
+def accepts_connections(layout: Layout, spec: Action) -> None:
     """Some node holds this virtual address. What answers behind it is proved apart."""
     attempts = probe({"server": spec["server"]}, layout.seconds)["attempts"]
     if all(attempt["stage"] in ("resolve", "connect") for attempt in attempts):
         raise StepError(f"{spec['server']} accepts no connection from this node: {attempts[0]['detail']}")
-
-
-# Journals store these names.
-ACTIONS: dict[str, Callable[[Layout, dict[str, Any]], None]] = {
-    "restart_static_container": restart_static_container,
-    "static_container_lasts": static_container_lasts,
-    "accepts_connections": accepts_connections,
-}

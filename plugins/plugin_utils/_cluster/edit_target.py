@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils._files import Edit
+from ...module_utils._journal import TargetSpec
 from .._base.rounds import API
 from .node import Node
 
-# From the parts that a place holds to their changes: each {"edits": ...}, {"value": ...} or {"certificate": ...}.
-Rewrite = Callable[[list[Any]], list[dict[str, Any]]]
+# From the parts that a place holds to their changes, each a `Part` of module_utils/_apply.py.
+Rewrite = Callable[[list[Any]], Sequence[Mapping[str, Any]]]
 
 
 @dataclass(frozen=True)
 class EditTarget:
     place: str
     subject: str
-    # {"file": path}, which has one part, or {"object": API path, "fields": [keys, ...]}, which has one for each field.
-    target: dict[str, Any]
+    # A `TargetSpec`.
+    target: Mapping[str, Any]
     # Masked, unlike the digests.
     content: list[Any]
     digests: list[str]
@@ -30,16 +31,18 @@ class EditTarget:
 
 
 def in_file(node: Node, path: str) -> EditTarget:
-    found = node.files[path]
-    return EditTarget(node.name, path, {"file": path}, [found["text"]], [found["digest"]])
+    file = node.files[path]
+    return EditTarget(node.name, path, {"file": path}, [file["text"]], [file["digest"]])
 
 
-def in_configmap(found: dict[str, Any] | None, namespace: str, name: str, key: str) -> EditTarget | None:
+def in_configmap(configmap: dict[str, Any] | None, namespace: str, name: str, key: str) -> EditTarget | None:
     """One key of a ConfigMap that was queried with `digests`."""
-    if not found or key not in (found.get("data") or {}):
+    if not configmap or key not in (configmap.get("data") or {}):
         return None
-    target = {"object": f"/api/v1/namespaces/{namespace}/configmaps/{name}", "fields": [["data", key]]}
-    return EditTarget(API, f"ConfigMap/{namespace}/{name}", target, [found["data"][key]], [found["digests"][key]])
+    target: TargetSpec = {"object": f"/api/v1/namespaces/{namespace}/configmaps/{name}", "fields": [["data", key]]}
+    return EditTarget(
+        API, f"ConfigMap/{namespace}/{name}", target, [configmap["data"][key]], [configmap["digests"][key]]
+    )
 
 
 def editing(edit: Callable[[str], list[Edit]]) -> Rewrite:

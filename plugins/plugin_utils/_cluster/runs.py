@@ -4,29 +4,44 @@ from __future__ import annotations
 
 import calendar
 import time
-from typing import Any
+from typing import TypedDict, cast
 
-from ...module_utils._journal import STATES
+from ...module_utils._journal import STATES, Lock, Summary
 from .cluster import Cluster, derived
 
 
+class NodeJournal(TypedDict):
+    runs: list[Summary]
+    lock: Lock | None
+
+
+class PastRun(Summary, total=False):
+    """A run's summaries from all places, as one."""
+
+    # The records that cannot be read. If none can, the run is undated, and the time in its id stands in.
+    damage: list[str]
+    undated: bool
+
+
 @derived
-def journals(cluster: Cluster) -> dict[str, dict[str, Any]]:
-    """By place, the reading that has its `runs` and its `lock`."""
-    found = {place: named.get("survey") or named.get("operator") for place, named in cluster.snapshot.readings.items()}
-    return {place: reading for place, reading in found.items() if reading and "runs" in reading}
+def journals(cluster: Cluster) -> dict[str, NodeJournal]:
+    """By place."""
+    first = {place: named.get("survey") or named.get("operator") for place, named in cluster.snapshot.readings.items()}
+    return {place: cast(NodeJournal, reading) for place, reading in first.items() if reading and "runs" in reading}
 
 
-def _merge(known: dict[str, Any], place: str, run: dict[str, Any]) -> None:
-    joined = {
+def _merge(known: PastRun, place: str, run: Summary) -> PastRun:
+    own_place = [place] if run["last"] else []
+    damage = [f"on {place}, {run['error']}"] if "error" in run else []
+    return {
+        **known,
+        **run,
         "state": max(known["state"], run.get("state", "started"), key=STATES.index),
-        "places": list(dict.fromkeys([*known["places"], *run.get("places", []), *[place] * bool(run["last"])])),
+        "places": list(dict.fromkeys([*known["places"], *run.get("places", []), *own_place])),
         "last": max(known["last"], run["last"]),
+        "pending": [*known["pending"], *run.get("pending", [])],
+        "damage": [*known["damage"], *damage],
     }
-    known["pending"] += run.get("pending", [])
-    if "error" in run:
-        known["damage"].append(f"on {place}, {run['error']}")
-    known.update({**run, **joined, "pending": known["pending"]})
 
 
 def _time_in(run_id: str) -> float:
@@ -37,18 +52,15 @@ def _time_in(run_id: str) -> float:
 
 
 @derived
-def runs(cluster: Cluster) -> list[dict[str, Any]]:
-    """Oldest first. `places` lists where a run has entries, and `last` is the highest sequence among them.
-
-    `damage` names the records that cannot be read. If none can, the run is `undated`, and its id stands in.
-    """
-    merged: dict[str, dict[str, Any]] = {}
-    for place, reading in journals(cluster).items():
-        for run in reading["runs"]:
-            blank = {"state": "started", "places": [], "last": 0, "pending": [], "damage": []}
-            _merge(merged.setdefault(run["id"], blank), place, run)
+def runs(cluster: Cluster) -> list[PastRun]:
+    """Oldest first."""
+    merged: dict[str, PastRun] = {}
+    blank: PastRun = {"state": "started", "places": [], "last": 0, "pending": [], "damage": []}
+    for place, journal in journals(cluster).items():
+        for summary in journal["runs"]:
+            merged[summary["id"]] = _merge(merged.get(summary["id"], blank), place, summary)
     for run in merged.values():
-        run.update(undated="began" not in run, began=run.get("began", _time_in(run["id"])))
+        run.update({"undated": "began" not in run, "began": run.get("began", _time_in(run["id"]))})
     # One that wrote nothing is left out, unless it may have written on a node that is away.
     real = [run for run in merged.values() if run["last"] or not journals(cluster).keys() >= set(run["places"])]
     return sorted(real, key=lambda run: (run["began"], run["id"]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...module_utils._errors import ApiwireError
+from ...module_utils._journal import Record
 from .._base.rounds import Conversation, together
 from .._checks.certificates.rules import SEVERAL_CLUSTERS
 from .._checks.collect import collect
@@ -16,7 +17,7 @@ from .._cluster.context import Context
 from .._repair.gates import second_gate
 from .._repair.model import SharedClient, Step
 from .._repair.schedule import schedule
-from .._repair.session import Record, Session, begin_or_resume, unexpected, with_waves
+from .._repair.session import Session, begin_or_resume, unexpected, with_waves
 from .._report.outcome import Outcome
 from .inventory_lines import with_inventory_lines
 

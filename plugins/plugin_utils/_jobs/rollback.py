@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from ...module_utils._errors import ApiwireError, InputError, StepError
 from .._base.rounds import Conversation, read
@@ -14,7 +13,7 @@ from .._checks.registry import HOOKS
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._cluster.requests import Request, probe
-from .._cluster.runs import journals, runs
+from .._cluster.runs import PastRun, journals, runs
 from .._cluster.servers import absent_nodes, accepts, unchecked_nodes
 from .._repair.model import Phase
 from .._repair.schedule import schedule_as_given
@@ -26,7 +25,7 @@ from .inventory_lines import with_inventory_lines
 _DAMAGED = "This entry of the journal is damaged. Restore it from a backup and run again, or undo its change by hand."
 
 
-def _choose(cluster: Cluster) -> dict[str, Any] | None:
+def _choose(cluster: Cluster) -> PastRun | None:
     known, run_id = runs(cluster), cluster.settings.run_id
     if not journals(cluster):
         raise InputError("no node was examined, so no journal was read")
@@ -44,7 +43,7 @@ def _choose(cluster: Cluster) -> dict[str, Any] | None:
     raise InputError(f"apiwire_run_id is {run_id}, which no journal has. The latest runs are: {listed}")
 
 
-def _entries(cluster: Cluster, run: dict[str, Any]) -> Conversation[tuple[list[Entry], list[dict[str, str]]]]:
+def _entries(cluster: Cluster, run: PastRun) -> Conversation[tuple[list[Entry], list[dict[str, str]]]]:
     """Those that can be read, and the report's line for each that cannot."""
     # Without its record, any node may hold some of them.
     places = [*run["places"], *(absent.name for absent in absent_nodes(cluster) if run["undated"])]

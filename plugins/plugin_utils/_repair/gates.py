@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ...module_utils._errors import InputError
+from ...module_utils._journal import Action
 from .._base.address import Address
 from .._base.text import some
 from .._cluster.cluster import Cluster
@@ -14,7 +15,7 @@ from .._cluster.intent import intent
 from .._cluster.node import Node
 from .._cluster.requests import node_path
 from .._formats.proxy_variables import choose_proxy
-from .model import Action, Gate, Hooks, Phase, Reload, Step
+from .model import Gate, Hooks, Phase, Reload, Step
 
 
 def first_gate(cluster: Cluster, hosts: Sequence[str], address: Address) -> str | None:
@@ -37,7 +38,7 @@ def _client_checks(hooks: Hooks, node: Node, gate: Gate, reaches: Action) -> Ite
     client, proxy = node.clients.get(gate.client), None
     with contextlib.suppress(InputError):  # Go passes over a value that it cannot parse.
         proxy = choose_proxy(gate.address, (client and client.config.proxy_url) or "", process["env"])
-    yield {**reaches, "op": "client_reaches", "process": gate.client, "proxy": proxy and proxy.source}
+    yield {**reaches, "op": "client_reaches", "process": gate.client, "proxy": proxy.source if proxy else None}
     yield from hooks.restart_checks.get(gate.client, ())
 
 
@@ -48,7 +49,7 @@ def second_gate(cluster: Cluster, hooks: Hooks, gates: Iterable[Gate]) -> list[S
     checks: dict[Gate, list[Action]] = {}
     for gate in dict.fromkeys(gates):
         node = cluster.nodes[gate.host]
-        reaches = {
+        reaches: Action = {
             "op": "reaches",
             "server": gate.address.url,
             "server_name": gate.server_name,

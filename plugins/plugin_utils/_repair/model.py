@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import Any, ClassVar, NamedTuple
 
+from ...module_utils._apply import StepRequest
+from ...module_utils._journal import Action as NodeAction
 from .._base.address import Address
 from .._base.rounds import Conversation
 from .._cluster.cluster import Cluster
 from .._cluster.edit_target import EditTarget, Rewrite
 
-# A check, a restart or a proof: {"op": ...}, as module_utils/_actions.py names them.
-Action = dict[str, Any]
+# An `Action` of module_utils/_journal.py, which lists its keys.
+Action = Mapping[str, Any]
 
 
 class Phase(IntEnum):
@@ -84,9 +86,8 @@ class Step:
     unload: Reload = Reload()
     # Whether a failed proof puts the old value back. Never set it for one that is known to be broken.
     restore: bool = True
-    # Kept in the journal for a rollback. `server` is the address that `client` would return to; `refuse` says why
-    # the old value must not come back unless forced.
-    remember: dict[str, Any] | None = None
+    # Kept in the journal for a rollback, as `Remembered` in module_utils/_journal.py.
+    remember: Mapping[str, Any] | None = None
     # In an outage no node can be proved alone, so all that have such steps in a phase go at once.
     together: bool = False
     # In a rollback, the sequence of the journal entry whose old content comes back.
@@ -101,7 +102,7 @@ class Scheduled:
     step: Step
     # With API resolved to the place that reaches it.
     place: str
-    request: dict[str, Any]
+    request: StepRequest
 
 
 # Steps that run side by side, one call on each place.
@@ -165,7 +166,7 @@ class Hooks:
     """What a run must know that no step carries. No field has a default, and no session starts without them."""
 
     # By client, the checks that it could restart. They are made at its gate, before any client has moved.
-    restart_checks: Mapping[str, Sequence[Action]]
+    restart_checks: Mapping[str, Sequence[NodeAction]]
     # Why a deleted pod would not be replaced.
     why_no_new_pod: Callable[[Cluster], str | None]
     # By host and file, the upstreams of each proxy that a client goes through.

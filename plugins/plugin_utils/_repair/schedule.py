@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
+from ...module_utils._apply import Change, Part, StepRequest
 from ...module_utils._errors import StepError
 from ...module_utils._files import apply_edits
+from ...module_utils._journal import Action, Remembered, TargetSpec
 from .._base.rounds import API
 from .._cluster.cluster import Cluster
 from .model import STORED_PHASES, Phase, Reload, Scheduled, Step, Wave
@@ -53,8 +55,8 @@ def _effect(step: Step) -> object:
     return step.before, step.after, step.held and step.held.target, edits, step.reload
 
 
-def _actions(reload: Reload) -> dict[str, Any]:
-    return {"reload": list(reload.actions), "prove": list(reload.proofs)}
+def _actions(actions: Iterable[Mapping[str, Any]]) -> list[Action]:
+    return cast(list[Action], list(actions))
 
 
 class _Requests:
@@ -64,43 +66,49 @@ class _Requests:
         self.sequence = sequence
         self._written: dict[str, tuple[int, list[Any]]] = {}
 
-    def _change(self, step: Step) -> dict[str, Any] | None:
+    def _change(self, step: Step) -> Change | None:
         if not (step.held and step.rewrite):
             return None
         key = repr((step.held.place, step.held.target))
         earlier, content = self._written.get(key, (None, step.held.content))
-        parts = step.rewrite(content)
+        target, parts = cast(TargetSpec, step.held.target), cast(list[Part], step.rewrite(content))
         new = [
             apply_edits(old, part["edits"]) if "edits" in part else part.get("value", old)
             for old, part in zip(content, parts, strict=True)
         ]
         self._written[key] = self.sequence, new
-        guard = {"follows": earlier} if earlier else {"expect": step.held.digests}
-        return {"target": step.held.target, "parts": parts, **guard}
+        if earlier:
+            return {"target": target, "parts": parts, "follows": earlier}
+        return {"target": target, "parts": parts, "expect": step.held.digests}
 
-    def make(self, step: Step) -> dict[str, Any]:
+    def make(self, step: Step) -> StepRequest:
         self.sequence += 1
-        phase = STORED_PHASES[step.phase]
-        shown = {"phase": phase, "before": step.before, "after": step.after, "together": step.together}
-        remembered = {**shown, **(step.remember or {})}
-        return {
+        request: StepRequest = {
             "sequence": self.sequence,
             "title": step.title,
             "subject": step.subject,
-            "checks": list(step.reload.checks),
+            "checks": _actions(step.reload.checks),
             "change": self._change(step),
-            **_actions(step.reload),
+            "reload": _actions(step.reload.actions),
+            "prove": _actions(step.reload.proofs),
             "restarts": step.reload.restarts,
             "restore": step.restore,
             "forced": step.forced,
-            **({"undoes": step.undoes} if step.undoes else {}),
             "undo": {
-                **remembered,
-                **_actions(step.unload),
-                "checks": list(step.unload.checks),
+                "phase": STORED_PHASES[step.phase],
+                "before": step.before,
+                "after": step.after,
+                "together": step.together,
+                **cast(Remembered, step.remember or {}),
+                "reload": _actions(step.unload.actions),
+                "prove": _actions(step.unload.proofs),
+                "checks": _actions(step.unload.checks),
                 "restarts": step.unload.restarts,
             },
         }
+        if step.undoes:
+            request["undoes"] = step.undoes
+        return request
 
 
 def resolve(cluster: Cluster, place: str) -> str:

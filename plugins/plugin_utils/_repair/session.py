@@ -8,24 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
+from ...module_utils._apply import ApplyReply, ApplyRequest, StepRequest
 from ...module_utils._errors import StepError
 from ...module_utils._files import digest
-from ...module_utils._journal import held_message
-from .._base.rounds import CONTROLLER, Conversation, Replies, Round, read
+from ...module_utils._journal import Action, Record, Run, locked_message
+from .._base.rounds import CONTROLLER, Conversation, Round, read
 from .._base.text import some
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
-from .._cluster.runs import journals, runs
+from .._cluster.runs import NodeJournal, PastRun, journals, runs
 from .._cluster.servers import absent_nodes
 from .availability import api_server_nodes, losses
-from .model import STORED_PHASES, Action, Attempt, Hooks, Phase, Scheduled, Step, Wave
-
-Record = dict[str, Any]
+from .model import STORED_PHASES, Attempt, Hooks, Phase, Scheduled, Step, Wave
 
 
-def status_of(step: dict[str, Any], reply: dict[str, Any]) -> str | None:
+def status_of(step: StepRequest, reply: ApplyReply) -> str | None:
     """None for a step that was not begun, and for a gate, which changes nothing."""
     if step["undo"]["phase"] == STORED_PHASES[Phase.GATE] or reply.get("not_run"):
         return None
@@ -33,14 +32,16 @@ def status_of(step: dict[str, Any], reply: dict[str, Any]) -> str | None:
     if "steps" not in reply:
         return "unknown"
     result = next((result for result in reply["steps"] if result["sequence"] == step["sequence"]), None)
-    return result and ("failed" if "error" in result else "done")
+    if result is None:
+        return None
+    return "failed" if "error" in result else "done"
 
 
-def has_changed(reply: dict[str, Any]) -> bool:
-    return any(result["changed"] for result in reply.get("steps", []))
+def has_changed(reply: Mapping[str, Any]) -> bool:
+    return any(result["changed"] for result in cast(ApplyReply, reply).get("steps", []))
 
 
-def as_change(place: str, step: dict[str, Any], status: str) -> dict[str, Any]:
+def as_change(place: str, step: StepRequest, status: str) -> dict[str, Any]:
     """As the report lists it."""
     return {
         "title": step["title"],
@@ -58,8 +59,8 @@ def changes_in(calls: Iterable[tuple[str, dict[str, Any], dict[str, Any]]]) -> l
     return [
         as_change(place, step, status)
         for place, request, reply in calls
-        for step in request.get("steps", [])
-        if (status := status_of(step, reply))
+        for step in cast(ApplyRequest, request).get("steps", [])
+        if (status := status_of(step, cast(ApplyReply, reply)))
     ]
 
 
@@ -73,6 +74,18 @@ def unexpected(error: Exception) -> str:
 def work_key(step: Step) -> str:
     """What tells one write from another, from one run to the next."""
     return digest([step.place, step.phase, step.subject])[:16]
+
+
+class _Writes(NamedTuple):
+    """A round that writes, with its requests by place."""
+
+    title: str
+    requests: dict[str, ApplyRequest]
+
+
+def _send(rounds: list[_Writes]) -> Conversation[list[dict[str, ApplyReply]]]:
+    replies = yield [Round(title, cast(dict[str, Any], requests), writes=True) for title, requests in rounds]
+    return cast(list[dict[str, ApplyReply]], replies)
 
 
 class Session:
@@ -97,11 +110,18 @@ class Session:
     def changes(self) -> list[dict[str, Any]]:
         return [as_change(planned.place, planned.request, status) for planned, status in self.attempted]
 
-    def _request(self, away: int = 0, **more: Any) -> dict[str, Any]:
+    def _run(self, away: int = 0) -> Run:
         context = self.context
-        run = {"id": self.run_id, "job": context.job, "holder": context.holder, "process": context.process}
-        run.update(token=context.run_id, breaks=self._breaks)
-        return {"run": {**run, "step_timeout": context.settings.step_timeout, "away": away}, **more}
+        return {
+            "id": self.run_id,
+            "job": context.job,
+            "holder": context.holder,
+            "process": context.process,
+            "token": context.run_id,
+            "breaks": self._breaks,
+            "step_timeout": context.settings.step_timeout,
+            "away": away,
+        }
 
     def check_locks(self, cluster: Cluster) -> Conversation[None]:
         """Refuse to start beside a live run. A lock whose run died on this controller is taken over at once."""
@@ -115,7 +135,7 @@ class Session:
         for token, lock in locks.items():
             is_dead = answers[CONTROLLER][token].get("ended") or (sees_all and token not in active)
             if not (is_dead or lock["id"] == self.context.settings.break_lock):
-                raise StepError(f"Nothing was changed: {held_message(lock)}")
+                raise StepError(f"Nothing was changed: {locked_message(lock)}")
             self._breaks.append(token)
 
     def _keep_available(self, cluster: Cluster, waves: list[Wave]) -> None:
@@ -134,7 +154,7 @@ class Session:
             )
         self.warnings.append(f"This leaves the cluster less available: {why}.")
 
-    def perform(self, cluster: Cluster, waves: list[Wave], record: dict[str, Any]) -> Conversation[None]:
+    def perform(self, cluster: Cluster, waves: list[Wave], record: Record) -> Conversation[None]:
         """Run the waves in order, and raise StepError at the first that fails. Check mode only lists them."""
         self._keep_available(cluster, waves)
         self.last_sequence = max([self.last_sequence, *(planned.request["sequence"] for planned in _all(waves))])
@@ -148,21 +168,21 @@ class Session:
             waves = _keeping_pods(waves, dict.fromkeys(paths, why))
         elif paths:
             via = cluster.snapshot.api["via"]
-            lock.requests[via] = {**lock.requests.get(via, self._request()), "admit": paths}
+            lock.requests.setdefault(via, {"run": self._run()})["admit"] = paths
             self._locked, ahead = list(lock.requests), []
-            (replied,) = yield [lock]
+            (replied,) = yield from _send([lock])
             _raise(_failures(lock.title, replied))
             waves = _keeping_pods(waves, replied[via]["refused"])
-        replies = yield [*ahead, *map(self._round, waves)]
+        replies = yield from _send([*ahead, *map(self._round, waves)])
         for wave, replied in zip(waves, replies[len(ahead) :], strict=True):
             self.changed = self.changed or any(map(has_changed, replied.values()))
-            self.attempted += [
-                (planned, status) for planned in wave if (status := status_of(planned.request, replied[planned.place]))
-            ]
+            for planned in wave:
+                if status := status_of(planned.request, replied[planned.place]):
+                    self.attempted.append((planned, status))
         titles = [*(before.title for before in ahead), *map(_title, waves)]
         _raise(why for title, replied in zip(titles, replies, strict=True) for why in _failures(title, replied))
 
-    def _lock_round(self, cluster: Cluster, waves: list[Wave], record: dict[str, Any]) -> Round:
+    def _lock_round(self, cluster: Cluster, waves: list[Wave], record: Record) -> _Writes:
         # Any two runs share a control-plane node, so the lock there keeps them apart while this one is elsewhere.
         shared, settings = [node.name for node in cluster.control_plane], self.context.settings
         work: dict[str, dict[str, int]] = {place: {} for place in (*self._locked, *shared)}
@@ -172,17 +192,18 @@ class Session:
                 writes[work_key(planned.step)] = planned.request["sequence"]
         self._locked = list(work)
         away = len(waves) * (settings.step_timeout + settings.canary_pause) if len(work) > 1 else 0
-        requests = {
-            place: self._request(away if place in shared else 0, record=record, work=own) for place, own in work.items()
+        requests: dict[str, ApplyRequest] = {
+            place: {"run": self._run(away if place in shared else 0), "record": record, "work": own}
+            for place, own in work.items()
         }
-        return Round("Take the lock", requests, writes=True)
+        return _Writes("Take the lock", requests)
 
-    def _round(self, wave: Wave) -> Round:
-        steps: dict[str, list[dict[str, Any]]] = {}
+    def _round(self, wave: Wave) -> _Writes:
+        steps: dict[str, list[StepRequest]] = {}
         for planned in wave:
             steps.setdefault(planned.place, []).append(planned.request)
         title = f"{_title(wave)}, on {some(list(steps))}"
-        return Round(title, {place: self._request(steps=listed) for place, listed in steps.items()}, writes=True)
+        return _Writes(title, {place: {"run": self._run(), "steps": listed} for place, listed in steps.items()})
 
     def adopt(self, cluster: Cluster) -> Conversation[None]:
         """Take over a run that was cut short after its last step, so that it can be closed."""
@@ -190,11 +211,11 @@ class Session:
             yield from self.check_locks(cluster)
             self._locked = [place for place, journal in journals(cluster).items() if knows(journal, self.run_id)]
 
-    def close(self, record: dict[str, Any]) -> Conversation[None]:
+    def close(self, record: Record) -> Conversation[None]:
         """Give the lock back. One that cannot be given back lapses."""
         if self._locked:
-            request = self._request(release=True, record=record)
-            yield [Round("Release the lock", dict.fromkeys(self._locked, request), writes=True)]
+            request: ApplyRequest = {"run": self._run(), "release": True, "record": record}
+            yield from _send([_Writes("Release the lock", dict.fromkeys(self._locked, request))])
             self._locked = []
 
 
@@ -227,7 +248,7 @@ def _all(waves: list[Wave]) -> list[Scheduled]:
     return [planned for wave in waves for planned in wave]
 
 
-def knows(journal: dict[str, Any], run_id: str) -> bool:
+def knows(journal: NodeJournal, run_id: str) -> bool:
     return any(run["id"] == run_id for run in journal["runs"])
 
 
@@ -236,7 +257,7 @@ def _title(wave: Wave) -> str:
     return "; ".join(titles[:3]) + (f"; and {len(titles) - 3} more" if len(titles) > 3 else "")
 
 
-def _failures(title: str, replies: Replies) -> list[str]:
+def _failures(title: str, replies: dict[str, ApplyReply]) -> list[str]:
     places: dict[str, list[str]] = {}
     for place, reply in replies.items():
         if "error" in reply and not reply.get("not_run"):
@@ -253,16 +274,16 @@ def new_record(context: Context, *places: str) -> Record:
     return {"job": context.job, "state": "started", "began": context.started, "places": list(places)}
 
 
-def reopen(context: Context, hooks: Hooks, run: Record, servers_then: Iterable[str] | None = None) -> Session:
+def reopen(context: Context, hooks: Hooks, run: PastRun, servers_then: Iterable[str] | None = None) -> Session:
     """Its steps go on past every number that was handed out, even to a node that is away."""
     return Session(context, hooks, run["id"], max(run["last"], run.get("planned", 0)), servers_then)
 
 
-def servers_at(cluster: Cluster, run: Record) -> list[str]:
+def servers_at(cluster: Cluster, run: PastRun) -> list[str]:
     """The nodes that had an API server when a run began. A record may lack them, but each of them took its lock."""
     if "api_servers" in run:
         return list(run["api_servers"])
-    return [node.node_name for node in cluster.control_plane if knows(node.survey, run["id"])]
+    return [node.node_name for node in cluster.control_plane if knows(cast(NodeJournal, node.survey), run["id"])]
 
 
 def begin_or_resume(cluster: Cluster, hooks: Hooks, steps: Iterable[Step]) -> tuple[Session, Record]:
@@ -271,11 +292,11 @@ def begin_or_resume(cluster: Cluster, hooks: Hooks, steps: Iterable[Step]) -> tu
     That holds only if it had planned every one of these writes, and has yet to make them.
     """
     context = cluster.context
-    record = {**new_record(context), "endpoint": context.declared.endpoint or context.settings.endpoint}
+    record: Record = {**new_record(context), "endpoint": context.declared.endpoint or context.settings.endpoint}
     for run in runs(cluster)[-1:]:
-        if all(run.get(key) == record[key] for key in ("job", "endpoint", "state")):
+        if all(run.get(key) == record.get(key) for key in ("job", "endpoint", "state")):
             if {work_key(step) for step in steps if step.held}.issubset(run["pending"]):
-                kept: Record = {key: run[key] for key in ("began", "places", "left") if key in run}
+                kept = cast(Record, {key: value for key, value in run.items() if key in ("began", "places", "left")})
                 return reopen(context, hooks, run), {**record, **kept}
             record["left"] = run.get("left", [])
     # Later than every earlier run, whatever this controller's clock says.

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...module_utils._journal import Entry as StoredEntry
+from ...module_utils._journal import Undo
 from .._base.address import Address, parse_server
 from .._base.text import some
 from .._cluster.cluster import Cluster
@@ -19,12 +22,11 @@ from .schedule import resolve
 @dataclass(frozen=True, eq=False)
 class Entry:
     place: str
-    # As module_utils/_journal.py describes it, with the digests of what its target holds `now`.
-    data: dict[str, Any]
+    data: StoredEntry
 
     @property
-    def undo(self) -> dict[str, Any]:
-        return dict(self.data["undo"])
+    def undo(self) -> Undo:
+        return self.data["undo"]
 
     @property
     def phase(self) -> Phase:
@@ -32,7 +34,8 @@ class Entry:
 
     @property
     def old_server(self) -> Address | None:
-        return parse_server(self.undo["server"]) if self.undo.get("server") else None
+        server = self.undo.get("server")
+        return parse_server(server) if server else None
 
     @property
     def old_servers(self) -> list[Address] | None:
@@ -54,17 +57,17 @@ def _old_upstreams(entry: Entry) -> list[Address] | None:
     """Format 1 has no field for these, so this function alone parses text that was written for a diff."""
     if os.path.basename(entry.data["target"]["file"]) == "hosts":
         return None
-    return [parse_server(upstream) for upstream in entry.undo["before"].split(", ") if upstream]
+    return [parse_server(upstream) for upstream in (entry.undo["before"] or "").split(", ") if upstream]
 
 
-def _key(place: str, target: dict[str, Any]) -> str:
+def _key(place: str, target: Mapping[str, Any]) -> str:
     return repr((place, target["file"]) if "file" in target else (target["object"], target["fields"]))
 
 
 def sort_out(cluster: Cluster, entries: list[Entry]) -> tuple[list[Entry], dict[Entry, str]]:
     """The entries to undo, last first, and those that must stay with the reason."""
     undoable, kept = [], {}
-    digests: dict[str, Any] = {}
+    digests: dict[str, list[str] | None] = {}
     for entry in sorted(entries, key=lambda entry: -entry.data["sequence"]):
         data = entry.data
         now = digests.setdefault(entry.key, data.get("now"))

@@ -50,7 +50,7 @@ class Move(Remedy):
             held=copy.held,
             rewrite=copy.rewrite(self.to),
             restore=worked,
-            remember={"client": copy.client, "server": old and old.url},
+            remember={"client": copy.client, "server": old.url if old else None},
             redirect=Redirect(copy.held.target, [self.to]),
         )
         if copy.use is Use.NODE:

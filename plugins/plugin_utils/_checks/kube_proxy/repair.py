@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ....module_utils._journal import Action
 from ..._base.address import Address, parse_server
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import Use
 from ..._cluster.node import Node
-from ..._repair.model import Action, Attempt, Phase, Reload, SharedClient, Step
+from ..._repair.model import Attempt, Phase, Reload, SharedClient, Step
 from ..endpoint.repair import Move
 from ..processes.collect import servers_in_metrics
 from ..processes.repair import Restart

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ....module_utils._errors import InputError
+from ....module_utils._journal import Action
 from ..._base.address import Address
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.copies import Copy, Use, copies
@@ -13,7 +14,7 @@ from ..._cluster.wiring import wrong_servers
 from ..._formats.hosts_file import set_host
 from ..._formats.proxy_config import set_upstreams
 from ..._repair.gates import first_gate
-from ..._repair.model import Action, Gate, Phase, Redirect, Reload, Remedy, Step, Touches
+from ..._repair.model import Gate, Phase, Redirect, Reload, Remedy, Step, Touches
 from ..kube_proxy.collect import KUBE_PROXY
 from ..kube_proxy.repair import replace_pod
 from ..processes.repair import reload_on_node

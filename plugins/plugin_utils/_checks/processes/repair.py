@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ....module_utils._journal import Action
 from ..._base.address import Address
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import Copy
 from ..._cluster.node import Node
-from ..._repair.model import Action, Gate, Phase, Reload, Remedy, Step, Touches
+from ..._repair.model import Gate, Phase, Reload, Remedy, Step, Touches
 from .collect import CLIENTS, LEADERS, stale_leases
 
 # The node checks this before a restart too. At the gate it is known before any client has moved.
