@@ -18,7 +18,7 @@ def test_a_healthy_cluster_passes_and_is_left_alone(light):
     assert contents(light) == before
 
 
-def test_kube_proxy_on_loopback_is_named_planned_and_mended(light):
+def test_kube_proxy_on_loopback_is_named_planned_and_repaired(light):
     healthy = contents(light)
     wrong = faults.kube_proxy_on_loopback(light)
     broken = contents(light)
@@ -42,7 +42,7 @@ def test_kube_proxy_on_loopback_is_named_planned_and_mended(light):
     assert contents(light) == healthy
 
 
-def test_an_endpoint_without_its_port_is_mended_while_it_is_dead(light):
+def test_an_endpoint_without_its_port_is_repaired_while_it_is_dead(light):
     healthy = contents(light)
     faults.endpoint_without_port(light)
     with pytest.raises(LabError, match="refused"):

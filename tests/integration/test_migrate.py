@@ -97,7 +97,7 @@ def test_a_move_needs_every_node(light, limit, complaint):
     assert contents(light) == before
 
 
-def test_no_node_is_moved_to_an_outside_address(light):
+def test_no_node_is_moved_to_an_external_address(light):
     before, outside = contents(light), f"{light.lb_host}:{light.open_port()}"
     run = job(light, "migrate", {"apiwire_endpoint": outside, "apiwire_external_endpoints": outside})
     assert "external address" in run.report["error"]

@@ -97,7 +97,7 @@ def test_a_rollback_does_not_give_a_local_proxy_upstreams_that_have_all_gone(lig
         assert "APIVersions" in dial(light, "w1")
 
 
-def test_two_listeners_in_one_file_are_both_mended(light):
+def test_two_listeners_in_one_file_are_both_repaired(light):
     names = ("admin.conf", "super-admin.conf")
     ports = [through_loopback(light, "cp1", name) for name in names]
     upstreams = [light.api_server("cp1"), f"127.0.0.19:{light.bind_port}"]

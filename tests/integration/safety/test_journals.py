@@ -41,7 +41,7 @@ def stopped_at_w2(lab):
     return run.report["run_id"]
 
 
-@pytest.mark.parametrize("later", ["another fault", "the mended fault again"])
+@pytest.mark.parametrize("later", ["another fault", "the repaired fault again"])
 def test_a_later_repair_is_a_run_of_its_own(light, later):
     first = stopped_at_w2(light)
     light.replace_in_file("w2", KUBELET, light.api_server("cp1"), light.endpoint)
