@@ -22,29 +22,33 @@ from .._formats.kubeconfig import embed, flag
 from .._formats.proxy_variables import Proxy, choose_proxy
 from .config import Selection, load, read_pem
 from .connect import ConnectError, at_step, connect
-from .credentials import Credential, CredentialError, Credentials, LeftToKubectl, impersonation, run_plugin
+from .credentials import Credential, CredentialError, Credentials, LeftToKubectl, Pair, impersonation, run_plugin
 
 # A plugin may have to reach an identity provider, so it gets this many times what a connection gets.
 _PLUGIN_PATIENCE = 6
 
 
+def selected(kubeconfig: str | None, context: str | None) -> Selection:
+    return load(kubeconfig, os.environ).select(context)
+
+
 def open_api(kubeconfig: str | None, context: str | None, seconds: float) -> Api:
-    """The API of a context. Nothing is dialled, and no plugin is run, before the first request."""
+    """The API of a context. No connection is made, and no plugin is run, before the first request."""
     return open_client(kubeconfig, context, seconds).api()
 
 
 def open_client(kubeconfig: str | None, context: str | None, seconds: float) -> Client:
-    return Client(load(kubeconfig, os.environ).select(context), os.environ, seconds)
+    return Client(selected(kubeconfig, context), os.environ, seconds)
 
 
 def authority(kubeconfig: str | None, context: str | None) -> str | None:
     """The CA in effect, as PEM. None where the system's CAs are trusted, or nothing is verified."""
-    return authority_in(load(kubeconfig, os.environ).select(context).cluster)
+    return authority_in(selected(kubeconfig, context).cluster)
 
 
 def verified_name(kubeconfig: str | None, context: str | None) -> str:
     """The name that the server's certificate must have."""
-    cluster = load(kubeconfig, os.environ).select(context).cluster
+    cluster = selected(kubeconfig, context).cluster
     return cluster["tls-server-name"].raw().lower() or server_in(cluster).address.host
 
 
@@ -62,11 +66,11 @@ def authority_in(cluster: Field) -> str | None:
     return certificates
 
 
-def same_authority(one: str | None, other: str | None) -> bool:
+def same_authority(first: str | None, second: str | None) -> bool:
     """Whether two bundles share a certificate, as they do while a CA is rotated. None is the system's."""
-    if one is None or other is None:
-        return one is other
-    mine, theirs = ({"".join(pem.split()) for pem in CERTIFICATE.findall(bundle)} for bundle in (one, other))
+    if first is None or second is None:
+        return first is second
+    mine, theirs = ({"".join(pem.split()) for pem in CERTIFICATE.findall(bundle)} for bundle in (first, second))
     return bool(mine & theirs)
 
 
@@ -110,7 +114,7 @@ class Client:
         self.proxy = self.proxy_for(self.server.address, self.server.tls)
         self.credentials = Credentials(selection.user, self._run_plugin)
         self.impersonation = impersonation(selection.user) if self.server.tls else []
-        self._contexts: dict[object, ssl.SSLContext] = {}
+        self._contexts: dict[tuple[Pair | None, bool], ssl.SSLContext] = {}
 
     def api(self) -> Api:
         return _RenewingApi(self)
@@ -126,18 +130,14 @@ class Client:
     def proxy_for(self, target: Address, tls: bool = True) -> Proxy | None:
         return choose_proxy(target, self.selection.cluster["proxy-url"].raw(), self.environment, tls)
 
-    def dial(self, target: Address) -> socket.socket:
+    def stream_to(self, target: Address, tls: bool = True) -> socket.socket:
         """A plain stream to any address, by the route that this context would take to it."""
-        return connect(target, self.proxy_for(target), self.seconds, self._secure_proxy)
+        return connect(target, self.proxy_for(target, tls), self.seconds, self._secure_proxy)
 
     def open_socket(self) -> socket.socket:
         """A verified stream to the server, with no request sent on it."""
-        return self.connect(self.credential().pair)
-
-    def connect(self, pair: tuple[str, str] | None, check_name: bool = True) -> socket.socket:
-        """Send no token on a stream whose name was not checked."""
-        context = self._context(pair, check_name)
-        stream = connect(self.server.address, self.proxy, self.seconds, self._secure_proxy)
+        context = self.tls_context(self.credential().pair)
+        stream = self.stream_to(self.server.address, self.server.tls)
         if not self.server.tls:
             return stream
         with stream, at_step("tls", f"no TLS with {self.server.address}"):
@@ -163,7 +163,8 @@ class Client:
             )
         return credential
 
-    def _context(self, pair: tuple[str, str] | None, check_name: bool = True) -> ssl.SSLContext:
+    def tls_context(self, pair: Pair | None, check_name: bool = True) -> ssl.SSLContext:
+        """Send no token on a stream whose name was not checked."""
         if (pair, check_name) not in self._contexts:
             context = client_context(self.authority)
             if not self.insecure:
@@ -180,8 +181,8 @@ class Client:
         return self._contexts[pair, check_name]
 
     def _secure_proxy(self, stream: socket.socket, host: str) -> ssl.SSLSocket:
-        """Go holds an https proxy to the cluster's own CA and name override."""
-        return self._context(None).wrap_socket(stream, server_hostname=self.server_name or host)
+        """Go verifies an https proxy with the cluster's own CA and name override."""
+        return self.tls_context(None).wrap_socket(stream, server_hostname=self.server_name or host)
 
     def _run_plugin(self) -> Field:
         cluster = self.selection.cluster
@@ -208,7 +209,7 @@ class _Connection(http.client.HTTPConnection):
         try:
             self.sock = self._client.open_socket()
         except ConnectError as error:
-            if error.step == "tls" and isinstance(error.__cause__, ConnectionResetError | ssl.SSLEOFError):
+            if error.stage == "tls" and isinstance(error.__cause__, ConnectionResetError | ssl.SSLEOFError):
                 raise error.__cause__ from None  # a load balancer that lost a backend; Api tries again
             raise
 

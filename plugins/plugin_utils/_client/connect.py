@@ -14,13 +14,14 @@ from collections.abc import Callable, Iterator
 
 from ...module_utils._api import ApiError
 from ...module_utils._parallel import describe
-from ...module_utils._probe import describe_failure, resolve
+from ...module_utils._probe import Connect, ProbeAttempt, RouteError, describe_failure, failed, handshake, resolve
 from .._base.address import Address, as_ip
 from .._formats.proxy_variables import Proxy
 
 Secure = Callable[[socket.socket, str], ssl.SSLSocket]
 
 _LARGEST_HEAD = 16 << 10
+_OUT_OF_DATE = (9, 10)  # OpenSSL's X509_V_ERR_CERT_NOT_YET_VALID and X509_V_ERR_CERT_HAS_EXPIRED
 _SOCKS_REPLIES = {
     2: "its rules forbid it",
     3: "the network is unreachable",
@@ -30,12 +31,8 @@ _SOCKS_REPLIES = {
 }
 
 
-class ConnectError(ApiError):
-    """`step` is resolve, connect, proxy, proxy-login, tunnel, tls or certificate."""
-
-    def __init__(self, step: str, message: str, reason: str = "other") -> None:
-        super().__init__(message)
-        self.step, self.reason = step, reason
+class ConnectError(RouteError, ApiError):
+    """Its stage is resolve, connect, proxy, proxy-login, tunnel, tls, certificate or dates."""
 
 
 @contextlib.contextmanager
@@ -43,8 +40,9 @@ def at_step(step: str, what: str) -> Iterator[None]:
     try:
         yield
     except ssl.SSLCertVerificationError as error:
-        failed = "certificate" if step == "tls" else step
-        raise ConnectError(failed, f"{what}: its certificate is refused: {error.verify_message}", "tls") from error
+        if step == "tls":
+            step = "dates" if error.verify_code in _OUT_OF_DATE else "certificate"
+        raise ConnectError(step, f"{what}: its certificate is refused: {error.verify_message}", "tls") from error
     except ssl.SSLError as error:
         raise ConnectError(step, f"{what}: {getattr(error, 'reason', None) or describe(error)}", "tls") from error
     except TimeoutError as error:
@@ -52,6 +50,17 @@ def at_step(step: str, what: str) -> Iterator[None]:
     except (OSError, UnicodeError) as error:
         reason = describe_failure(error)["reason"]
         raise ConnectError(step, f"{what}: {describe(error)}", reason) from error
+
+
+def try_tls(way: Connect, context: ssl.SSLContext, target: Address, name: str) -> ProbeAttempt:
+    """One handshake of the probe, whose failure is told in a whole sentence."""
+    attempt: ProbeAttempt = {"stage": "connect"}
+    try:
+        with at_step("tls", f"no TLS with {target}"):
+            handshake(attempt, way, context, name)
+    except ConnectError as error:
+        return failed(attempt, error)
+    return attempt
 
 
 def connect(target: Address, proxy: Proxy | None, seconds: float, secure: Secure) -> socket.socket:
@@ -65,7 +74,7 @@ def connect(target: Address, proxy: Proxy | None, seconds: float, secure: Secure
             with at_step("proxy", f"no TLS with {name}"):
                 stream = secure(stream, proxy.address.host)
         with at_step("tunnel", f"{name} did not connect to {target}"):
-            (_ask_socks if proxy.scheme.startswith("socks") else _ask_http)(stream, target, proxy, name)
+            (_tunnel_socks if proxy.scheme.startswith("socks") else _tunnel_http)(stream, target, proxy, name)
     except BaseException:
         stream.close()
         raise
@@ -97,11 +106,11 @@ def _receive(stream: socket.socket, count: int) -> bytes:
 
 
 def _login_refused(proxy: Proxy, name: str) -> ConnectError:
-    what = "refused the user name and password" if proxy.login else "wants a user name and password"
+    what = "refused the user name and password" if proxy.login else "needs a user name and password"
     return ConnectError("proxy-login", f"{name} {what}")
 
 
-def _ask_http(stream: socket.socket, target: Address, proxy: Proxy, name: str) -> None:
+def _tunnel_http(stream: socket.socket, target: Address, proxy: Proxy, name: str) -> None:
     lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
     if proxy.login:
         lines.append(f"Proxy-Authorization: Basic {base64.b64encode(':'.join(proxy.login).encode()).decode()}")
@@ -109,9 +118,9 @@ def _ask_http(stream: socket.socket, target: Address, proxy: Proxy, name: str) -
     head = _receive(stream, 5)
     while head.startswith(b"HTTP/") and not head.endswith((b"\n\r\n", b"\n\n")) and len(head) < _LARGEST_HEAD:
         head += _receive(stream, 1)
-    if not (found := re.match(rb"HTTP/\S+ (\d{3})", head)):
+    if not (status_line := re.match(rb"HTTP/\S+ (\d{3})", head)):
         raise ConnectError("proxy", f"{name} does not speak HTTP")
-    status = int(found[1])
+    status = int(status_line[1])
     if status in (401, 407):  # tinyproxy answers a wrong password with 401
         raise _login_refused(proxy, name)
     if status != 200:
@@ -124,7 +133,7 @@ def _counted(text: str) -> bytes:
     return bytes([len(data)]) + data
 
 
-def _ask_socks(stream: socket.socket, target: Address, proxy: Proxy, name: str) -> None:
+def _tunnel_socks(stream: socket.socket, target: Address, proxy: Proxy, name: str) -> None:
     """RFC 1928, with the login of RFC 1929."""
     stream.sendall(b"\5\2\0\2" if proxy.login else b"\5\1\0")
     version, method = _receive(stream, 2)

@@ -35,6 +35,8 @@ _MAY_BE_SECRET = re.compile(
 )
 # A credential is renewed this long before its end, so that it does not run out on its way to the server.
 _MARGIN = 10
+# A client certificate and its key, as PEM.
+Pair = tuple[str, str]
 
 
 class CredentialError(ApiwireError):
@@ -91,15 +93,15 @@ def _run(argv: list[str], variables: Mapping[str, str], seconds: float) -> bytes
         except subprocess.TimeoutExpired as error:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            said = _last_words(error.stderr or b"")
+            said = _end_of_stderr(error.stderr or b"")
             raise CredentialError(f"the exec plugin {argv[0]} gave no answer within {seconds:g} s{said}") from None
     if process.returncode:
-        raise CredentialError(f"the exec plugin {argv[0]} exited with {process.returncode}{_last_words(complaint)}")
+        raise CredentialError(f"the exec plugin {argv[0]} exited with {process.returncode}{_end_of_stderr(complaint)}")
     return output
 
 
-def _last_words(complaint: bytes) -> str:
-    """The end of its standard error, which often says to log in again, less anything shaped like a secret."""
+def _end_of_stderr(complaint: bytes) -> str:
+    """It often says to log in again. Anything shaped like a secret is left out."""
     text = _MAY_BE_SECRET.sub("[hidden]", complaint[:65536].decode("utf-8", "replace"))
     words = "".join(filter(str.isprintable, " ".join(text.split())))[-300:]
     return f": {words}" if words else ""
@@ -110,7 +112,7 @@ class Credential:
     source: str
     """`certificate`, `token`, `token file`, `exec plugin`, `oidc`, `password` or `none`."""
     authorization: str = field(default="", repr=False)
-    pair: tuple[str, str] | None = field(default=None, repr=False)
+    pair: Pair | None = field(default=None, repr=False)
     expires: float | None = None
 
     def runs_out_before(self, moment: float) -> bool:
@@ -124,22 +126,22 @@ class Credentials:
     def __init__(self, user: Field, run_plugin: Callable[[], Field]) -> None:
         self._user, self._run_plugin = user, run_plugin
         self._lock = threading.Lock()
-        self.held: Credential | None = None
+        self.latest: Credential | None = None
         self._renew_at = 0.0
 
     def current(self) -> Credential:
         with self._lock:
-            if self.held is None or time.time() >= self._renew_at:
-                self.held = self._obtain()
-                left = float("inf") if self.held.expires is None else self.held.expires - time.time()
+            if self.latest is None or time.time() >= self._renew_at:
+                self.latest = self._obtain()
+                left = float("inf") if self.latest.expires is None else self.latest.expires - time.time()
                 self._renew_at = time.time() + max(left - _MARGIN, left / 2)
-            return self.held
+            return self.latest
 
     def replace(self, refused: Credential) -> bool:
         """Drop a credential that the server refused, and say whether there is another to try."""
         with self._lock:
-            if self.held is refused:
-                self.held = None
+            if self.latest is refused:
+                self.latest = None
         return self.current() != refused
 
     def _obtain(self) -> Credential:
@@ -193,9 +195,7 @@ def _from_plugin(status: Field) -> Credential:
     return _credential("exec plugin", token, (certificate, key) if key else None, status, expires)
 
 
-def _credential(
-    source: str, token: str, pair: tuple[str, str] | None, origin: Field, expires: float | None = None
-) -> Credential:
+def _credential(source: str, token: str, pair: Pair | None, origin: Field, expires: float | None = None) -> Credential:
     # http.client would refuse such a header with an error that quotes it.
     if not (token.isascii() and token.isprintable()):
         raise origin.refuse("has a token with a line break, or another character that HTTP cannot carry")

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 from ...module_utils._api import ApiError
-from ...module_utils._errors import ApiwireError, InputError, StepError
-from ...module_utils._parallel import describe, run_all
-from .._base.address import Address, canonical_host, covers, parse_address, parse_server
-from .._formats.fields import Field
+from ...module_utils._errors import ApiwireError, StepError
+from ...module_utils._parallel import run_all
+from ...module_utils._probe import ProbeAttempt, failed
+from .._base.address import Address, covers, parse_address, parse_server
+from .._base.rounds import CONTROLLER
+from .._base.x509 import Certificate
+from .._cluster.path import AnyCertificate, Attempt, Fault, Kind, Path, State
+from .._formats.fields import Field, host_key
 from .._formats.kubeadm import read_kubeadm
 from .._formats.kubeconfig import read_kubeconfig
 from .._installers.model import CONTROL_PLANE_LABEL
 from .client import Client
-from .connect import ConnectError
-from .credentials import LeftToKubectl
+from .connect import ConnectError, try_tls
+from .credentials import LeftToKubectl, Pair
 
 # One connection meets one backend of a load balancer.
 SAMPLES = 6
 # The steps that a cluster entry decides. The others are the file itself, and those that the user entry decides.
 ROUTE_STEPS = ("resolve", "connect", "proxy", "proxy-login", "tunnel", "tls", "certificate", "dates", "name")
-_OUT_OF_DATE = (9, 10)  # OpenSSL's X509_V_ERR_CERT_NOT_YET_VALID and X509_V_ERR_CERT_HAS_EXPIRED
+_AFTER_HANDSHAKE = {State.WRONG_NAME: "name", State.UNCHECKED: "unchecked"}
 KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 _CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 _CONTROL_PLANE = f"/api/v1/nodes?labelSelector={CONTROL_PLANE_LABEL}"
@@ -33,19 +36,21 @@ _CONTROL_PLANE = f"/api/v1/nodes?labelSelector={CONTROL_PLANE_LABEL}"
 _UNREADABLE = (ApiwireError, LookupError, TypeError)
 # New values of `server`, `proxy-url` and `tls-server-name`. kubectl takes an empty one for unset.
 Route = dict[str, str]
-# Failures that another server could mend. After any other, either the proxy is at fault or the server is the right one.
+# Failures that another server could end. After any other, either the proxy is at fault or the server is the right one.
 _WRONG_SERVER = ("resolve", "connect", "tunnel", "tls", "certificate")
-# Only an API server is given these names, so another server under the same CA cannot pass for one.
+# Only an API server is given these SANs, so another server under the same CA cannot pass for one.
 _API_NAMES = ("kubernetes", "kubernetes.default.svc")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Examination:
+    """How far a context gets. Snapshots store its fields."""
+
     step: str = ""
     """Where it failed. Empty if it works."""
     detail: str = ""
     names: list[str] = field(default_factory=list)
-    """The names in every certificate that the trusted CA had signed."""
+    """The SANs in every certificate that the trusted CA had signed."""
     verified: int = 0
     """How many of the sampled connections were verified in full."""
     user: str = ""
@@ -56,65 +61,90 @@ class Verdict:
         return self.step not in ROUTE_STEPS or self.verified > 0
 
 
-def reach(client: Client, pair: tuple[str, str] | None = None) -> Verdict:
+class Published(TypedDict):
+    endpoint: str
+    source: str
+    hosts: list[str]
+    """The control-plane nodes' own addresses."""
+
+
+@dataclass(frozen=True)
+class _HasSan:
+    """The handshake has verified the chain and the dates: only it has the system's CAs and the served intermediates."""
+
+    insecure: bool
+
+    def check(self, pem: str, address: Address, name: str) -> tuple[Certificate | None, Fault | None]:
+        if self.insecure:
+            return None, None
+        certificate, fault = AnyCertificate().check(pem, address, name)
+        if certificate and not certificate.covers(host_key(name)):
+            fault = Fault(State.WRONG_NAME, f"the certificate at {address} is not valid for {name}", name)
+        return certificate, fault
+
+
+def reach(client: Client, pair: Pair | None = None) -> Examination:
     """Make several handshakes, and send no request."""
+    try:
+        attempts = _probe(client, pair)
+    except ApiwireError as error:
+        return _failed(error)
+    path = Path(Kind.OPERATOR, CONTROLLER, client.server.address, _HasSan(client.insecure), client.verified_name)
+    judged = path.judge({"attempts": attempts}).attempts
+    served = [set(attempt.certificate.names) for attempt in judged if attempt.certificate and attempt.certificate.names]
+    sans = sorted(set.intersection(*served)) if served else []
+    if not (failures := [attempt for attempt in judged if _failed_step(attempt)]):
+        return Examination(names=sans, verified=SAMPLES)
+    first = failures[0]
+    share = f" (on {len(failures)} of {SAMPLES} connections)" if len(failures) < SAMPLES else ""
+    return Examination(_failed_step(first), (first.detail or first.why) + share, sans, SAMPLES - len(failures))
+
+
+def _probe(client: Client, pair: Pair | None) -> list[ProbeAttempt]:
+    server, context = client.server, client.tls_context(pair, check_name=False)
+    way = partial(client.stream_to, server.address, server.tls)
+
+    def attempt() -> ProbeAttempt:
+        if server.tls:
+            return try_tls(way, context, server.address, client.verified_name)
+        with way():
+            return {"stage": "done"}
+
     # Each of the steps has the time-out to itself.
-    results = run_all([partial(_handshake, client, pair)] * SAMPLES, client.seconds * 5)
-    verdicts = [one if isinstance(one, Verdict) else _failed(one) for one in results]
-    failures = [one for one in verdicts if one.step]
-    served = [set(one.names) for one in verdicts if one.names]
-    worst = failures[0] if failures else verdicts[0]
-    share = f" (on {len(failures)} of {SAMPLES} connections)" if 0 < len(failures) < SAMPLES else ""
-    names = sorted(set.intersection(*served)) if served else []
-    return Verdict(worst.step, worst.detail + share, names, SAMPLES - len(failures))
+    results = run_all([attempt] * SAMPLES, client.seconds * 5)
+    return [failed({"stage": "tls"}, result) if isinstance(result, Exception) else result for result in results]
 
 
-def _handshake(client: Client, pair: tuple[str, str] | None) -> Verdict:
-    with client.connect(pair, check_name=False) as stream:
-        if client.insecure or not isinstance(stream, ssl.SSLSocket):
-            return Verdict()
-        listed: Any = (stream.getpeercert() or {}).get("subjectAltName", ())
-    names = [name for kind, text in listed if kind in ("DNS", "IP Address") and (name := _canonical(text))]
-    if covers(names, _canonical(client.verified_name)):
-        return Verdict(names=names)
-    return Verdict("name", f"the certificate at {client.server.address} is not valid for {client.verified_name}", names)
+def _failed_step(attempt: Attempt) -> str:
+    return _AFTER_HANDSHAKE.get(attempt.state, "") if attempt.stage == "done" else attempt.stage
 
 
-def _canonical(name: str) -> str:
-    with contextlib.suppress(InputError):
-        return canonical_host(name)
-    return ""
-
-
-def _failed(error: Exception) -> Verdict:
+def _failed(error: ApiwireError) -> Examination:
     if isinstance(error, ConnectError):
-        is_dated = error.step == "certificate" and getattr(error.__cause__, "verify_code", 0) in _OUT_OF_DATE
-        return Verdict("dates" if is_dated else error.step, str(error))
+        return Examination(error.stage, str(error))
     if isinstance(error, ApiError):
-        return Verdict("authentication" if error.status in (401, 403) else "api", str(error))
-    if isinstance(error, LeftToKubectl):
-        return Verdict("unchecked", str(error))
-    return Verdict("credential" if isinstance(error, ApiwireError) else "tls", describe(error))
+        return Examination("authentication" if error.status in (401, 403) else "api", str(error))
+    return Examination("unchecked" if isinstance(error, LeftToKubectl) else "credential", str(error))
 
 
-def examine(client: Client) -> Verdict:
+def examine(client: Client) -> Examination:
     """The route is judged first, so that a bad credential does not hide a bad address."""
     try:
         pair, refusal = client.credential().pair, None
     except ApiwireError as error:
         pair, refusal = None, error
-    verdict = reach(client, pair)
-    if verdict.step:
-        return verdict
+    result = reach(client, pair)
+    if result.step:
+        return result
     try:
         if refusal:
             raise refusal
-        return replace(verdict, user=_whoami(client))
+        return replace(result, user=_whoami(client))
     except ApiwireError as error:
         failure = _failed(error)
         if failure.step == "api" and not client.server.tls:
-            return Verdict("tls", f"{failure.detail}; the server is dialled without TLS, as it lacks https://")
-        return replace(verdict, step=failure.step, detail=failure.detail)
+            return Examination("tls", f"{failure.detail}; the connection has no TLS, as the server lacks https://")
+        return replace(result, step=failure.step, detail=failure.detail)
 
 
 def _whoami(client: Client) -> str:
@@ -134,8 +164,8 @@ def _whoami(client: Client) -> str:
     return ""
 
 
-def published(client: Client) -> dict[str, Any] | None:
-    """The `endpoint`, its `source` and the control plane's own `hosts`. None if the cluster names no endpoint."""
+def published(client: Client) -> Published | None:
+    """None if the cluster names no endpoint."""
     with contextlib.suppress(*_UNREADABLE):
         text = client.api().request("GET", KUBEADM_CONFIG)["data"]["ClusterConfiguration"]
         if not (endpoint := read_kubeadm(text, "kubeadm-config").control_plane_endpoint):
@@ -153,7 +183,7 @@ def published(client: Client) -> dict[str, Any] | None:
 def _control_plane(client: Client) -> list[str]:
     with contextlib.suppress(*_UNREADABLE):
         nodes = client.api().items(_CONTROL_PLANE)
-        return [parse_address(one["address"], 443).host for node in nodes for one in node["status"]["addresses"]]
+        return [parse_address(entry["address"], 443).host for node in nodes for entry in node["status"]["addresses"]]
     return []
 
 
@@ -169,36 +199,37 @@ def find_route(client: Client, servers: Sequence[Address], proxy_url: str | None
     others = [{"server": address.url} for address in dict.fromkeys(servers) if address != own.address]
     failures = []
     for server in kept + others:
-        verdicts = []
+        results = []
         for proxy in proxies:
-            route, verdict = try_route(client, {**server, **proxy})
-            if not verdict.step:
+            route, result = try_route(client, {**server, **proxy})
+            if not result.step:
                 return route
-            verdicts.append(verdict)
-        failures += verdicts
-        if any(one.names or one.step == "dates" for one in verdicts) or not any(map(_blames_server, verdicts)):
+            results.append(result)
+        failures += results
+        is_ours = any(result.names or result.step == "dates" for result in results)
+        if is_ours or not any(map(_blames_server, results)):
             break
     raise no_route(failures)
 
 
-def _blames_server(verdict: Verdict) -> bool:
-    return verdict.step in _WRONG_SERVER and not verdict.verified
+def _blames_server(result: Examination) -> bool:
+    return result.step in _WRONG_SERVER and not result.verified
 
 
-def no_route(failures: Sequence[Verdict]) -> StepError:
-    return StepError(f"No route works: {'; '.join(dict.fromkeys(one.detail for one in failures))}.")
+def no_route(failures: Sequence[Examination]) -> StepError:
+    return StepError(f"No route works: {'; '.join(dict.fromkeys(failure.detail for failure in failures))}.")
 
 
-def try_route(client: Client, route: Route) -> tuple[Route, Verdict]:
+def try_route(client: Client, route: Route) -> tuple[Route, Examination]:
     """The route, with a name override added or dropped if that is all that it lacks, and how it fares."""
     changed = client.with_cluster(route)
-    verdict = reach(changed)
-    if verdict.step != "name":
-        return route, verdict
-    if covers(verdict.names, changed.server.address.host):
+    result = reach(changed)
+    if result.step != "name":
+        return route, result
+    if covers(result.names, changed.server.address.host):
         name = ""
     # Among the system's CAs, a name other than the server's own would prove nothing.
-    elif not (name := next((one for one in _API_NAMES if one in verdict.names and client.authority), "")):
-        return route, verdict
+    elif not (name := next((san for san in _API_NAMES if san in result.names and client.authority), "")):
+        return route, result
     route = {**route, "tls-server-name": name}
     return route, reach(client.with_cluster(route))

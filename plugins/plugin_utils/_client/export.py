@@ -22,9 +22,13 @@ from .credentials import command_of
 from .examine import Route, examine, find_route, no_route, reach, try_route
 
 _EMPTY = "apiVersion: v1\nkind: Config\n"
+# A cluster, user or context, as a kubeconfig has it.
+Entry = dict[str, Any]
 
 
 class Rewrite:
+    """A kubeconfig that is changed in memory, and then written at once."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.original = self._read()
@@ -52,7 +56,7 @@ class Rewrite:
                 self.text = apply_edits(self.text, set_scalar(self.text, self.path, holder[key].path, value))
                 self.fields[f"{label} {key}".strip()] = _shown(key, holder[key].raw()), _shown(key, value)
 
-    def put(self, kind: str, name: str, entry: dict[str, Any], summary: str) -> None:
+    def put(self, kind: str, name: str, entry: Entry, summary: str) -> None:
         """Add a cluster, user or context, in place of any of that name."""
         if parse(self.text, self.path).value is None:
             self.text = f"{self.text.rstrip()}\n{_EMPTY}".lstrip()
@@ -128,14 +132,14 @@ def export(
     def exported() -> Client:
         return Client(file.config().select(name), source.environment, source.seconds)
 
-    user, held = _portable_user(source.selection.user), entries["user"].get(user_name)
-    if held is None or (held.value != user and not _serves(exported(), lasts_until)):
+    user, existing = _portable_user(source.selection.user), entries["user"].get(user_name)
+    if existing is None or (existing.value != user and not _works_until(exported(), lasts_until)):
         for other, entry in entries["context"].items():
-            if held and entry["user"].raw() == user_name and entry["cluster"].raw() != cluster_name:
+            if existing and entry["user"].raw() == user_name and entry["cluster"].raw() != cluster_name:
                 raise _taken(path, f"its user {user_name!r} is also that of context {other!r}")
         file.put("user", user_name, user, f"the credential of {source.selection.user_name}")
-    if (verdict := examine(exported())).step:
-        raise StepError(f"The exported context would not work: {verdict.detail}.")
+    if (result := examine(exported())).step:
+        raise StepError(f"The exported context would not work: {result.detail}.")
     return file
 
 
@@ -147,19 +151,19 @@ def _trust(source: Client) -> Route:
     return {"certificate-authority": "", "certificate-authority-data": embed(source.authority or "")}
 
 
-def _new_cluster(source: Client, servers: Sequence[Address], proxy_url: str | None) -> dict[str, Any]:
+def _new_cluster(source: Client, servers: Sequence[Address], proxy_url: str | None) -> Entry:
     failures = []
     for address in dict.fromkeys(servers):
         moved = {} if address == source.server.address else {"server": address.url, "tls-server-name": ""}
-        route, verdict = try_route(source, moved if proxy_url is None else {**moved, "proxy-url": proxy_url})
-        if not verdict.step:
+        route, result = try_route(source, moved if proxy_url is None else {**moved, "proxy-url": proxy_url})
+        if not result.step:
             cluster = {**source.selection.cluster.value, **route, **_trust(source)}
             return {key: value for key, value in cluster.items() if value}
-        failures.append(verdict)
+        failures.append(result)
     raise no_route(failures)
 
 
-def _summary(source: Client, cluster: dict[str, Any]) -> str:
+def _summary(source: Client, cluster: Entry) -> str:
     client = source.with_cluster({"proxy-url": "", "tls-server-name": "", **_trust(source), **cluster})
     proxy = f" through {client.proxy}" if cluster.get("proxy-url") else ""
     return f"{client.server}{proxy}" + (f", verified as {client.server_name}" if client.server_name else "")
@@ -168,25 +172,25 @@ def _summary(source: Client, cluster: dict[str, Any]) -> str:
 def _update_cluster(file: Rewrite, source: Client, name: str, servers: Sequence[Address], proxy: str | None) -> None:
     entry = file.config().entries["cluster"][name]
     nobody = Field(None, file.path)
-    held = Client(Selection((file.path,), name, nobody, entry, nobody), source.environment, source.seconds)
-    if held.insecure or not same_authority(held.authority, source.authority):
+    existing = Client(Selection((file.path,), name, nobody, entry, nobody), source.environment, source.seconds)
+    if existing.insecure or not same_authority(existing.authority, source.authority):
         # Every kubeadm cluster is named `kubernetes`. Only its own server can show that an entry means this cluster.
-        if held.insecure or reach(held).verified or not reach(held.with_cluster(_trust(source))).names:
+        if existing.insecure or reach(existing).verified or not reach(existing.with_cluster(_trust(source))).names:
             raise _taken(file.path, f"its cluster {name!r} trusts another CA and may be another cluster")
         file.set(entry, f"cluster {name}", _trust(source))
-        held = held.with_cluster(_trust(source))
-    elif held.authority is None and held.server.address not in servers:
+        existing = existing.with_cluster(_trust(source))
+    elif existing.authority is None and existing.server.address not in servers:
         raise _taken(file.path, f"its cluster {name!r} has another server and no CA by which to know it")
-    if not (held.server.tls and reach(held).route_works):
-        file.set(entry, f"cluster {name}", find_route(held, servers, proxy))
+    if not (existing.server.tls and reach(existing).route_works):
+        file.set(entry, f"cluster {name}", find_route(existing, servers, proxy))
 
 
-def _serves(client: Client, until: float) -> bool:
-    verdict = examine(client)
-    return verdict.step == "unchecked" or not (verdict.step or client.credential().runs_out_before(until))
+def _works_until(client: Client, until: float) -> bool:
+    result = examine(client)
+    return result.step == "unchecked" or not (result.step or client.credential().runs_out_before(until))
 
 
-def _portable_user(user: Field) -> dict[str, Any]:
+def _portable_user(user: Field) -> Entry:
     """The same credential, with nothing that depends on where its kubeconfig lies."""
     entry = dict(user.value or {})
     for key in ("client-certificate", "client-key"):

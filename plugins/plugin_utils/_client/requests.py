@@ -1,4 +1,4 @@
-"""The controller's answers about access from outside. They touch files and the network, and hold no secret.
+"""The controller's answers about external access. They touch files and the network, and hold no secret.
 
 A proxy's password and an administrator's key are taken from the variables here, at the moment of use, since requests
 and replies are stored on disk.
@@ -13,52 +13,95 @@ import socket
 import ssl
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict
+from functools import partial
+from typing import Any, TypedDict
 
 from ...module_utils._credentials import client_context
 from ...module_utils._errors import ApiwireError, InputError, StepError
 from ...module_utils._files import decode
-from ...module_utils._probe import resolve
+from ...module_utils._probe import failed, resolve
 from .._base.address import Address, parse_server
 from .._base.settings import Settings
 from .._base.variables import VariableError, as_text, lookup
 from .._formats.fields import Field
 from .._formats.kubeconfig import embed
-from .._formats.proxy_variables import choose_proxy, parse_proxy
-from .client import Client, authority_in, open_client, same_authority
-from .config import Config, Selection, load
-from .connect import ConnectError, at_step, connect
-from .examine import examine, find_route, published, reach
+from .._formats.proxy_variables import Proxy, choose_proxy, parse_proxy
+from .client import Client, authority_in, open_client, same_authority, selected
+from .config import Config, Selection
+from .connect import ConnectError, at_step, connect, try_tls
+from .examine import Published, examine, find_route, published, reach
 from .export import Rewrite, export
 
 _PROXY = "apiwire_access_proxy_url"
 
 
-@dataclass(frozen=True, repr=False)
-class Operator:
-    kubeconfig: str | None
-    context: str | None
-    seconds: float
-    environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
+class Access(TypedDict, total=False):
+    """The `access` reading, which snapshots store. A kubeconfig that cannot be read gives only the first three."""
 
-    def client(self) -> Client:
-        return Client(load(self.kubeconfig, self.environment).select(self.context), self.environment, self.seconds)
+    step: str
+    detail: str
+    route_works: bool
+    names: list[str]
+    verified: int
+    user: str
+    files: list[str]
+    context: str
+    cluster_file: str
+    user_file: str
+    user_name: str
+    server: str
+    address: str
+    tls_server_name: str | None
+    proxy: str | None
+    proxy_source: str | None
+    authority: str | None
+    insecure: bool
+    published: Published | None
+    # These four are absent if no credential could be had.
+    credential: str
+    expires: str | None
+    expired: bool
+    runs_out: bool
 
 
-def look(operator: Operator, minutes: int) -> dict[str, Any]:
-    try:
-        return look_at(operator.client(), minutes)
-    except InputError as error:
-        return {"step": "kubeconfig", "detail": str(error), "route_works": True}
+class ChangedField(TypedDict):
+    name: str
+    """Such as `cluster prod server`: the entry's kind and name, and then any key."""
+    before: str
+    after: str
 
 
-def look_at(client: Client, minutes: int) -> dict[str, Any]:
+class Change(TypedDict, total=False):
+    """The result of a repair or an export: `error` alone, or all of the rest."""
+
+    error: str
+    path: str
+    fields: list[ChangedField]
+    backup: str | None
+    seen: Access
+    """The context afterwards."""
+    steps: list[dict[str, bool]]
+
+
+def _client(settings: Settings) -> Client:
+    return open_client(settings.kubeconfig or None, settings.context or None, settings.timeout)
+
+
+def _shown(proxy: Proxy | None) -> str | None:
+    return str(proxy) if proxy else None
+
+
+def _access(client: Client, minutes: int) -> Access:
     """Which server, route and identity are in effect, and how far they get."""
-    chosen, verdict = client.selection, examine(client)
-    seen = {
-        **asdict(verdict),
-        "route_works": verdict.route_works,
+    chosen, result = client.selection, examine(client)
+    access: Access = {
+        "step": result.step,
+        "detail": result.detail,
+        "names": result.names,
+        "verified": result.verified,
+        "user": result.user,
+        "route_works": result.route_works,
         "files": list(chosen.files),
         "context": chosen.context_name,
         "cluster_file": chosen.cluster.place,
@@ -67,26 +110,26 @@ def look_at(client: Client, minutes: int) -> dict[str, Any]:
         "server": str(client.server),
         "address": str(client.server.address),
         "tls_server_name": client.server_name or None,
-        "proxy": client.proxy and str(client.proxy),
-        "proxy_source": client.proxy and client.proxy.source,
+        "proxy": _shown(client.proxy),
+        "proxy_source": client.proxy.source if client.proxy else None,
         "authority": client.authority,
         "insecure": client.insecure,
-        "published": None if verdict.step else published(client),
+        "published": None if result.step else published(client),
     }
-    if not (credential := client.credentials.held):
-        return seen
+    if not (credential := client.credentials.latest):
+        return access
+    end = credential.expires
     return {
-        **seen,
+        **access,
         "credential": credential.source,
-        "expires": credential.expires and time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(credential.expires)),
-        "expired": credential.expires is not None and credential.expires < time.time(),
+        "expires": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(end)) if end else None,
+        "expired": end is not None and end < time.time(),
         "runs_out": credential.runs_out_before(time.time() + minutes * 60),
     }
 
 
-def mended(operator: Operator, servers: Sequence[Address], proxy_url: str | None) -> tuple[Rewrite, Client]:
+def repaired(client: Client, servers: Sequence[Address], proxy_url: str | None) -> tuple[Rewrite, Client]:
     """The file that defines the context's cluster, with a route that works, and the client that it then gives."""
-    client = operator.client()
     cluster = client.selection.cluster
     file = Rewrite(cluster.place)
     if examine(client).route_works:
@@ -106,11 +149,11 @@ def exported(
     return file, Client(file.config().select(name), source.environment, source.seconds)
 
 
-def administrator(text: str, place: str, operator: Operator) -> Client:
+def administrator(text: str, place: str, seconds: float) -> Client:
     """A node's admin.conf, less any command or path in it: a node must not make the controller run or read things."""
     config = Config()
     config.add(text, place)
-    found = config.select(None)
+    admin = config.select(None)
 
     def only(entry: Field, *keys: str) -> Field:
         try:
@@ -119,21 +162,17 @@ def administrator(text: str, place: str, operator: Operator) -> Client:
             raise InputError(f"{error}; only an admin.conf with its certificates embedded can be exported") from None
 
     chosen = Selection(
-        found.files,
-        found.context_name,
-        only(found.context, "cluster", "user"),
-        only(found.cluster, "server", "certificate-authority-data"),
-        only(found.user, "client-certificate-data", "client-key-data"),
+        admin.files,
+        admin.context_name,
+        only(admin.context, "cluster", "user"),
+        only(admin.cluster, "server", "certificate-authority-data"),
+        only(admin.user, "client-certificate-data", "client-key-data"),
     )
-    return Client(chosen, operator.environment, operator.seconds)
-
-
-def _operator(settings: Settings) -> Operator:
-    return Operator(settings.kubeconfig or None, settings.context or None, settings.timeout)
+    return Client(chosen, os.environ, seconds)
 
 
 def chosen_proxy(variables: Mapping[str, Any]) -> str | None:
-    """None where the operator named no proxy, and empty where they asked for none."""
+    """None where the operator named no proxy, and empty where they chose `none`."""
     text = as_text(lookup(variables, _PROXY) or "", _PROXY)
     if text in ("", "none"):
         return "" if text else None
@@ -145,52 +184,55 @@ def chosen_proxy(variables: Mapping[str, Any]) -> str | None:
 
 
 def look_at_kubeconfig(settings: Settings) -> dict[str, Any]:
-    return look(_operator(settings), settings.access_minutes)
+    try:
+        return dict(_access(_client(settings), settings.access_minutes))
+    except InputError as error:
+        return dict(Access(step="kubeconfig", detail=str(error), route_works=True))
 
 
 def change_kubeconfig(
-    settings: Settings, variables: Mapping[str, Any], spec: dict[str, Any], write: bool
+    settings: Settings, variables: Mapping[str, Any], spec: Mapping[str, Any], write: bool
 ) -> dict[str, Any]:
-    """Mend or export, towards `chosen` or else one of the `known` addresses. `seen` is the context afterwards."""
+    """Repair or export, towards `chosen` or else one of the `known` addresses."""
     try:
-        return _change(settings, variables, spec, write)
+        return dict(_change(settings, variables, spec, write))
     except ApiwireError as error:
         return {"error": str(error)}
 
 
-def _change(settings: Settings, variables: Mapping[str, Any], spec: dict[str, Any], write: bool) -> dict[str, Any]:
+def _change(settings: Settings, variables: Mapping[str, Any], spec: Mapping[str, Any], write: bool) -> Change:
     chosen, known = ([parse_server(text) for text in spec[key]] for key in ("chosen", "known"))
-    operator, proxy = _operator(settings), chosen_proxy(variables)
+    proxy = chosen_proxy(variables)
     source = _source(settings, variables)
     # Without a CA of the cluster's own, any server with a public certificate would pass for it.
     known = known if source.authority else []
     if settings.access_export:
         own = [source.server.address]
-        # A node's server is for use inside, but the operator's is known to suit them.
+        # A node's server is for use inside, but the operator's is known to work for them.
         servers = chosen or (known + own if settings.access_from else own + known)
         name, minutes = settings.access_name, settings.access_minutes
         file, client = exported(source, settings.access_export, name, servers, proxy, minutes)
     else:
-        file, client = mended(operator, chosen or known, proxy)
-    seen = look_at(client, settings.access_minutes)
+        file, client = repaired(source, chosen or known, proxy)
+    seen = _access(client, settings.access_minutes)
     backup = file.write(spec["run_id"], private=bool(settings.access_export)) if write and file.fields else None
-    fields = [{"name": name, "before": before, "after": after} for name, (before, after) in file.fields.items()]
+    fields = [ChangedField(name=name, before=before, after=after) for name, (before, after) in file.fields.items()]
     steps = [{"changed": write and bool(fields)}]
     return {"path": file.path, "fields": fields, "backup": backup, "seen": seen, "steps": steps}
 
 
 def _source(settings: Settings, variables: Mapping[str, Any]) -> Client:
     if not (host := settings.access_from):
-        return _operator(settings).client()
+        return _client(settings)
     fetched = variables["hostvars"][host].get("_access_admin_conf") or {}
     if "content" not in fetched:
-        why = (str(fetched.get("msg") or "").strip().splitlines() or ["it was not asked"])[-1]
+        why = (str(fetched.get("msg") or "").strip().splitlines() or ["it was not fetched"])[-1]
         raise InputError(f"Cannot read admin.conf on {host}: {why}")
-    return administrator(decode(base64.b64decode(fetched["content"])), f"admin.conf on {host}", _operator(settings))
+    return administrator(decode(base64.b64decode(fetched["content"])), f"admin.conf on {host}", settings.timeout)
 
 
 def probe_external(settings: Settings, address: str, authority: str) -> dict[str, Any]:
-    """Handshakes with an outside address, held to the cluster's CA, through the operator's proxy if there is one."""
+    """Verify an external address with the cluster's CA, through the operator's proxy if there is one."""
     cluster = {
         "server": f"https://{address}",
         "certificate-authority-data": embed(authority),
@@ -199,13 +241,13 @@ def probe_external(settings: Settings, address: str, authority: str) -> dict[str
     nothing = Field(None, "")
     selection = Selection((), "", nothing, Field(cluster, "apiwire_external_endpoints"), nothing)
     client = Client(selection, os.environ, settings.timeout)
-    return {**asdict(reach(client)), "proxy": client.proxy and str(client.proxy)}
+    return {**asdict(reach(client)), "proxy": _shown(client.proxy)}
 
 
 def _proxy_url(settings: Settings, authority: str) -> str:
     """That of the context in use, unless it is for another cluster."""
     with contextlib.suppress(ApiwireError):
-        cluster = load(settings.kubeconfig or None, os.environ).select(settings.context or None).cluster
+        cluster = selected(settings.kubeconfig or None, settings.context or None).cluster
         if same_authority(authority_in(cluster), authority):
             return cluster["proxy-url"].raw()
     return ""
@@ -220,32 +262,29 @@ def handshake(settings: Settings, spec: dict[str, Any]) -> dict[str, Any]:
     target, seconds = parse_server(spec["server"]), settings.timeout
     client = None
     if (settings.kubeconfig or settings.context) and not spec.get("ignore_kubeconfig"):
-        client = open_client(settings.kubeconfig or None, settings.context or None, seconds)
+        client = _client(settings)
     proxy = client.proxy_for(target) if client else choose_proxy(target, "", os.environ)
-    result: dict[str, Any] = {"server": target.url, "proxy": proxy and str(proxy), "addresses": [], "attempts": []}
-    try:
-        if not proxy:
+    result: dict[str, Any] = {"server": target.url, "proxy": _shown(proxy), "addresses": [], "attempts": []}
+    if not proxy:
+        try:
             with at_step("resolve", f"cannot resolve {target.host}"):
                 result["addresses"] = resolve(target.host, seconds)
-        if spec.get("resolve_only") or not set(result["addresses"]).isdisjoint(spec.get("never", ())):
-            return result
-        stream = client.dial(target) if client else connect(target, proxy, seconds, _secure_proxy)
-        with (
-            stream,
-            at_step("tls", f"no TLS with {target}"),
-            client_context().wrap_socket(stream, server_hostname=target.host) as secure,
-        ):
-            attempt = {"stage": "done", "certificate": ssl.DER_cert_to_PEM_cert(secure.getpeercert(True) or b"")}
-    except ConnectError as error:
-        attempt = {"stage": error.step, "reason": "other" if proxy else error.reason, "detail": str(error)}
+        except ConnectError as error:
+            return {**result, "attempts": [failed({"stage": "resolve"}, error)]}
+    if spec.get("resolve_only") or not set(result["addresses"]).isdisjoint(spec.get("never", ())):
+        return result
+    way = partial(client.stream_to, target) if client else partial(connect, target, proxy, seconds, _secure_proxy)
+    attempt = try_tls(way, client_context(), target, target.host)
+    if proxy and "reason" in attempt:
+        attempt["reason"] = "other"  # A refusal or a time-out may be the proxy's own.
     return {**result, "attempts": [attempt]}
 
 
 def operator_route(settings: Settings) -> dict[str, Any]:
     """Where the operator's kubeconfig leads, and whether it gets there. The proxy is given without its login."""
-    client = open_client(settings.kubeconfig or None, settings.context or None, settings.timeout)
+    client = _client(settings)
     return {
         "server": str(client.server),
-        "proxy": client.proxy and str(client.proxy),
+        "proxy": _shown(client.proxy),
         "works": reach(client).route_works,
     }

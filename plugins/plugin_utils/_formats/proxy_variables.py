@@ -26,7 +26,7 @@ class Proxy:
 
 
 def parse_proxy(text: str, source: str) -> Proxy:
-    # Go guesses http for a variable, and knows socks5h there, but a kubeconfig is held to three schemes.
+    # Go guesses http for a variable, and knows socks5h there, but a kubeconfig may have only three schemes.
     schemes = ["http", "https", "socks5"] if source == "proxy-url" else list(_PORTS)
     try:
         url = urlsplit(text if "://" in text or source == "proxy-url" else f"http://{text}")

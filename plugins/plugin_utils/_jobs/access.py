@@ -1,4 +1,4 @@
-"""Check the operator's own kubeconfig, and mend or export it. No node is changed."""
+"""Check the operator's own kubeconfig, and repair or export it. No node is changed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import os
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from ...module_utils._errors import InputError
 from .._base.address import parse_address
@@ -15,7 +15,7 @@ from .._base.variables import VariableError
 from .._checks.external import access_rules as rules
 from .._checks.judge import judge
 from .._checks.registry import read_cluster
-from .._client.requests import chosen_proxy
+from .._client.requests import Access, Change, chosen_proxy
 from .._cluster.cluster import CONFIGMAPS
 from .._cluster.context import Context
 from .._cluster.edit_target import in_configmap
@@ -36,16 +36,15 @@ def prepare(context: Context, variables: Mapping[str, Any]) -> dict[str, Any]:
     settings = context.settings
     chosen_proxy(variables)
     if settings.access_mend and settings.access_export:
-        raise VariableError("apiwire_access_mend", "cannot go with apiwire_access_export, which mends what it writes")
+        raise VariableError("apiwire_access_mend", "cannot go with apiwire_access_export, which repairs what it writes")
     for name in ("from", "name"):
         if getattr(settings, f"access_{name}") and not settings.access_export:
             raise VariableError(f"apiwire_access_{name}", "needs apiwire_access_export, the file to write")
     if settings.access_from and settings.access_from not in context.hosts:
         raise VariableError("apiwire_access_from", f"names {settings.access_from!r}, which is no node of this play")
     with blaming("apiwire_access_address"):
-        port = (
-            parse_address(context.declared.endpoint, DEFAULT_PORT).port if context.declared.endpoint else DEFAULT_PORT
-        )
+        endpoint = context.declared.endpoint
+        port = parse_address(endpoint, DEFAULT_PORT).port if endpoint else DEFAULT_PORT
         return {"chosen": [str(parse_address(settings.access_address, port))] if settings.access_address else []}
 
 
@@ -58,16 +57,16 @@ def run(context: Context) -> Conversation[Outcome]:
         if readings["access"]["route_works"]:
             return _outcome(context, readings)
 
-    asked = bool(settings.access_export or settings.access_mend)
+    may_write = bool(settings.access_export or settings.access_mend)
     known = [] if context.prepared["chosen"] else (yield from _known_addresses(context))
     request = {"kubeconfig": {"chosen": context.prepared["chosen"], "known": known, "run_id": context.run_id}}
     title = "Export the kubeconfig" if settings.access_export else "Look for a route that works"
-    (replies,) = yield [Round(title, {CONTROLLER: request}, writes=asked and not context.check_mode)]
-    change = replies[CONTROLLER]
-    if not asked or "error" in change:
+    (replies,) = yield [Round(title, {CONTROLLER: request}, writes=may_write and not context.check_mode)]
+    change = cast(Change, replies[CONTROLLER])
+    if not may_write or "error" in change:
         outcome = _outcome(context, {**readings, "mend": change})
-        outcome.error = f"Nothing was changed. {change['error']}" if asked else None
-        outcome.details["next"] = _mend_command(context) if change.get("fields") else None
+        outcome.error = f"Nothing was changed. {change['error']}" if may_write else None
+        outcome.details["next"] = _repair_command(context) if change.get("fields") else None
         return outcome
     if context.check_mode and readings:
         outcome = _outcome(context, {**readings, "mend": change})
@@ -79,64 +78,64 @@ def run(context: Context) -> Conversation[Outcome]:
 
 
 def _known_addresses(context: Context) -> Conversation[list[str]]:
-    """Where the cluster may be found: outside addresses first, then the declared endpoint, then what it publishes."""
+    """Where the cluster may be found: external addresses first, then the declared endpoint, then what it publishes."""
     declared = context.declared
     known = [*declared.external_endpoints, *filter(None, [declared.endpoint])]
     namespace, key = CONFIGMAPS["cluster-info"]
     spec = {"path": f"/api/v1/namespaces/{namespace}/configmaps/cluster-info", "keep": [["data", key]], "digests": True}
     query = {"query": {"op": "query", "queries": {"cluster-info": spec}}}
     hosts = [host for host, role in context.hosts.items() if role != "worker"][:5]
-    for reply in (yield from read("Ask the cluster for its endpoint", dict.fromkeys(hosts, query))).values():
-        found = reply["query"].get("results", {}).get("cluster-info", {}).get("object")
+    for reply in (yield from read("Read the cluster's endpoint", dict.fromkeys(hosts, query))).values():
+        configmap = reply["query"].get("results", {}).get("cluster-info", {}).get("object")
         with contextlib.suppress(InputError):
-            if held := in_configmap(found, namespace, "cluster-info", key):
-                known.append(str(parse_address(read_kubeconfig(held.text, held.subject).server, 443)))
+            if kubeconfig := in_configmap(configmap, namespace, "cluster-info", key):
+                known.append(str(parse_address(read_kubeconfig(kubeconfig.text, kubeconfig.subject).server, 443)))
     return [str(parse_address(text, DEFAULT_PORT)) for text in known]
 
 
 def _outcome(context: Context, readings: dict[str, Any]) -> Outcome:
     judgement = judge(read_cluster(context, Snapshot(context.started, {CONTROLLER: readings})), _RULES)
-    seen = readings.get("access", {})
-    access = {key: seen.get(key) or None for key in _REPORTED} if seen else None
-    details = {"access": access, "next": None, "rollback": None}
-    notes = _in_effect(seen) if "server" in seen else []
-    if notes and seen["route_works"] and context.prepared["chosen"] not in ([], [seen["address"]]):
+    access: Access = readings.get("access", {})
+    reported = {key: access.get(key) or None for key in _REPORTED} if access else None
+    details = {"access": reported, "next": None, "rollback": None}
+    notes = _in_effect(access) if "server" in access else []
+    if notes and access["route_works"] and context.prepared["chosen"] not in ([], [access["address"]]):
         notes.append("This server works, so apiwire_access_address does not replace it. Export under another name.")
     return Outcome(None, judgement, notes=notes, details=details)
 
 
-def _in_effect(seen: dict[str, Any]) -> list[str]:
-    name = f", verified as {seen['tls_server_name']}" if seen["tls_server_name"] else ""
-    route = f"through {seen['proxy']}, from {seen['proxy_source']}" if seen["proxy"] else "direct"
-    identity = seen["user"] or ("not confirmed" if seen["step"] else "accepted")
-    end = f", until {seen['expires']}" if seen.get("expires") else ""
+def _in_effect(access: Access) -> list[str]:
+    name = f", verified as {access['tls_server_name']}" if access["tls_server_name"] else ""
+    route = f"through {access['proxy']}, from {access['proxy_source']}" if access["proxy"] else "direct"
+    identity = access["user"] or ("not confirmed" if access["step"] else "accepted")
+    end = f", until {access['expires']}" if access.get("expires") else ""
     return [
-        f"Context:  {seen['context']}, in {os.pathsep.join(seen['files'])}",
-        f"Server:   {seen['server']}{name}",
+        f"Context:  {access['context']}, in {os.pathsep.join(access['files'])}",
+        f"Server:   {access['server']}{name}",
         f"Route:    {route}",
-        f"Identity: {identity} (user {seen['user_name']}, credential: {seen.get('credential', 'unusable')}{end})",
+        f"Identity: {identity} (user {access['user_name']}, credential: {access.get('credential', 'unusable')}{end})",
     ]
 
 
-def _add_change(context: Context, outcome: Outcome, change: dict[str, Any]) -> None:
+def _add_change(context: Context, outcome: Outcome, change: Change) -> None:
     outcome.changed = bool(change["fields"]) and not context.check_mode
     outcome.changes = [
         {
-            "title": f"Set {one['name']}",
+            "title": f"Set {field['name']}",
             "subject": change["path"],
             "host": CONTROLLER,
-            "before": one["before"] or None,
-            "after": one["after"],
+            "before": field["before"] or None,
+            "after": field["after"],
             "restarts": None,
             "status": "planned" if context.check_mode else "done",
         }
-        for one in change["fields"]
+        for field in change["fields"]
     ]
     if change["backup"]:
         outcome.details["rollback"] = shlex.join(["cp", change["backup"], change["path"]])
 
 
-def _mend_command(context: Context) -> str:
+def _repair_command(context: Context) -> str:
     settings = context.settings
     given = {name: getattr(settings, name) for name in ("kubeconfig", "context", "endpoint", "access_address")}
     return context.command("access", **given, access_mend="true")

@@ -1,4 +1,4 @@
-"""What `access` and `verify` report about the way in from outside."""
+"""What `access` and `verify` report about external access."""
 
 import os
 from pathlib import Path
@@ -37,7 +37,7 @@ def test_each_fault_is_one_finding(operator):
     assert rules(run(operator)) == [("operator-kubeconfig", "error")]
 
 
-def test_an_endpoint_that_was_left_is_reported_and_mended_once_it_closes(operator):
+def test_an_endpoint_that_was_left_is_reported_and_repaired_once_it_closes(operator):
     lab = operator.lab
     port = lab.open_port()
     old = f"{lab.lb_host}:{port}"
@@ -90,7 +90,7 @@ def test_bad_variables_are_refused(operator, variables, cause):
         run(operator, **variables)
 
 
-def test_outside_addresses_are_probed_from_the_controller(operator, http_proxy):
+def test_external_addresses_are_probed_from_the_controller(operator, http_proxy):
     lab = operator.lab
     good, closed = (f"{lab.lb_host}:{port}" for port in (lab.open_port(), lab.reserve_port()))
     etcd = (

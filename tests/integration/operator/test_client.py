@@ -140,7 +140,7 @@ def test_proxy_url(operator, http_proxy, socks_proxy, monkeypatch, scheme):
     assert operator.whoami(kubeconfig, env={"NO_PROXY": "*"}) == whoami(open_api(kubeconfig, None, 20))
     assert proxy.tunnels() == before + 2
     both_refuse(operator, operator.kubeconfig(proxy_url=proxy.url(scheme, "wrong")), "refused the user name")
-    both_refuse(operator, operator.kubeconfig(proxy_url=proxy.url(scheme, None)), "wants a user name")
+    both_refuse(operator, operator.kubeconfig(proxy_url=proxy.url(scheme, None)), "needs a user name")
     closed = f"127.0.0.1:{operator.lab.reserve_port()}"
     both_refuse(operator, operator.kubeconfig(proxy_url=proxy.url(scheme), server=f"https://{closed}"), "did not conn")
     both_refuse(operator, operator.kubeconfig(proxy_url=f"{scheme}://{closed}"), "cannot connect to the proxy")

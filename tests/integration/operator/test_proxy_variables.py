@@ -1,6 +1,6 @@
-"""HTTPS_PROXY and NO_PROXY, held to the real kubectl.
+"""HTTPS_PROXY and NO_PROXY, compared with the real kubectl.
 
-kubectl runs in a network namespace with no interface up, so it reaches nothing, and its error shows whom it dialled.
+kubectl runs in a network namespace with no interface up, so it reaches nothing, and its error shows where it went.
 """
 
 import subprocess

@@ -257,9 +257,7 @@ def still_used(cluster: Cluster, san: str) -> str | None:
 
 
 def collect(cluster: Cluster) -> Iterator[Request]:
-    changing = {
-        host for by_san in (lacking(cluster), leftovers(cluster)) for hosts in by_san.values() for host in hosts
-    }
+    changing = {host for hosts in [*lacking(cluster).values(), *leftovers(cluster).values()] for host in hosts}
     for host, leaf in pki.serving(cluster).items():
         node = cluster.nodes[host]
         if host in changing and not pki.signer(cluster, leaf):

@@ -204,9 +204,9 @@ def _revision(cluster: Cluster, host: str, phase: Phase) -> Revision:
 def exchange(cluster: Cluster, host: str) -> Exchange | None:
     """The exchange with an external CA that this node needs. One CSR carries every change."""
     leaf, revision = pki.serving(cluster)[host], _revision(cluster, host, Phase.NARROW)
-    return (
-        Exchange(cluster, leaf, revision) if (revision.add or revision.drop) and not pki.signer(cluster, leaf) else None
-    )
+    if pki.signer(cluster, leaf) or not (revision.add or revision.drop):
+        return None
+    return Exchange(cluster, leaf, revision)
 
 
 def obstacle(cluster: Cluster, phase: Phase, san: str) -> str | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 from ..._base.address import LOCALHOST, Address, covers, parse_server, split_address
 from ..._base.rounds import CONTROLLER
+from ..._client.examine import Published
+from ..._client.requests import Access, Change
 from ..._cluster.cluster import Cluster
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, rule
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
 
 _FIXES = {
     "resolve": "Connect to the network that knows this name, or give another address in apiwire_access_address.",
@@ -25,94 +27,98 @@ _FIXES = {
 _NEW_CREDENTIAL = "On a kubeadm cluster, apiwire_access_export with apiwire_access_from exports a node's admin.conf."
 
 
-def _seen(cluster: Cluster) -> dict[str, Any]:
-    return cluster.reading(CONTROLLER, "access") or {}
+def _access(cluster: Cluster) -> Access:
+    return cast(Access, cluster.reading(CONTROLLER, "access") or {})
 
 
 @rule("operator-kubeconfig", "operator-connection", "operator-credential")
-def operator_gets_in(cluster: Cluster) -> Iterator[Finding | Path]:
-    if not (seen := _seen(cluster)):
+def operator_gets_in(cluster: Cluster) -> Iterator[Finding | PathStatus]:
+    if not (access := _access(cluster)):
         return
-    step, detail = seen["step"], seen["detail"].rstrip(".")
+    step, detail = access["step"], access["detail"].rstrip(".")
     if step == "kubeconfig":
         fix = "Correct the file, or name another with apiwire_kubeconfig and apiwire_context."
         yield Finding("operator-kubeconfig", ERROR, "kubeconfig", f"{detail}.", fix)
         return
-    yield Path("operator", None, seen["server"], step or "ok")
+    yield PathStatus("operator", None, access["server"], step or "ok")
     if step in _FIXES:
-        yield _no_connection(cluster, seen, f"It fails at the step `{step}`: {detail}.")
+        yield _no_connection(cluster, access, f"It fails at the step `{step}`: {detail}.")
     elif step == "unchecked":
         fix = "Do as it says, or check this user with `kubectl auth whoami`."
-        yield Finding("operator-credential", UNKNOWN, seen["user_file"], f"The route works, but {detail}.", fix)
+        yield Finding("operator-credential", UNKNOWN, access["user_file"], f"The route works, but {detail}.", fix)
     elif step:
-        why = f" It ran out at {seen['expires']}." if seen.get("expired") else ""
-        why = " That user has no credential." if seen.get("credential") == "none" else why
-        cause = f"The route works, but user {seen['user_name']!r} fails at the step `{step}`: {detail}.{why}"
+        why = f" It ran out at {access['expires']}." if access.get("expired") else ""
+        why = " That user has no credential." if access.get("credential") == "none" else why
+        cause = f"The route works, but user {access['user_name']!r} fails at the step `{step}`: {detail}.{why}"
         fix = f"Log in again, or get a new credential. {_NEW_CREDENTIAL}"
-        yield Finding("operator-credential", ERROR, seen["user_file"], cause, fix)
+        yield Finding("operator-credential", ERROR, access["user_file"], cause, fix)
 
 
-def _no_connection(cluster: Cluster, seen: dict[str, Any], cause: str) -> Finding:
-    fix, server = _FIXES[seen["step"]], None
-    if fields := (cluster.reading(CONTROLLER, "mend") or {}).get("fields"):
-        server = next((one["after"] for one in fields if one["name"].endswith(" server")), None)
-        cause += f" The same cluster answers at {server}." if server else ""
-        changes = " and ".join(f"{one['name'].rpartition(' ')[2]} to {one['after'] or 'nothing'}" for one in fields)
-        fix += f" Or mend the file: -e apiwire_access_mend=true sets {changes}."
-    return Finding("operator-connection", ERROR, seen["cluster_file"], cause, fix, (), server, seen["server"])
+def _no_connection(cluster: Cluster, access: Access, cause: str) -> Finding:
+    fix, server = _FIXES[access["step"]], None
+    if fields := cast(Change, cluster.reading(CONTROLLER, "mend") or {}).get("fields"):
+        new = {field["name"].rpartition(" ")[2]: field["after"] for field in fields}
+        if server := new.get("server"):
+            cause += f" The same cluster answers at {server}."
+        changes = " and ".join(f"{key} to {value or 'nothing'}" for key, value in new.items())
+        fix += f" Or repair the file: -e apiwire_access_mend=true sets {changes}."
+    return Finding("operator-connection", ERROR, access["cluster_file"], cause, fix, (), server, access["server"])
 
 
 @rule("operator-credential-expiry", "operator-unverified")
 def operator_is_safe(cluster: Cluster) -> Iterator[Finding]:
-    seen, minutes = _seen(cluster), cluster.settings.access_minutes
-    if seen.get("runs_out") and seen["step"] != "authentication":
+    access, minutes = _access(cluster), cluster.settings.access_minutes
+    if access.get("runs_out") and access["step"] != "authentication":
         yield Finding(
             "operator-credential-expiry",
             WARNING,
-            seen["user_file"],
-            f"The {seen['credential']} of user {seen['user_name']!r} runs out at {seen['expires']}, before "
+            access["user_file"],
+            f"The {access['credential']} of user {access['user_name']!r} runs out at {access['expires']}, before "
             f"{minutes} minutes of work would end.",
             f"Get one that lasts longer, or use an exec plugin, which renews it. {_NEW_CREDENTIAL}",
         )
-    if seen.get("insecure"):
+    if access.get("insecure"):
         cause = "insecure-skip-tls-verify lets any server on the way pass for the cluster."
         fix = "Set certificate-authority in its place, and tls-server-name if the certificate lacks this address."
-        yield Finding("operator-unverified", WARNING, seen["cluster_file"], cause, fix)
+        yield Finding("operator-unverified", WARNING, access["cluster_file"], cause, fix)
 
 
 @rule("operator-stale-endpoint")
 def operator_followed_the_cluster(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
-    seen = _seen(cluster)
-    if not seen or seen["step"]:
+    access = _access(cluster)
+    if not access or access["step"]:
         return
-    if not (published := seen["published"]):
+    if not (published := access["published"]):
         yield OutOfScope("whether the cluster has left this server", "The cluster shows this user no endpoint.")
-    elif _was_left(cluster, seen, parse_server(seen["address"])):
+    elif _was_left(cluster, access, published):
         yield Finding(
             "operator-stale-endpoint",
             WARNING,
-            seen["cluster_file"],
+            access["cluster_file"],
             f"This server works, but {published['source']} gives another as the cluster's endpoint, and no variable "
             "declares this one. An endpoint that a cluster has left can be closed at any time.",
-            "If it is an outside address, list it in apiwire_external_endpoints. Otherwise change it, or add a "
+            "If it is an external address, list it in apiwire_external_endpoints. Otherwise change it, or add a "
             "context for the endpoint with apiwire_access_export, apiwire_access_name and apiwire_access_address.",
             expected=published["endpoint"],
-            found=seen["address"],
+            found=access["address"],
         )
 
 
-def _names(text: str | None, server: Address) -> bool:
+def _is_address_of(text: str | None, server: Address) -> bool:
     return bool(text) and split_address(text or "") in ((server.host, server.port), (server.host, None))
 
 
-def _was_left(cluster: Cluster, seen: dict[str, Any], server: Address) -> bool:
-    declared, published = cluster.context.declared, seen["published"]
+def _was_left(cluster: Cluster, access: Access, published: Published) -> bool:
+    declared, server = cluster.context.declared, parse_server(access["address"])
     host = split_address(published["endpoint"])[0]
-    if any(_names(text, server) for text in (published["endpoint"], declared.endpoint, *declared.external_endpoints)):
+    if any(
+        _is_address_of(text, server)
+        for text in (published["endpoint"], declared.endpoint, *declared.external_endpoints)
+    ):
         return False
     if server.host == host or server.host in cluster.settings.retire_sans:
         return True
     # A node-local endpoint serves no operator, and where the endpoint is one node any other is as good.
     has_no_shared_one = host in LOCALHOST or {host, server.host} <= set(published["hosts"])
-    is_deliberate = server.host in LOCALHOST or seen["tls_server_name"] or covers(declared.sans, server.host)
+    is_deliberate = server.host in LOCALHOST or access["tls_server_name"] or covers(declared.sans, server.host)
     return not (has_no_shared_one or is_deliberate)

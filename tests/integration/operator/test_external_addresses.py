@@ -33,7 +33,7 @@ def play(operator, job, variables, env=None, **options):
     return operator.lab.playbook(job, named, env={"KUBECONFIG": os.devnull, **(env or {})}, **options)
 
 
-def outside_paths(run):
+def external_paths(run):
     return {path["server"]: path["status"] for path in run.report["paths"] if path["client"] == "outside"}
 
 
@@ -81,7 +81,7 @@ def test_a_run_outlives_its_token(sites, operator):
     run = play(operator, "verify", {"kubeconfig": kubeconfig, "external_endpoints": [lab.endpoint]}, inventory=NO_NODES)
     assert run.rc == 0, run.output
     assert run.report["api"]["server"] == f"https://{lab.endpoint}"
-    assert outside_paths(run) == {f"https://{lab.endpoint}": "ok"}
+    assert external_paths(run) == {f"https://{lab.endpoint}": "ok"}
     assert len(operator.plugin_calls()) >= 2 and sites.proxy.tunnels() > tunnels
     assert kubeconfig.read_bytes() == before
     assert lasting not in run.output + json.dumps(run.report)
@@ -109,7 +109,7 @@ def test_a_public_name_for_a_cluster_behind_nat(sites, operator):
     before = copies()
     run = play(operator, "repair", {"external_endpoints": public})
     assert (run.rc, run.findings(severity="error")) == (0, []), run.output
-    assert outside_paths(run) == {f"https://{address}": "ok" for address in public}
+    assert external_paths(run) == {f"https://{address}": "ok" for address in public}
     for address in public:
         assert operator.whoami(kubeconfig, f"--server=https://{address}", prefix=sites.outside.prefix)
     assert copies() == before and all(INSIDE_NAME in text for text in before[1])

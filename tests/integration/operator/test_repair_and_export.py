@@ -1,32 +1,39 @@
-"""Judging, mending and exporting a kubeconfig. The real kubectl says what works."""
+"""Judging, repairing and exporting a kubeconfig. The real kubectl says what works."""
 
 import json
 import os
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from ansible_collections.apiwire.k8s.plugins.module_utils._errors import ApiwireError
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import parse_server
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._client import requests
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._client.client import open_client
 from lab.proxies import PASSWORD
 from lab.workstation import document, embedded
 
 
-def at(kubeconfig, context=None):
-    return requests.Operator(kubeconfig, context, 20)
+def at(kubeconfig):
+    return open_client(kubeconfig, None, 20)
 
 
-def mend(kubeconfig, *servers, proxy=None):
-    file, _ = requests.mended(at(kubeconfig), [parse_server(server) for server in servers], proxy)
+def look(kubeconfig, minutes):
+    settings = SimpleNamespace(kubeconfig=kubeconfig, context=None, timeout=20, access_minutes=minutes)
+    return requests.look_at_kubeconfig(settings)
+
+
+def repair(kubeconfig, *servers, proxy=None):
+    file, _ = requests.repaired(at(kubeconfig), [parse_server(server) for server in servers], proxy)
     if file.fields:
         file.write("run", private=False)
     return file.fields
 
 
 def export(kubeconfig, path, *servers, name="", proxy=None):
-    file, _ = requests.exported(at(kubeconfig).client(), str(path), name, list(map(parse_server, servers)), proxy, 60)
+    file, _ = requests.exported(at(kubeconfig), str(path), name, list(map(parse_server, servers)), proxy, 60)
     if file.fields:
         file.write("run", private=True)
     return file.fields
@@ -69,7 +76,7 @@ def test_the_step_that_fails_is_named(operator, http_proxy, dead, unnamed, other
         ({"user": {}}, "authentication"),
     ]:
         kubeconfig = operator.kubeconfig(**settings)
-        seen = requests.look(at(kubeconfig), 60)
+        seen = look(kubeconfig, 60)
         assert seen["step"] == step, seen["detail"]
         assert PASSWORD not in json.dumps(seen)
         if settings != {"server": None}:  # kubectl would fall back on localhost:8080, which is not the lab's
@@ -81,7 +88,7 @@ def test_a_credential_that_ends_during_the_work_is_noticed(operator):
     token = operator.lab.kubectl("create", "token", "robot", "--duration=1h").strip()
     for user, renews in [(operator.user(seconds=3600), False), ({"token": token}, False), (None, True)]:
         kubeconfig = operator.kubeconfig(user or operator.plugin({"token": token}))
-        seen = [requests.look(at(kubeconfig), minutes) for minutes in (30, 90)]
+        seen = [look(kubeconfig, minutes) for minutes in (30, 90)]
         assert [one["runs_out"] for one in seen] == [False, not renews]
         assert seen[0]["published"]["endpoint"] == operator.lab.endpoint
 
@@ -89,21 +96,21 @@ def test_a_credential_that_ends_during_the_work_is_noticed(operator):
 ROBOT = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "robot"}}
 
 
-def test_mending_changes_one_value_in_the_file_that_defines_the_cluster(operator, dead):
+def test_repairing_changes_one_value_in_the_file_that_defines_the_cluster(operator, dead):
     whole = document(operator.cluster(server=dead), operator.user())
     before = "# by hand\n" + yaml.safe_dump({"clusters": whole.pop("clusters")}).replace(dead, f"'{dead}'  # old")
     real, link = Path(operator.save("real", before, 0o640)), operator.home / "link"
     link.symlink_to(real)
     listed = f"{operator.save('config', whole)}:{link}"
     assert operator.whoami(listed) is None
-    assert mend(listed, f"127.0.0.1:{operator.lab.reserve_port()}", operator.lab.endpoint)
+    assert repair(listed, f"127.0.0.1:{operator.lab.reserve_port()}", operator.lab.endpoint)
     assert operator.whoami(listed)
     assert real.read_text() == before.replace(dead, f"https://{operator.lab.endpoint}")
     assert (mode(real), link.is_symlink()) == (0o640, True)
     assert (Path(f"{link}.run.bak").read_text(), mode(f"{link}.run.bak")) == (before, 0o600)
 
 
-def test_mending_keeps_each_part_that_works(operator, http_proxy, dead, unnamed):
+def test_repairing_keeps_each_part_that_works(operator, http_proxy, dead, unnamed):
     endpoint, closed = f"https://{operator.lab.endpoint}", dead.replace("https", "http")
     for settings, proxy, changed in [
         ({"server": unnamed, "tls_server_name": "cp1", "proxy_url": http_proxy.url()}, "", None),
@@ -116,24 +123,24 @@ def test_mending_keeps_each_part_that_works(operator, http_proxy, dead, unnamed)
         ({"proxy_url": http_proxy.url(password="old")}, http_proxy.url(), {"proxy-url": http_proxy.url()}),
     ]:
         kubeconfig = operator.kubeconfig(**settings)
-        fields = mend(kubeconfig, endpoint, proxy=proxy)
+        fields = repair(kubeconfig, endpoint, proxy=proxy)
         cluster = yaml.safe_load(Path(kubeconfig).read_text())["clusters"][0]["cluster"]
         assert cluster == {**operator.cluster(**settings), **(changed or {})}
         assert PASSWORD not in json.dumps(fields)
-        # Only one of the two backends is named cp1. That is for the cluster to mend, and no reason to move.
+        # Only one of the two backends is named cp1. That is for the cluster to repair, and no reason to move.
         assert changed is None or operator.whoami(kubeconfig), operator.complaint
 
 
-def test_mending_refuses_what_it_cannot_prove(operator, dead, other_ca):
+def test_repairing_refuses_what_it_cannot_prove(operator, dead, other_ca):
     for settings, cause in [
         ({"server": dead, "certificate_authority_data": other_ca}, "certificate is refused"),
         ({"server": dead, "certificate_authority_data": None, "insecure_skip_tls_verify": True}, "nothing can show"),
         ({"proxy_url": dead.replace("https", "http")}, "cannot connect to the proxy"),
     ]:
         with pytest.raises(ApiwireError, match=cause):
-            mend(operator.kubeconfig(**settings), operator.lab.endpoint)
+            repair(operator.kubeconfig(**settings), operator.lab.endpoint)
     kubeconfig = operator.kubeconfig(server=dead)
-    file, _ = requests.mended(at(kubeconfig), [parse_server(operator.lab.endpoint)], None)
+    file, _ = requests.repaired(at(kubeconfig), [parse_server(operator.lab.endpoint)], None)
     lock = Path(operator.save("config.lock", ""))
     with pytest.raises(ApiwireError, match=r"config\.lock exists"):
         file.write("run", private=False)
@@ -168,8 +175,8 @@ def test_an_export_stands_alone(operator, http_proxy, dead, unnamed, tmp_path_fa
 
 def test_a_merge_keeps_a_route_set_by_hand_and_renews_the_credential(operator, http_proxy, unnamed):
     by_hand = operator.cluster(server=unnamed, tls_server_name="kubernetes", proxy_url=http_proxy.url())
-    held = document(by_hand, operator.user("old", seconds=600))
-    path = Path(operator.save("held", "# mine\n" + yaml.safe_dump(held), 0o644))
+    existing = document(by_hand, operator.user("old", seconds=600))
+    path = Path(operator.save("existing", "# mine\n" + yaml.safe_dump(existing), 0o644))
     source, before = operator.kubeconfig(operator.user("new")), path.read_text()
     assert list(export(source, path, operator.lab.endpoint)) == ["user lab"]
     assert operator.whoami(str(path))["username"] == "new"
@@ -186,13 +193,13 @@ def test_a_merge_leaves_what_belongs_to_another_cluster(operator, dead, other_ca
     source, endpoint = operator.kubeconfig(), operator.lab.endpoint
     foreign = document(operator.cluster(server=dead, certificate_authority_data=other_ca), {"token": "x"})
     with pytest.raises(ApiwireError, match="may be another cluster"):
-        export(source, operator.save("held", foreign), endpoint)
+        export(source, operator.save("existing", foreign), endpoint)
     shared = document(operator.cluster(), {"token": "x"})
     shared["contexts"].append({"name": "prod", "context": {"cluster": "prod", "user": "lab"}})
     with pytest.raises(ApiwireError, match="also that of context 'prod'"):
-        export(source, operator.save("held", shared), endpoint)
+        export(source, operator.save("existing", shared), endpoint)
 
-    rebuilt = operator.save("held", json.dumps(document(operator.cluster(certificate_authority_data=other_ca), {})))
+    rebuilt = operator.save("existing", json.dumps(document(operator.cluster(certificate_authority_data=other_ca), {})))
     export(source, rebuilt, endpoint)
     assert operator.whoami(rebuilt) and json.loads(Path(rebuilt).read_text())
 
@@ -200,6 +207,6 @@ def test_a_merge_leaves_what_belongs_to_another_cluster(operator, dead, other_ca
 def test_a_command_in_a_nodes_file_is_not_exported(operator):
     plugin = operator.plugin({"token": "x"})
     text = yaml.safe_dump(document(operator.cluster(), {**operator.user(), **plugin, "tokenFile": "token"}))
-    assert set(requests.administrator(text, "cp1", at(None)).selection.user.value) == set(operator.user())
+    assert set(requests.administrator(text, "cp1", 20).selection.user.value) == set(operator.user())
     with pytest.raises(ApiwireError, match="certificates embedded"):
-        requests.administrator(yaml.safe_dump(document(operator.cluster(), plugin)), "cp1", at(None))
+        requests.administrator(yaml.safe_dump(document(operator.cluster(), plugin)), "cp1", 20)
