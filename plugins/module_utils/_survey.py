@@ -15,7 +15,7 @@ from ._credentials import is_pair, referenced_paths
 from ._errors import ApiwireError
 from ._files import CERTIFICATE, digest, read_text
 from ._journal import current_lock, run_summaries
-from ._layout import Layout
+from ._layout import KUBEADM_FILES, PROXY_FILES, Layout
 from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
 from ._mask_fields import FLAGS, PROXY_VARIABLES
 from ._parallel import describe, run_all
@@ -36,8 +36,6 @@ from ._processes import (
 from ._scan import host_paths, meaning, values
 from ._static_pods import static_containers
 
-KUBEADM_FILES = ("kubeadm-config.yaml", "kubeadm-client.conf", "kubeadm-controlplane.yaml")
-PROXY_FILES = ("/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg")
 CERTIFICATE_FLAGS = {
     "tls-cert-file": "tls-private-key-file",
     "client-ca-file": None,

@@ -82,7 +82,7 @@ RULES = (
     access.operator_is_safe,
     # The endpoint
     endpoint.endpoint_is_settled,
-    external.nodes_stay_inside,
+    external.nodes_use_no_external_address,
     kube_vip.kube_vip_announces_the_endpoint,
     access.operator_followed_the_cluster,
     api_servers.api_servers_answer,
@@ -99,8 +99,8 @@ RULES = (
     local_proxy.local_proxies_lead_to_the_api_servers,
     local_proxy.hosts_files_lead_to_the_cluster,
     # The paths to it
-    external.outside_addresses_answer,
-    external.kops_reaches_its_cluster,
+    external.external_addresses_answer,
+    external.installer_reaches_its_cluster,
     processes.no_proxy_is_in_the_way,
     access.operator_gets_in,
     path.paths_work,

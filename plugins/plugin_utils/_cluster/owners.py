@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._installers.registry import OBJECT_LABELS
+
 HELM, OLM, ARGO_CD, FLUX = "Helm", "OLM", "Argo CD", "Flux"
 CERT_MANAGER, ADDON_MANAGER, OPERATOR = "cert-manager", "addon-manager", "operator"
 
 _MANAGED_BY = "app.kubernetes.io/managed-by"
-_PHAROS_STACK = "pharos.kontena.io/stack"
 _ADDON_MODE = "addonmanager.kubernetes.io/mode"
 _ARGO_INSTANCE, _ARGO_ID = "argocd.argoproj.io/instance", "argocd.argoproj.io/tracking-id"
 _FLUX = {"helm.toolkit.fluxcd.io": "HelmRelease", "kustomize.toolkit.fluxcd.io": "Kustomization"}
@@ -25,7 +26,7 @@ _INJECT_OWN_CA = "cert-manager.io/inject-apiserver-ca"
 _LABELS = (
     _MANAGED_BY,
     _ADDON_MODE,
-    _PHAROS_STACK,
+    *(label.key for label in OBJECT_LABELS if label.key != _MANAGED_BY),
     _ARGO_INSTANCE,
     "olm.owner",
     "olm.owner.namespace",
@@ -92,10 +93,9 @@ def owner_of(metadata: Mapping[str, Any], ca: bool = False) -> Owner | None:
     if labels.get("olm.owner"):
         name = _named(labels.get("olm.owner.namespace"), labels["olm.owner"])
         return Owner(OLM, f"the Subscription of {labels.get('olm.owner.kind', 'ClusterServiceVersion')} {name}")
-    if labels.get(_MANAGED_BY) == "kops":
-        return Owner("kops", "the cluster's spec, which `kops update cluster --yes` applies")
-    if labels.get(_PHAROS_STACK):
-        return Owner("Pharos", "cluster.yml, which `pharos up` applies")
+    for label in OBJECT_LABELS:
+        if label.is_in(labels):
+            return Owner(label.tool, label.source)
     chart = labels.get(_MANAGED_BY) == HELM or _RELEASE in annotations
     for group, kind in _FLUX.items():
         if labels.get(f"{group}/name") and "disabled" not in str(annotations.get(_FLUX_RECONCILE)).lower():

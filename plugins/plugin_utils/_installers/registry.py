@@ -39,11 +39,6 @@ def detect(nodes: Sequence[NodeFacts]) -> Installer | None:
     return next((installer for installer in INSTALLERS if any(map(installer.built, nodes))), None)
 
 
-def bridge(installer: str, owner: Any, why: str, works: str | None, proxy: str | None) -> tuple[str, str]:
-    explain = installer_named(installer).explain_address
-    return explain(owner, why, works, proxy) if explain else (why, "")
-
-
 def read_role(variables: Variables) -> str | None:
     roles = (installer.read_role(variables) for installer in INSTALLERS)
     return own.read_role(variables) or next(filter(None, roles), None)

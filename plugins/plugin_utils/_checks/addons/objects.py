@@ -171,8 +171,7 @@ def configmap_queries(cluster: Cluster) -> Iterator[Request]:
 
 def owner(cluster: Cluster, holder: Object) -> Owner | None:
     owned = owner_of(holder.data["metadata"])
-    # kubespray's manifests carry this label, but it runs no addon-manager.
-    return None if owned and owned.tool == ADDON_MANAGER and cluster.installer == "kubespray" else owned
+    return None if owned and owned.tool == ADDON_MANAGER and cluster.installed_by.has_idle_addon_label else owned
 
 
 def _needs_control_plane(pod: Fields) -> bool:

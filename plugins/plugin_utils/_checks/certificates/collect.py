@@ -114,10 +114,10 @@ def balancer_address(cluster: Cluster, balancer: Address) -> str | None:
     return balancer.host if as_ip(balancer.host) else first_family.pop() if len(first_family) == 1 else None
 
 
-def _needed_by_kubespray(cluster: Cluster) -> list[str]:
+def _needed_by_installer(cluster: Cluster) -> list[str]:
     """Once its inventory follows a move, it replaces the key of a certificate that lacks the balancer's address."""
     balancer, theirs = intent(cluster).balancer, cluster.context.declared.by_installer
-    if cluster.context.goal is not Goal.MOVE or cluster.installer != "kubespray" or not balancer:
+    if cluster.context.goal is not Goal.MOVE or not cluster.installed_by.sans_setting or not balancer:
         return []
     if str(balancer) in theirs.get("endpoints", []):
         return list(theirs["sans"])
@@ -134,9 +134,9 @@ def needs(cluster: Cluster) -> dict[str, Need]:
     every = [node.name for node in cluster.control_plane]
     for san in declared_names(cluster):
         by_san.setdefault(san, Need(MISSING, "The variables list")).hosts.update(every)
-    for san in _needed_by_kubespray(cluster):
+    for san in _needed_by_installer(cluster):
         if san not in retired_names(cluster):
-            by_san.setdefault(san, Need(MISSING, "kubespray's next run will need")).hosts.update(every)
+            by_san.setdefault(san, Need(MISSING, f"{cluster.installer}'s next run will need")).hosts.update(every)
     for san in canonical_names(cluster.kubeadm.cert_sans if cluster.kubeadm else []):
         if san not in retired_names(cluster):
             by_san.setdefault(san, Need(NOT_ISSUED, "certSANs in kubeadm-config lists")).hosts.update(every)

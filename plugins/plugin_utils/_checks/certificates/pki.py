@@ -178,15 +178,15 @@ def _issued_for(certificate: Certificate) -> float:
     return days * DAY if days > 0 and abs(span - days * DAY) < 60 else LIFETIME
 
 
-def is_from_kubespray_script(cluster: Cluster, leaf: Leaf) -> bool:
-    """kubespray issues the certificates of a host's etcd itself, and names them after the inventory's hosts."""
-    return cluster.installer == "kubespray" and leaf.purpose is Purpose.ETCD and leaf.path.endswith(".pem")
+def installer_renewal(cluster: Cluster, leaf: Leaf) -> str | None:
+    """How to renew it, if the installer issues it itself and not through kubeadm."""
+    return cluster.installed_by.etcd_renewal if leaf.purpose is Purpose.ETCD and leaf.path.endswith(".pem") else None
 
 
 def lifetime(cluster: Cluster, leaf: Leaf) -> float:
     """How long the cluster's own tools would issue it for."""
     certificate = leaf.certificate
-    if is_from_kubespray_script(cluster, leaf):
+    if installer_renewal(cluster, leaf):
         return max(certificate.not_after - certificate.not_before, LIFETIME)
     period = _configured_validity(cluster) or _issued_for(certificate)
     # A kubelet's come from the controller manager, which gives a year by default.

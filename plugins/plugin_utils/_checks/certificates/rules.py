@@ -77,11 +77,8 @@ def authorities_last(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _by_hand(cluster: Cluster, leaf: Leaf) -> str:
-    if pki.is_from_kubespray_script(cluster, leaf):
-        return (
-            "Run kubespray's cluster.yml, which issues etcd's certificates again with the key on the first etcd host, "
-            "unless force_etcd_cert_refresh is false."
-        )
+    if renewal := pki.installer_renewal(cluster, leaf):
+        return renewal
     if leaf.client_name == "root":
         return "Replace it with a current kubeconfig, such as a copy of admin.conf."
     if leaf.client_name == "kubelet":
@@ -165,8 +162,9 @@ def _san_fix(cluster: Cluster, san: str, hosts: list[str], phase: Phase) -> tupl
     if owner := cluster.context.declared.owner:
         return f"{change} {owner['names_setting']}, and run `{owner['apply']}`.", []
     fix = f"{change} the API server's certificate and kubeadm's certSANs."
-    if cluster.installer == "kubespray" and (phase is Phase.NARROW or not needs(cluster)[san].clients):
-        fix += " Do the same with supplementary_addresses_in_ssl_keys, or kubespray's next run undoes it."
+    setting = cluster.installed_by.sans_setting
+    if setting and (phase is Phase.NARROW or not needs(cluster)[san].clients):
+        fix += f" Do the same with {setting}, or {cluster.installer}'s next run undoes it."
     return fix, [ChangeSan(san, phase), *(Reissue(host, phase) for host in hosts)]
 
 

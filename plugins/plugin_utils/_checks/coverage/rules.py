@@ -14,6 +14,7 @@ from ..._cluster.node import Node
 from ..._cluster.servers import absent_nodes, accepts
 from ..._cluster.wiring import addresses_in_use
 from ..._formats.yaml_text import load_first
+from ..._installers.registry import INSTALLERS
 from ..endpoint.diagnosis import SLOW
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
 from ..local_proxy.collect import expect_a_proxy
@@ -22,7 +23,8 @@ _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json", ".manifest")
 # What installers call the manifests of the control plane, and of what stands before it.
 _STATIC_PODS = frozenset(
     {"kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"}
-    | {"kube-proxy", "kube-vip", "keepalived", "nginx-proxy", "haproxy", "pharos-proxy"}
+    | {"kube-proxy", "kube-vip", "keepalived"}
+    | {os.path.splitext(name)[0] for installer in INSTALLERS for name in installer.proxy_manifests}
 )
 _KUBEADM_CERTIFICATES = frozenset(
     {"ca", "apiserver", "apiserver-kubelet-client", "apiserver-etcd-client"}

@@ -16,7 +16,7 @@ _VARIABLE = "apiwire_external_endpoints"
 
 
 @rule("external-endpoint-unreachable", "external-endpoint-certificate")
-def outside_addresses_answer(cluster: Cluster) -> Iterator[Finding | Path]:
+def external_addresses_answer(cluster: Cluster) -> Iterator[Finding | Path]:
     for text in cluster.context.declared.external_endpoints:
         address, seen = parse_server(text), cluster.reading(CONTROLLER, f"external {text}")
         if seen is None or "error" in seen:
@@ -55,7 +55,7 @@ def _wrong_certificate(cluster: Cluster, address: Address, seen: dict[str, Any])
 
 
 @rule("external-endpoint-in-use")
-def nodes_stay_inside(cluster: Cluster) -> Iterator[Finding]:
+def nodes_use_no_external_address(cluster: Cluster) -> Iterator[Finding]:
     """Where a variable declares the endpoint, the plan reports the clash."""
     meant = intent(cluster)
     if not meant.declared and str(meant.endpoint) in cluster.context.declared.external_endpoints:
@@ -89,7 +89,7 @@ def _why_not(cluster: Cluster, address: str, any_certificate: bool) -> str | Non
 
 
 @rule("installer-address")
-def kops_reaches_its_cluster(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
+def installer_reaches_its_cluster(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
     declared, installer = cluster.context.declared, cluster.installed_by
     if not installer.ignores_kubeconfig or not installer.explain_address:
         return

@@ -13,8 +13,8 @@ from .repair import ReloadProxy, SetPin, SetUpstreams, listed
 @rule("local-proxy-upstreams", "not-loaded")
 def local_proxies_lead_to_the_api_servers(cluster: Cluster) -> Iterator[Finding]:
     lasting = ""
-    if cluster.installer == "kubespray":
-        lasting = " kubespray writes this file from its kube_control_plane group, so correct that too."
+    if setting := cluster.installed_by.upstreams_setting:
+        lasting = f" {cluster.installer} writes this file from {setting}, so correct that too."
     for proxy, wrong in wrong_upstreams(cluster).items():
         kept = (upstream for upstream in proxy.upstreams if upstream not in wrong.stale)
         right, causes = tuple(dict.fromkeys([*kept, *wrong.missing])), []

@@ -10,7 +10,6 @@ from ..._base.address import Address, as_ip, covers, parse_server
 from ..._base.rounds import CONTROLLER
 from ..._cluster.path import Fault, State
 from ..._installers.model import PROBLEM_IDS, Range
-from ..._installers.registry import bridge
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
 from .collect import CONTROL_PLANE_PORTS, KUBELET_PORT, direct_routes, external_routes, is_node_name
 from .model import Site
@@ -370,9 +369,9 @@ def installer_address(site: Site) -> Iterator[Finding]:
     if not owner or owner["dials"] in proposal.external or site.awaits_installer or CONTROLLER not in site.probes:
         return
     fault = _fault(site, CONTROLLER, parse_server(owner["dials"]))
-    if fault and fault.state is not State.UNCHECKED:
+    if fault and fault.state is not State.UNCHECKED and (explain := site.installer.explain_address):
         works = next((address for address in external_routes(site) if not _fault(site, CONTROLLER, address)), None)
-        cause, fix = bridge(proposal.installer or "", owner, fault.why, works.url if works else None, None)
+        cause, fix = explain(owner, fault.why, works.url if works else None, None)
         yield Finding("installer-address", WARNING, owner["dials"], cause, fix)
 
 
