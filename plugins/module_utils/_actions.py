@@ -27,8 +27,8 @@ from ._processes import (
     LISTENING,
     Process,
     Socket,
-    dialled,
     find_processes,
+    peers_of,
     proxy_metrics,
     read_proc,
     socket_table,
@@ -181,7 +181,7 @@ def _restarted(layout: Layout, spec: Action) -> Process:
 def connected(layout: Layout, spec: Action) -> None:
     """A new process holds a connection to the server, or to the proxy that its own settings send it through."""
     process = _restarted(layout, spec)
-    peers = dialled(list(sockets_of(process.pid, socket_table())))
+    peers = peers_of(list(sockets_of(process.pid, socket_table())))
     for host, port in (host_and_port(spec["server"]), *map(proxy_address, proxies_of(process).values())):
         if any((address, port) in peers for address in peers_for(host, layout.seconds)):
             return
@@ -202,7 +202,8 @@ def proxy_synced(layout: Layout, spec: Action) -> None:
         # Its metrics are turned off, so a connection that lasts is all there is to see.
         connected(layout, {**spec, "process": "kube-proxy"})
         return
-    answered = [host_and_port(host) for host, codes in (metrics or {}).get("requests", {}).items() if "200" in codes]
+    requests = metrics["requests"] if metrics else {}
+    answered = [host_and_port(host) for host, codes in requests.items() if "200" in codes]
     if not (metrics and metrics["synced"] and host_and_port(spec["server"]) in answered):
         raise StepError(f"the new kube-proxy has not synced from {spec['server']}")
 

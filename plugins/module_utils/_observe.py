@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, Mapping
 
 from ._journal import describe_run
 from ._layout import Layout
@@ -23,7 +23,7 @@ def _query(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     return {"server": api.server, "identity": api.identity, "results": run_queries(api, spec["queries"])}
 
 
-READINGS: dict[str, Callable[[Layout, dict[str, Any]], dict[str, Any]]] = {
+READINGS: dict[str, Callable[[Layout, dict[str, Any]], Mapping[str, Any]]] = {
     "survey": survey,
     "query": _query,
     "as_kubelet": read_as_kubelet,

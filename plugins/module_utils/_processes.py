@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from typing import Any, Iterator, NamedTuple
+from typing import Iterator, NamedTuple, TypedDict
 
 from ._files import decode
 from ._parallel import within
@@ -42,6 +42,12 @@ class Process(NamedTuple):
     @property
     def flags(self) -> dict[str, str]:
         return flag_values(self.argv[1:])
+
+
+class ProxyMetrics(TypedDict):
+    synced: bool
+    # By server, the HTTP statuses that it answered with.
+    requests: dict[str, list[str]]
 
 
 class Socket(NamedTuple):
@@ -142,13 +148,13 @@ def sockets_of(pid: int, table: dict[str, list[str]]) -> Iterator[Socket]:
                     yield Socket(fields[3], socket_address(fields[1]), socket_address(fields[2]))
 
 
-def dialled(sockets: list[Socket]) -> list[tuple[str, int]]:
+def peers_of(sockets: list[Socket]) -> list[tuple[str, int]]:
     """Where the process is connected to, leaving out the connections that it accepted."""
     served = {entry.local[1] for entry in sockets if entry.state == LISTENING}
     return sorted({entry.remote for entry in sockets if entry.state == ESTABLISHED and entry.local[1] not in served})
 
 
-def proxy_metrics(sockets: list[Socket], seconds: float) -> dict[str, Any] | None:
+def proxy_metrics(sockets: list[Socket], seconds: float) -> ProxyMetrics | None:
     """What kube-proxy has really done. Its readiness and /healthz look fine even with a dead server."""
     listeners = sorted({entry.local for entry in sockets if entry.state == LISTENING}, key=lambda at: at[1] != 10249)
     for host, port in listeners[:3]:

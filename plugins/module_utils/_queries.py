@@ -137,7 +137,7 @@ def run_queries(api: Api, queries: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def read_as_kubelet(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
-    """A kubelet may read kubeadm-config and the ConfigMaps of its pods. cluster-info is for strangers only."""
+    """A kubelet may read kubeadm-config and the ConfigMaps of its pods. cluster-info is for anonymous clients only."""
     server, credential, queries = spec["server"], spec["credential"], spec["queries"]
     results = run_queries(node_api(server, credential, layout.seconds), queries)
     if results.get("cluster-info", {}).get("status") == 403:
@@ -145,8 +145,8 @@ def read_as_kubelet(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
             context = client_context(authority_of(credential))
             host, port = host_and_port(server)
             connect = partial(http.client.HTTPSConnection, host, port, timeout=layout.seconds, context=context)
-            stranger = Api(server, "anonymous", connect, layout.seconds)
-            results.update(run_queries(stranger, {"cluster-info": queries["cluster-info"]}))
+            anonymous = Api(server, "anonymous", connect, layout.seconds)
+            results.update(run_queries(anonymous, {"cluster-info": queries["cluster-info"]}))
     return {"results": results}
 
 

@@ -19,7 +19,7 @@ from ._errors import ApiwireError, StepError
 from ._files import read_text
 from ._journal import Action
 from ._layout import Layout
-from ._processes import Process, dialled, socket_table, sockets_of
+from ._processes import Process, peers_of, socket_table, sockets_of
 from ._scan import values
 from ._workloads import pod_is_admitted
 
@@ -99,7 +99,7 @@ class Restarts:
             try:
                 self._was_ready = {name for name, is_ready in self._readiness(kubelets[0]).items() if is_ready}
             except ApiError as error:
-                if dialled(list(sockets_of(kubelets[0].pid, socket_table()))):
+                if peers_of(list(sockets_of(kubelets[0].pid, socket_table()))):
                     raise StepError(f"this node's pods could not be listed before a restart: {error}") from None
 
     def await_back_off(self) -> None:

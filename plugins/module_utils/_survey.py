@@ -9,23 +9,24 @@ import re
 import socket
 import time
 from functools import partial
-from typing import Any
+from typing import Any, Callable, TypedDict
 
 from ._credentials import is_pair, referenced_paths
 from ._errors import ApiwireError
 from ._files import CERTIFICATE, digest, read_text
-from ._journal import current_lock, run_summaries
+from ._journal import Lock, Summary, current_lock, run_summaries
 from ._layout import KUBEADM_FILES, PROXY_FILES, Layout
 from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
 from ._mask_fields import FLAGS, PROXY_VARIABLES
 from ._parallel import describe, run_all
-from ._probe import host_and_port, peers_for, probe
+from ._probe import ProbeResult, host_and_port, peers_for, probe
 from ._processes import (
     ESTABLISHED,
     LISTENING,
     Process,
-    dialled,
+    ProxyMetrics,
     environment,
+    peers_of,
     pids,
     proxy_metrics,
     read_proc,
@@ -49,7 +50,64 @@ CERTIFICATE_FLAGS = {
 PRESENTED = ("kubelet", "admin", "controller-manager", "scheduler", "kube-proxy")
 
 
-def read_file(path: str, kind: str) -> dict[str, Any]:
+class File(TypedDict, total=False):
+    kind: str
+    # Why it cannot be read. It then has no other key.
+    error: str
+    # Masked, unlike what the digest is of.
+    text: str
+    digest: str
+    changed: float
+    real: str
+    # Of a manifest: a digest that its layout does not affect, and where each hostPath really leads.
+    meaning: str | None
+    host_paths: dict[str, str]
+
+
+class CertificateFile(TypedDict, total=False):
+    error: str
+    pem: str
+    digest: str
+    changed: float
+    real: str
+    # match, mismatch, missing or unreadable.
+    key: str
+    key_path: str
+
+
+class RunningProcess(TypedDict, total=False):
+    name: str
+    pid: int
+    started: float
+    flags: dict[str, str]
+    env: dict[str, str]
+    listens: list[tuple[str, int]]
+    connections: list[tuple[str, int]]
+    # Of kube-proxy alone: the `kubernetes` Service's URL, and its metrics.
+    service: str | None
+    metrics: ProxyMetrics | None
+
+
+class Survey(TypedDict, total=False):
+    hostname: str
+    time: float
+    directory: str
+    # A distribution whose files are not understood. There is then no further key.
+    other_layout: str
+    addresses: list[str]
+    # By client, its kubeconfig's path.
+    kubeconfigs: dict[str, str]
+    own_server: str | None
+    files: dict[str, File]
+    certificates: dict[str, CertificateFile]
+    probes: list[ProbeResult]
+    processes: list[RunningProcess]
+    static_containers: list[dict[str, Any]]
+    lock: Lock | None
+    runs: list[Summary]
+
+
+def read_file(path: str, kind: str) -> File:
     """A file with its secrets masked, or why it cannot be read."""
     try:
         text = read_text(path)
@@ -57,7 +115,13 @@ def read_file(path: str, kind: str) -> dict[str, Any]:
     except (OSError, ApiwireError) as error:
         return {"kind": kind, "error": describe(error)}
     masked = {"hosts": mask_hosts, "proxy": mask_proxy_config}.get(kind, mask)(text)
-    found = {"kind": kind, "text": masked, "digest": digest(text), "changed": changed, "real": os.path.realpath(path)}
+    found: File = {
+        "kind": kind,
+        "text": masked,
+        "digest": digest(text),
+        "changed": changed,
+        "real": os.path.realpath(path),
+    }
     if kind == "manifest":
         # Two manifests may differ only in what is masked.
         found["meaning"] = meaning(text)
@@ -65,11 +129,15 @@ def read_file(path: str, kind: str) -> dict[str, Any]:
     return found
 
 
-def read_certificate(path: str, key_path: str | None) -> dict[str, Any]:
+def read_certificate(path: str, key_path: str | None) -> CertificateFile:
     """The certificates in a file, and whether the key is theirs. The kubelet keeps its key in the same file."""
     try:
         text = read_text(path)
-        found = {"pem": "\n".join(CERTIFICATE.findall(text)), "digest": digest(text), "changed": os.stat(path).st_ctime}
+        found: CertificateFile = {
+            "pem": "\n".join(CERTIFICATE.findall(text)),
+            "digest": digest(text),
+            "changed": os.stat(path).st_ctime,
+        }
     except (OSError, ApiwireError) as error:
         return {"error": describe(error)}
     found["real"] = os.path.realpath(path)
@@ -78,11 +146,11 @@ def read_certificate(path: str, key_path: str | None) -> dict[str, Any]:
             state = "match" if is_pair(text, read_text(key_path)) else "mismatch"
         except (OSError, ApiwireError) as error:
             state = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
-        found.update(key=state, key_path=key_path)
+        found.update({"key": state, "key_path": key_path})
     return found
 
 
-def _files(layout: Layout) -> dict[str, dict[str, Any]]:
+def _files(layout: Layout) -> dict[str, File]:
     kinds = dict.fromkeys(layout.manifests, "manifest")
     kubeadm = [os.path.join(layout.directory, name) for name in KUBEADM_FILES]
     kinds.update(
@@ -99,7 +167,7 @@ def _key_beside(path: str) -> str | None:
     return next(filter(os.path.exists, (f"{stem}.key", f"{stem}-key.pem")), None)
 
 
-def _certificates(layout: Layout, files: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def _certificates(layout: Layout, files: dict[str, File]) -> dict[str, CertificateFile]:
     keys: dict[str, str | None] = {}
     directories = {os.path.dirname(flags.get("client-ca-file", "")) for flags in layout.api_server_flags} - {""}
     for directory in sorted(directories):
@@ -120,15 +188,15 @@ def _certificates(layout: Layout, files: dict[str, dict[str, Any]]) -> dict[str,
     return {path: read_certificate(path, key) for path, key in keys.items()}
 
 
-def _describe_process(process: Process, table: dict[str, list[str]], seconds: float) -> dict[str, Any]:
+def _describe_process(process: Process, table: dict[str, list[str]], seconds: float) -> RunningProcess:
     sockets = list(sockets_of(process.pid, table))
-    found: dict[str, Any] = {
+    found: RunningProcess = {
         "name": process.name,
         "pid": process.pid,
         "started": process.started,
         "flags": {name: mask_setting(name, value) for name, value in process.flags.items() if name in FLAGS},
         "listens": sorted({entry.local for entry in sockets if entry.state == LISTENING}),
-        "connections": dialled(sockets)[:200],
+        "connections": peers_of(sockets)[:200],
         "env": {},
     }
     for name, value in environment(process.pid).items():
@@ -151,13 +219,13 @@ def own_addresses() -> list[str]:
     return sorted(set(found))
 
 
-def _probes(layout: Layout, files: dict[str, dict[str, Any]], request: dict[str, Any]) -> list[dict[str, Any]]:
+def _probes(layout: Layout, files: dict[str, File], request: dict[str, Any]) -> list[dict[str, Any]]:
     """Probing what the files name now saves a healthy node a second visit."""
     samples, usual = request["samples"], layout.kubeconfigs.get("kubelet")
     specs = [{"server": server, "credential": usual, "samples": samples} for server in request["servers"]]
     for client, path in layout.kubeconfigs.items():
         servers = set(values(files[path].get("text", ""), "server"))
-        # The others may belong to another cluster, which is not ours to dial.
+        # The others may belong to another cluster, which is not ours to probe.
         if client in PRESENTED and len(servers) == 1:
             specs.append({"server": servers.pop(), "credential": path, "samples": samples if path == usual else 1})
     for process in layout.processes:
@@ -177,8 +245,8 @@ def _probes(layout: Layout, files: dict[str, dict[str, Any]], request: dict[str,
     return list(distinct.values())
 
 
-def _hosts_file(layout: Layout, probes: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Sent only if it names a server that is dialled, since on a large cluster it can list every node."""
+def _hosts_file(layout: Layout, probes: list[dict[str, Any]]) -> dict[str, File]:
+    """Sent only if it names a server that is probed, since on a large cluster it can list every node."""
     path = layout.under_root("/etc/hosts")
     # kube-vip's static pod connects to the name `kubernetes`.
     names = {"kubernetes", *(host_and_port(spec["server"])[0] for spec in probes)} - {"localhost"}
@@ -187,15 +255,15 @@ def _hosts_file(layout: Layout, probes: list[dict[str, Any]]) -> dict[str, dict[
     return {path: found} if names & named else {}
 
 
-def survey(layout: Layout, request: dict[str, Any]) -> dict[str, Any]:
-    found: dict[str, Any] = {"hostname": socket.gethostname(), "time": time.time(), "directory": layout.directory}
+def survey(layout: Layout, request: dict[str, Any]) -> Survey:
+    found: Survey = {"hostname": socket.gethostname(), "time": time.time(), "directory": layout.directory}
     if layout.other_layout:
         return {**found, "other_layout": layout.other_layout}
     files, table = _files(layout), socket_table()
     specs = _probes(layout, files, request) if layout.kubeconfigs or layout.own_server else []
-    tasks = [partial(probe, spec, layout.seconds) for spec in specs]
+    tasks: list[Callable[[], Any]] = [partial(probe, spec, layout.seconds) for spec in specs]
     tasks += [partial(_describe_process, process, table, layout.seconds) for process in layout.processes]
-    results = run_all(tasks, layout.seconds * 4)
+    results: list[Any] = run_all(tasks, layout.seconds * 4)
     return {
         **found,
         "addresses": own_addresses(),
@@ -204,9 +272,11 @@ def survey(layout: Layout, request: dict[str, Any]) -> dict[str, Any]:
         "files": {**files, **_hosts_file(layout, specs)},
         "certificates": _certificates(layout, files),
         # A probe that is missing here is asked for again, and reported as unchecked if it fails again.
-        "probes": [result for result in results[: len(specs)] if isinstance(result, dict)],
-        "processes": [result for result in results[len(specs) :] if isinstance(result, dict)],
-        "static_containers": [{"name": one.name, "started": one.started} for one in static_containers(layout)],
+        "probes": [result for result in results[: len(specs)] if not isinstance(result, Exception)],
+        "processes": [result for result in results[len(specs) :] if not isinstance(result, Exception)],
+        "static_containers": [
+            {"name": container.name, "started": container.started} for container in static_containers(layout)
+        ],
         "lock": current_lock(layout.state_dir),
         "runs": run_summaries(layout.state_dir),
     }

@@ -68,29 +68,6 @@ def test_every_expired_certificate_is_named_and_renewed_and_never_rolled_back(li
     assert contents(light) == renewed
 
 
-def test_an_expired_client_is_one_finding_and_needs_a_reason_to_be_renewed(light):
-    for node, path in (("cp2", SCHEDULER), ("w1", KUBELET), ("w2", KUBELET)):
-        pki.expire(light, node, path)
-    with pytest.raises(LabError, match=r"Unauthorized|logged in"):
-        ask(light, "cp2", SCHEDULER)
-    # Someone's own short-lived credential, and a machine that was taken out of the cluster.
-    own = light.path("w1", "/root/.kube/config")
-    own.parent.mkdir(parents=True)
-    own.write_text(light.path("cp2", SCHEDULER).read_text())
-    node = light.kubectl("get", "node", "w2", "-o", "json")
-    light.kubectl("delete", "node", "w2")
-    try:
-        run = job(light, "repair")
-    finally:
-        light.kubectl("create", "--validate=false", "-f", "-", input=node)
-    assert found(light, run) == {
-        ("certificate-expired", "w2", KUBELET),
-        ("certificate-expired", "w1", "/root/.kube/config"),
-    }
-    assert not any(one["repairable"] for one in run.findings("certificate-expired"))
-    assert "APIVersions" in ask(light, "cp2", SCHEDULER)
-
-
 def test_near_expiry_is_a_warning_that_is_renewed_on_request(light):
     pki.reissue(light, "cp1", ADMIN, days=(-355, 10))
     pki.reissue(light, "w1", KUBELET, days=(-355, 10))

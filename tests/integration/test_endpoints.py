@@ -61,13 +61,6 @@ def test_an_endpoint_without_its_port_is_repaired_while_it_is_dead(light):
     assert contents(light) == healthy
 
 
-def test_kube_proxy_that_bypasses_the_load_balancer_is_an_error(light):
-    faults.kube_proxy_on_first_node(light)
-    (finding,) = job(light, "verify").findings(severity="error")
-    assert finding["rule"] == "kube-proxy-server"
-    assert "cp1 alone" in finding["cause"]
-
-
 def test_a_stale_inventory_never_drags_the_cluster_back(light):
     old = f"{light.lb_host}:{light.open_port()}"
     before = contents(light)

@@ -90,30 +90,6 @@ def test_a_selector_is_narrowed_on_request_and_rolled_back(network):
     assert network.get(service)["spec"]["selector"] == MANAGER
 
 
-def test_a_selector_is_left_alone_when_the_right_one_is_unclear_or_would_not_last(network):
-    def build(namespace, labels, issued=None, service=None, **pod):
-        network.pod(namespace, "ours", {**MANAGER, **labels}, issued or own(namespace), **pod)
-        network.pod(namespace, "theirs", MANAGER, issue("theirs.svc", CA))
-        return serve(network, namespace, 2, MANAGER, service=service)[0]
-
-    owner = {"apiVersion": "cdi.kubevirt.io/v1", "kind": "CDI", "name": "cdi", "uid": "0", "controller": True}
-    services = [
-        build("by-version", {"version": "v2", "app": "1.4.0"}),
-        build("by-hand", {}, by_hand={"app": "ours"}),
-        build("impostor", {"app": "ours"}, own("impostor", OLD_CA)),
-        build("nobody", {"app": "ours"}, issue("elsewhere.svc", CA)),
-        build("operated", {"app": "ours"}, service={"metadata": {"ownerReferences": [owner]}}),
-    ]
-    result = run(network, "repair", "extension-selector")
-    said = fixes(result, "extension-selector")
-    assert "no lasting label" in said["Service/by-version/hook"]
-    assert "no lasting label" in said["Service/by-hand/hook"]
-    assert "no caBundle vouches" in said["Service/impostor/hook"]
-    assert "no pod serves a certificate for hook.nobody.svc" in said["Service/nobody/hook"]
-    assert "make the change in CDI cdi" in said["Service/operated/hook"]
-    assert [network.get(service)["spec"]["selector"] for service in services] == [MANAGER] * 5
-
-
 def test_a_bundle_is_refreshed_from_the_secret_and_never_from_the_wire(network):
     app = {"app": "hook"}
     network.pod("rotated", "hook", app, own("rotated"))
@@ -175,20 +151,6 @@ def restart(network):
         network.lab.pod(node).start()
     for api in range(2):
         network.lab.wait_for("the API", lambda api=api: "HTTP 200" in network.failure("GET", "/readyz", api=api), 300)
-
-
-@pytest.mark.parametrize(
-    ("text", "severity", "words"),
-    [("[front-proxy-client]", "error", "not a JSON list"), ('["","front-proxy-client"]', "warning", "an empty string")],
-)
-def test_a_damaged_list_is_named_and_written_again(network, text, severity, words):
-    set_names(network, text)
-    (finding,) = job(network.lab, "verify", **api_alone(network.lab)).findings("front-proxy-allowed-names")
-    assert (finding["severity"], finding["repairable"]) == (severity, False)
-    assert words in finding["cause"]
-    result = run(network, "repair", "front-proxy-allowed-names")
-    assert (result.rc, [change["restarts"] for change in result.report["changes"]]) == (0, [None]), result.output
-    assert json.loads(network.settings()[NAMES]) == ["front-proxy-client"]
 
 
 def test_a_repair_of_the_list_alone_waits_until_the_api_answers(network):

@@ -1,8 +1,6 @@
 """The operator's kubeconfig, as the `access` job sees it from the controller."""
 
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs.access import run
-
-from .product import CONTROLLER, Play, as_report, carry_out, start
+from .product import CONTROLLER, Play, access, as_report, carry_out, start
 from .shapes import ADDRESSES, ENDPOINT
 
 # The files that define the context's cluster and its user.
@@ -58,4 +56,4 @@ class Operator:
         """The report of `access`."""
         hosts = ["localhost"]
         context = start("access", Play({}, hosts, hosts, hosts, [], False, True, 1), self.variables)
-        return as_report(context, carry_out(run(context), self._reply))
+        return as_report(context, carry_out(access(context), self._reply))

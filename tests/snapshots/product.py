@@ -10,10 +10,11 @@ from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.rounds import CO
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.judge import rule_ids
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.snapshot import dump_snapshot
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine.start import Play, start
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs.access import run as access
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs.verify import run
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.outcome import as_report
 
-__all__ = ["CONTROLLER", "ApiError", "masked", "rule_ids", "run_query", "snapshot", "verify"]
+__all__ = ["CONTROLLER", "ApiError", "access", "masked", "rule_ids", "run_query", "snapshot", "verify"]
 
 
 @cache

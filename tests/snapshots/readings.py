@@ -57,7 +57,7 @@ def _files(host, servers):
     kinds.update({path: "kubeadm" for path in _KUBEADM_FILES if path in host.files})
     kinds.update({path: "proxy" for path in (texts.NGINX, texts.HAPROXY) if path in host.files})
     kinds.update(dict.fromkeys(host.kubeconfigs.values(), "kubeconfig"))
-    names = {wire.split(server)[0] for server in servers} - {"localhost"}
+    names = {"kubernetes", *(wire.split(server)[0] for server in servers)} - {"localhost"}
     if any(names.intersection(line.split()[1:]) for line in host.text(texts.HOSTS).splitlines()):
         kinds[texts.HOSTS] = "hosts"
     return {path: read_file(host, path, kind) for path, kind in kinds.items()}

@@ -89,7 +89,7 @@ def split_address(text: str) -> tuple[str, int | None]:
         if ":" in host and not host.startswith("["):
             raise InputError(f"{text!r} needs brackets around its IPv6 address")
     if "*" in host:
-        raise InputError(f"{text!r} is a wildcard, which cannot be dialled")
+        raise InputError(f"{text!r} is a wildcard, which no client can connect to")
     return canonical_host(host), None if port is None else parse_port(port)
 
 

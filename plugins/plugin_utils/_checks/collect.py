@@ -50,12 +50,12 @@ def _for_merging(cluster: Cluster) -> Iterator[Request]:
 
     def ask(name: str, queries: Iterable[Request]) -> Request:
         way = {"op": "as_kubelet", "server": kubelet.address.url, "credential": kubelet.path}
-        return Request(node.name, name, {**way, "queries": {one.name: one.spec for one in queries}})
+        return Request(node.name, name, {**way, "queries": {query.name: query.spec for query in queries}})
 
     def answer(name: str) -> dict[str, Any]:
         return dict((cluster.reading(node.name, name) or {}).get("results", {}))
 
-    shared = (one for one in shared_objects() if one.name in CONFIGMAPS)
+    shared = (query for query in shared_objects() if query.name in CONFIGMAPS)
     yield ask(_SHARED, [*shared, objects.service_query(), objects.on_node(cluster, node.node_name)])
     if not (found := answer(_SHARED)):
         return
@@ -63,7 +63,7 @@ def _for_merging(cluster: Cluster) -> Iterator[Request]:
     if workloads or cluster.settings.extra_locations:
         yield ask(_OF_ADDONS, objects.configmap_queries(_with(cluster, workloads)))
     seen = _with(cluster, {**found, **workloads, **answer(_OF_ADDONS)})
-    yield from (want for collector in COLLECTORS for want in collector(seen) if want.place in cluster.nodes)
+    yield from (request for collector in COLLECTORS for request in collector(seen) if request.place in cluster.nodes)
 
 
 def requests(cluster: Cluster) -> list[Request]:
@@ -75,11 +75,11 @@ def collect(context: Context, title: str = "Examine the nodes") -> Conversation[
     return (yield from _fill(context, Snapshot(context.started), _first_readings(context), title))
 
 
-def look_further(cluster: Cluster, wanted: Iterable[Request], title: str) -> Conversation[Cluster]:
+def look_further(cluster: Cluster, further: Iterable[Request], title: str) -> Conversation[Cluster]:
     """The same cluster, with readings on its nodes that only one job needs."""
     readings: Readings = {}
-    for want in wanted:
-        readings.setdefault(want.place, {})[want.name] = want.spec
+    for request in further:
+        readings.setdefault(request.place, {})[request.name] = request.spec
     return (yield from _fill(cluster.context, cluster.snapshot, readings, title))
 
 
@@ -113,12 +113,12 @@ def _first_readings(context: Context) -> Readings:
 
 def _add_wants(cluster: Cluster, readings: Readings, first: bool) -> None:
     snapshot, queries = cluster.snapshot, {}
-    for want in requests(cluster):
-        if want.place == API:
-            if want.name not in snapshot.objects:
-                queries[want.name] = want.spec
-        elif cluster.reading(want.place, want.name) is None:
-            readings.setdefault(want.place, {})[want.name] = want.spec
+    for request in requests(cluster):
+        if request.place == API:
+            if request.name not in snapshot.objects:
+                queries[request.name] = request.spec
+        elif cluster.reading(request.place, request.name) is None:
+            readings.setdefault(request.place, {})[request.name] = request.spec
     for place in _ways_to_the_api(cluster, first) if queries else []:
         readings.setdefault(place, {})["query"] = {"op": "query", "queries": queries}
 

@@ -48,9 +48,6 @@ class PathStatus:
     backends: Sequence[str] = ()
 
 
-Path = PathStatus
-
-
 @dataclass(frozen=True)
 class OutOfScope:
     subject: str

@@ -14,7 +14,7 @@ from .._cluster.servers import accepts
 from .._cluster.snapshot import without_collector
 from .._repair.model import Touches
 from .collect import requests
-from .finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, Rule, rule
+from .finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, Rule, rule
 from .registry import RULES
 
 _CAUSE = "The snapshots lack this, which a single run of this release would have looked at."
@@ -39,7 +39,7 @@ def snapshots_are_complete(cluster: Cluster) -> Iterator[Finding]:
 @dataclass
 class Judgement:
     findings: list[Finding] = field(default_factory=list)
-    paths: list[Path] = field(default_factory=list)
+    paths: list[PathStatus] = field(default_factory=list)
     out_of_scope: list[OutOfScope] = field(default_factory=list)
 
     @property
@@ -47,7 +47,7 @@ class Judgement:
         return [finding for finding in self.findings if finding.severity != WARNING and not finding.accepted]
 
 
-def _apply(applied: Rule, cluster: Cluster) -> Iterable[Finding | Path | OutOfScope]:
+def _apply(applied: Rule, cluster: Cluster) -> Iterable[Finding | PathStatus | OutOfScope]:
     try:
         yield from applied.check(cluster)
     except Exception as error:  # A cluster can hold anything. One rule's failure must not hide what the others found.
@@ -62,7 +62,7 @@ def judge(cluster: Cluster, rules: Iterable[Rule] | None = None) -> Judgement:
     return gather(cluster, (item for applied in rules for item in _apply(applied, cluster)))
 
 
-def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Judgement:
+def gather(cluster: Cluster, items: Iterable[Finding | PathStatus | OutOfScope]) -> Judgement:
     """Make one finding of each cause, mark those that the operator accepts, and put warnings last."""
     judgement = Judgement()
     alike: dict[object, list[Finding]] = {}
@@ -72,7 +72,7 @@ def gather(cluster: Cluster, items: Iterable[Finding | Path | OutOfScope]) -> Ju
     for item in items:
         if isinstance(item, Finding) and item.follows_from in causes:
             item = OutOfScope(item.subject, f"It follows from {item.follows_from}.", item.hosts)
-        if isinstance(item, Path):
+        if isinstance(item, PathStatus):
             judgement.paths.append(item)
         elif isinstance(item, OutOfScope):
             left_out.setdefault((item.subject, item.reason), []).extend(item.hosts)

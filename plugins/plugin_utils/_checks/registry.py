@@ -71,10 +71,10 @@ RULES = (
     api_servers.clocks_agree,
     # Certificates
     certificates.kubeconfigs_trust_this_cluster,
-    certificates.certificates_have_their_names,
-    certificates.retired_names_are_gone,
-    certificates.external_authority_was_asked,
-    certificates.declared_names_are_recorded,
+    certificates.certificates_have_their_sans,
+    certificates.retired_sans_are_gone,
+    certificates.external_ca_has_its_csr,
+    certificates.declared_sans_are_recorded,
     certificates.authorities_last,
     certificates.certificates_last,
     certificates.keys_match,
@@ -89,7 +89,7 @@ RULES = (
     api_servers.no_node_stands_for_the_control_plane,
     api_servers.tokens_do_not_name_the_endpoint,
     # Copies of its address
-    addons.addon_copies_suit_their_pods,
+    addons.addon_servers_are_acceptable,
     addons.network_can_start_without_itself,
     addons.agents_reach_their_server,
     endpoint.kubeconfigs_and_kubeadm_have_the_right_server,

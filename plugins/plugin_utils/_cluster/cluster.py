@@ -17,7 +17,7 @@ from .._installers.registry import detect, installer_named
 from .context import Context
 from .edit_target import EditTarget, in_configmap
 from .node import Node
-from .path import Reach, Trust, judge_probe, unchecked
+from .path import Kind, Path, Reach, Trust
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -125,18 +125,7 @@ class Cluster:
         if key not in self._reached:
             probes = self.nodes[host].probes.get(address, [])
             probes = [probe for probe in probes if probe.get("server_name") == name] or probes
-            judged = [
-                judge_probe(
-                    probe,
-                    address,
-                    name or address.host,
-                    self.trust,
-                    bool(credential) and probe.get("credential") == credential,
-                )
-                for probe in probes
-            ]
-            attempts = tuple(attempt for reach in judged for attempt in reach.attempts)
-            self._reached[key] = Reach(attempts, judged[0].addresses) if attempts else unchecked(address)
+            self._reached[key] = Path(Kind.API_SERVER, host, address, self.trust, name, credential).judge(*probes)
         return self._reached[key]
 
     def served(self, node: Node) -> Certificate | None:

@@ -29,7 +29,7 @@ class Copy:
     rule: str
     client: str
     use: Use
-    held: EditTarget
+    edit_target: EditTarget
     # Where its clients stand.
     hosts: tuple[str, ...]
     written: str
@@ -50,7 +50,7 @@ class Copy:
 
     @property
     def subject(self) -> str:
-        return self.held.subject
+        return self.edit_target.subject
 
 
 @dataclass(frozen=True)

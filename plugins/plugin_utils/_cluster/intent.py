@@ -217,7 +217,7 @@ def _rendered(cluster: Cluster) -> list[Address]:
     """The controlPlaneEndpoint in each file that the installer renders, which shows the inventory of its last run."""
     if not cluster.installed_by.convention.renders_kubeadm_files:
         return []
-    files = (copy for copy in copies(cluster) if copy.use is Use.FUTURE and copy.held.place in cluster.nodes)
+    files = (copy for copy in copies(cluster) if copy.use is Use.FUTURE and copy.edit_target.place in cluster.nodes)
     return [copy.address for copy in files if copy.address]
 
 
@@ -280,7 +280,7 @@ def _shown_port(cluster: Cluster) -> int | None:
         return None
     # The proxy is the installer's default, so it is meant unless a worker or kube-proxy shows otherwise.
     workers = {host for host, node in cluster.nodes.items() if not node.is_control_plane}
-    kubelets = (copy for copy in copies(cluster) if copy.client == "kubelet" and copy.held.place in workers)
+    kubelets = (copy for copy in copies(cluster) if copy.client == "kubelet" and copy.edit_target.place in workers)
     on_loopback = all(copy.address and differs_by_node(cluster, copy.address) for copy in kubelets)
     proxies = (copy.address for copy in copies(cluster) if copy.client == "kube-proxy" and copy.address)
     direct = bool(workers) and any(is_one_node(cluster, address) for address in proxies)

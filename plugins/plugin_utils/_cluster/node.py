@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ...module_utils._errors import InputError
+from ...module_utils._survey import RunningProcess, Survey
 from .._base.address import Address, canonical_host, parse_port, parse_server
 from .._base.x509 import Certificate, read_certificates
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
@@ -49,8 +50,8 @@ class Client:
 class Node:
     def __init__(self, name: str, readings: dict[str, dict[str, Any]], about: dict[str, Any]) -> None:
         self.name, self.readings = name, readings
-        self.survey = readings["survey"]
-        self.files: dict[str, dict[str, Any]] = self.survey["files"]
+        self.survey = cast("Survey", readings["survey"])
+        self.files = self.survey["files"]
         self.not_running: list[str] = about.get("not_running", [])
         # By path, why a file or certificate cannot be understood.
         self.unreadable: dict[str, str] = {}
@@ -66,7 +67,7 @@ class Node:
             if read := self._try(path, {**self.files[path], "client": client}, self._client):
                 self.clients[client] = read
 
-    def _try(self, path: str, found: dict[str, Any], read: Callable[[dict[str, Any], str], T]) -> T | None:
+    def _try(self, path: str, found: Mapping[str, Any], read: Callable[[Mapping[str, Any], str], T]) -> T | None:
         try:
             if "error" not in found:
                 return read(found, path)
@@ -83,7 +84,7 @@ class Node:
         }
         return {path: value for path, value in parsed.items() if value is not None}
 
-    def _client(self, found: dict[str, Any], path: str) -> Client:
+    def _client(self, found: Mapping[str, Any], path: str) -> Client:
         config: Kubeconfig = _parse("kubeconfig", found["text"], path)
 
         def bundle(pem: str | None, reference: str | None) -> tuple[Certificate, ...]:
@@ -110,7 +111,7 @@ class Node:
         flags = (self.process("kubelet") or {}).get("flags", {})
         return str(flags.get("hostname-override") or self.survey["hostname"]).lower()
 
-    def process(self, name: str) -> dict[str, Any] | None:
+    def process(self, name: str) -> RunningProcess | None:
         """The newest process of that name."""
         found = [process for process in self.survey["processes"] if process["name"] == name]
         return max(found, key=lambda process: process["started"], default=None)
@@ -149,10 +150,10 @@ class Node:
         return self.api_server_flags.get("tls-cert-file")
 
     @cached_property
-    def probes(self) -> dict[Address, list[dict[str, Any]]]:
+    def probes(self) -> dict[Address, list[Mapping[str, Any]]]:
         """The probes of API servers. Readings whose names start otherwise belong to their own rules."""
         later = [found for name, found in self.readings.items() if name.startswith("probe ") and "attempts" in found]
-        indexed: dict[Address, list[dict[str, Any]]] = {}
+        indexed: dict[Address, list[Mapping[str, Any]]] = {}
         for probe in (*self.survey["probes"], *later):
             try:
                 indexed.setdefault(parse_server(probe["server"]), []).append(probe)
@@ -167,7 +168,7 @@ class Node:
         mounted = {os.path.normpath(str(source.get("path"))) for source in sources if isinstance(source, dict)}
         return path in mounted or os.path.dirname(path) in mounted
 
-    def proxy_processes(self, port: int) -> list[dict[str, Any]]:
+    def proxy_processes(self, port: int) -> list[RunningProcess]:
         """The nginx or haproxy processes that listen on this port of loopback."""
         return [
             process
@@ -178,7 +179,7 @@ class Node:
 
     def _listener(self, path: str, port: int) -> Listener | None:
         listeners = self.proxy_files.get(path, [])
-        return next((one for one in listeners if any(_takes_loopback(at, port) for at in one.listen)), None)
+        return next((entry for entry in listeners if any(_takes_loopback(at, port) for at in entry.listen)), None)
 
     def proxy_path(self, port: int) -> str | None:
         """The file, readable or not, of the proxy on this port. kubespray leaves the old one when it switches."""

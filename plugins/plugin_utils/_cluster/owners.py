@@ -71,14 +71,14 @@ def injector_of(metadata: Mapping[str, Any]) -> Owner | None:
 
 
 def _controller(metadata: Mapping[str, Any]) -> Owner | None:
-    references = sorted(metadata.get("ownerReferences") or [], key=lambda one: not one.get("controller"))
-    for one in references:
-        if one.get("kind") == "ClusterServiceVersion":
-            return Owner(OLM, f"the Subscription of ClusterServiceVersion {one.get('name')}")
+    references = sorted(metadata.get("ownerReferences") or [], key=lambda reference: not reference.get("controller"))
+    for reference in references:
+        if reference.get("kind") == "ClusterServiceVersion":
+            return Owner(OLM, f"the Subscription of ClusterServiceVersion {reference.get('name')}")
         # A reference to a Namespace or the like only has the object collected with it.
-        group = str(one.get("apiVersion", "")).rpartition("/")[0]
-        if one.get("controller") or ("." in group and not group.endswith(".k8s.io")):
-            return Owner(OPERATOR, f"{one.get('kind')} {one.get('name')}")
+        group = str(reference.get("apiVersion", "")).rpartition("/")[0]
+        if reference.get("controller") or ("." in group and not group.endswith(".k8s.io")):
+            return Owner(OPERATOR, f"{reference.get('kind')} {reference.get('name')}")
     return None
 
 

@@ -293,15 +293,6 @@ def _not_probed(address: Address, error: str = "") -> Attempt:
     return Attempt(State.UNCHECKED, f"{address} was not probed", detail=error)
 
 
-def unchecked(address: Address) -> Reach:
-    return Reach((_not_probed(address),))
-
-
-def judge_probe(probe: dict[str, Any], address: Address, name: str, trust: Trust, credential: bool) -> Reach:
-    """`credential` says whether the probe presented the one whose refusal would matter."""
-    return Path(Kind.API_SERVER, "", address, trust, name, probe["credential"] if credential else None).judge(probe)
-
-
 def _connection_fault(attempt: ProbeAttempt, address: Address) -> Fault:
     stage, reason, detail = attempt["stage"], attempt.get("reason"), attempt.get("detail")
     if stage == "resolve":

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ...module_utils._errors import InputError
 from .._base.address import Address, as_ip, parse_server, split_address
+from .._base.text import counted
 from .._base.x509 import Certificate
 from .._installers.model import CONTROL_PLANE_LABEL
 from .cluster import Cluster, derived
@@ -69,11 +70,11 @@ def unchecked_nodes(cluster: Cluster) -> str | None:
     if names := [absent.name for absent in absent_nodes(cluster) if not absent.accepted]:
         shown = ",".join(names) if len(names) <= 10 else "all"
         return (
-            f"every node uses this value, and {len(names)} could not be asked ({', '.join(names[:10])}). "
-            f"Include them, or go on without their word: -e apiwire_accept_unchecked={shown}"
+            f"{counted(len(names), 'node')} could not be checked ({', '.join(names[:10])}), and every node uses this "
+            f"value. Add them to the play, or set -e apiwire_accept_unchecked={shown}"
         )
     if cluster.items("nodes") is None and not accepts(cluster):
-        return "the cluster's list of Nodes could not be read, so some may not have been asked"
+        return "the cluster's list of Nodes could not be read, so some may not have been checked"
     return None
 
 
@@ -202,7 +203,7 @@ def issuers(node: Node) -> dict[str, str]:
 
 @derived
 def server_addresses(cluster: Cluster) -> dict[str, Address]:
-    """By node, the address at which others should dial its API server."""
+    """By node, the address at which others should reach its API server."""
     found = {name: address for address, name in reversed(cluster.api_servers.items()) if as_ip(address.host)}
     found.update({node.node_name: node.advertised for node in cluster.control_plane if node.advertised})
     return dict(sorted(found.items()))

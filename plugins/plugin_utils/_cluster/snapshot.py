@@ -33,7 +33,7 @@ class Snapshot:
     time: float
     # By place and then by name. A node's first reading is "survey"; one that failed has an `error`.
     readings: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
-    # By host: the address that Ansible dials, and the programs that the operator says it does not run.
+    # By host: the address that Ansible connects to, and the programs that the operator says it does not run.
     hosts: dict[str, dict[str, Any]] = field(default_factory=dict)
     # How the API was reached (`via`, `server`, `identity`), or the `error` of each place that could not reach it.
     api: dict[str, Any] = field(default_factory=dict)

@@ -166,12 +166,12 @@ def _node_wirings(cluster: Cluster) -> dict[str, Wiring]:
 
 
 def wiring_of(cluster: Cluster, copy: Copy) -> Wiring:
-    on_one_node = copy.use is not Use.EVERY_NODE and copy.held.place in cluster.nodes
-    return _node_wirings(cluster)[copy.held.place] if on_one_node else _shared_wiring(cluster)
+    on_one_node = copy.use is not Use.EVERY_NODE and copy.edit_target.place in cluster.nodes
+    return _node_wirings(cluster)[copy.edit_target.place] if on_one_node else _shared_wiring(cluster)
 
 
 def servers_of(cluster: Cluster, copy: Copy) -> Servers:
-    on_disk = copy.use is Use.FUTURE and copy.held.place in cluster.nodes
+    on_disk = copy.use is Use.FUTURE and copy.edit_target.place in cluster.nodes
     return servers(wiring_of(cluster, copy), KUBEADM_FILE if on_disk else copy.client, copy.listed)
 
 

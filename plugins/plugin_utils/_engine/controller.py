@@ -70,7 +70,7 @@ def _operator(layout: Controller, _: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-CONTROLLER_READINGS: dict[str, Callable[[Any, dict[str, Any]], dict[str, Any]]] = {
+CONTROLLER_READINGS: dict[str, Callable[[Any, dict[str, Any]], Mapping[str, Any]]] = {
     **READINGS,
     "access": lambda layout, _: look_at_kubeconfig(layout.settings),
     "external": lambda layout, spec: probe_external(layout.settings, spec["address"], spec["authority"]),

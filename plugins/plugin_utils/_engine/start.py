@@ -18,7 +18,7 @@ from ...module_utils._errors import InputError
 from .._base.settings import PREFIX, SPEC, expressions, read_settings
 from .._base.variables import VariableError, as_text, lookup
 from .._checks.judge import check_rule_names
-from .._checks.preflight.model import RULE_IDS
+from .._checks.preflight.rules import RULE_IDS
 from .._cluster.context import Context
 from .._installers.model import PROBLEM_IDS, cluster_hosts
 from .._installers.own import ENDPOINT

@@ -28,7 +28,7 @@ from .._repair.model import Phase, Step
 from .._repair.schedule import schedule
 from .._repair.session import Session, new_record
 from .._report.terminal import diffs
-from .info_modules import absolute, authority_at, dial, look, place_of, show_api, show_certificate, take
+from .info_modules import absolute, authority_at, look, place_of, show_api, show_certificate, take, try_address
 
 # Ansible runs the task on every control-plane node at once, and each finds the same SANs missing from one ConfigMap.
 _TRIES = 3
@@ -135,7 +135,7 @@ def _refusal(why: str) -> StepError:
 
 
 def _gate(context: Context, to: Address, authority: tuple[Certificate, ...], name: str | None) -> Conversation[None]:
-    reach = yield from dial(context, to, authority, name)
+    reach = yield from try_address(context, to, authority, name)
     if not reach.works:
         raise _refusal(f"{to} does not verify from {place_of(context)}. {reach.worst.why}")
 
@@ -187,7 +187,7 @@ def kubeconfig_server(context: Context, path: str, server: str, name: str | None
         subject=path,
         before=config.server,
         after=to.url,
-        held=EditTarget(place_of(context), path, {"file": path}, [file["text"]], [file["digest"]]),
+        edit_target=EditTarget(place_of(context), path, {"file": path}, [file["text"]], [file["digest"]]),
         rewrite=editing(lambda text: set_server(text, path, to.url, name)),
         remember={"client": os.path.basename(path), "server": _former_url(config.server)},
     )
@@ -207,7 +207,7 @@ def configmap_server(context: Context, name: str, server: str) -> Conversation[d
         reasons = (copy.why for copy in unreadable_copies(cluster) if copy.subject == subject)
         raise InputError(next(reasons, f"{subject} does not exist, or has no key {CONFIGMAPS[name][1]}"))
     result = {"previous": copy.written or None, "api": show_api(cluster)}
-    if not copy.rewrite(to)(copy.held.content)[0]["edits"]:
+    if not copy.rewrite(to)(copy.edit_target.content)[0]["edits"]:
         return result
     if not context.settings.force:
         if to.host in LOCALHOST:

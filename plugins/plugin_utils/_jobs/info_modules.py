@@ -14,7 +14,7 @@ from .._checks.registry import read_cluster
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._cluster.node import Client, Node
-from .._cluster.path import Reach, Trust, judge_probe
+from .._cluster.path import Kind, Path, Reach, Trust
 from .._cluster.requests import Request
 from .._cluster.snapshot import Snapshot
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
@@ -52,7 +52,7 @@ def look(context: Context, queries: list[Request] | None = None) -> Conversation
     if place == CONTROLLER:
         readings = {"operator": {"op": "operator"}}
     if queries:
-        readings["query"] = {"op": "query", "queries": {want.name: want.spec for want in queries}}
+        readings["query"] = {"op": "query", "queries": {request.name: request.spec for request in queries}}
     reply = yield from _ask(context, readings)
     found = reply["readings"]
     if layout := found.get("survey", {}).get("other_layout"):
@@ -72,13 +72,12 @@ def authority_at(context: Context, path: str) -> Conversation[tuple[Certificate,
     return read_certificates(found["pem"], path)
 
 
-def dial(
+def try_address(
     context: Context, address: Address, authority: tuple[Certificate, ...], name: str | None, **more: Any
 ) -> Conversation[Reach]:
     """How an address answers a client that trusts `authority`. A refused credential is no fault of the address."""
-    spec = {"op": "probe", "server": address.url, "server_name": name, "samples": SAMPLES, **more}
-    found = yield from take(context, **spec)
-    return judge_probe(found, address, name or address.host, Trust(authority, (), context.started), False)
+    path = Path(Kind.API_SERVER, place_of(context), address, Trust(authority, (), context.started), name)
+    return path.judge((yield from take(context, **path.probe(samples=SAMPLES, **more))))
 
 
 def absolute(path: str, option: str) -> str:
@@ -147,8 +146,8 @@ def node_wiring_info(context: Context) -> Conversation[dict[str, Any]]:
 
 
 def _server_in(cluster: Cluster, name: str) -> str | None:
-    held = cluster.configmap(name)
-    return read_kubeconfig(held.text, held.subject).server if held else None
+    configmap = cluster.configmap(name)
+    return read_kubeconfig(configmap.text, configmap.subject).server if configmap else None
 
 
 def _node_object(item: dict[str, Any]) -> dict[str, Any]:
@@ -161,8 +160,8 @@ def _node_object(item: dict[str, Any]) -> dict[str, Any]:
 
 def cluster_wiring_info(context: Context) -> Conversation[dict[str, Any]]:
     cluster = yield from look(context, list(shared_objects()))
-    held = cluster.configmap("kubeadm-config")
-    kubeadm = read_kubeadm(held.text, held.subject) if held else KubeadmConfig()
+    configmap = cluster.configmap("kubeadm-config")
+    kubeadm = read_kubeadm(configmap.text, configmap.subject) if configmap else KubeadmConfig()
     return {
         "control_plane_endpoint": kubeadm.control_plane_endpoint,
         "cert_sans": kubeadm.cert_sans,
@@ -183,7 +182,7 @@ def endpoint_probe(
         authority = (yield from look(context)).authority
         if not authority:
             raise InputError(f"{place_of(context)} has no kubeconfig to take the cluster's CA from; give ca_path")
-    reach = yield from dial(context, address, authority, tls_server_name)
+    reach = yield from try_address(context, address, authority, tls_server_name)
     served = dict.fromkeys(attempt.certificate for attempt in reach.attempts if attempt.certificate)
     result = {
         "status": reach.state.value,

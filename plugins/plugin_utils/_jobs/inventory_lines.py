@@ -9,11 +9,11 @@ from ...module_utils._errors import InputError
 from .._base.address import LOCALHOST, Address, parse_address, parse_server, split_address
 from .._checks.certificates.collect import (
     balancer_address,
-    built_in_names,
-    canonical_names,
-    declared_names,
+    built_in_sans,
+    canonical_sans,
+    declared_sans,
     needs,
-    retired_names,
+    retired_sans,
 )
 from .._checks.certificates.pki import serving
 from .._cluster.cluster import Cluster
@@ -32,7 +32,7 @@ def _endpoint(cluster: Cluster) -> Address | None:
 
 
 def _is_issued(cluster: Cluster, name: str) -> bool:
-    if name in retired_names(cluster):
+    if name in retired_sans(cluster):
         return False
     planned = cluster.context.check_mode and name in needs(cluster)
     return planned or all(leaf.certificate.covers(name) for leaf in serving(cluster).values())
@@ -51,7 +51,7 @@ def _balancer(cluster: Cluster, endpoint: Address) -> Address | None:
 def _built_in_sans(cluster: Cluster) -> set[str]:
     names = {*LOCALHOST, *(address.host for address in cluster.api_servers)}
     for node in cluster.control_plane:
-        names.update([node.name.lower(), node.survey["hostname"].lower(), *built_in_names(cluster, node)])
+        names.update([node.name.lower(), node.survey["hostname"].lower(), *built_in_sans(cluster, node)])
     return names
 
 
@@ -72,10 +72,10 @@ def _state(cluster: Cluster, endpoint: Address) -> ClusterState:
     declared, meant, balancer = cluster.context.declared, intent(cluster), _balancer(cluster, endpoint)
     balancer_ip = balancer_address(cluster, balancer) if balancer else None
     earlier = [address.host for address in (*left_endpoints(cluster), meant.recorded) if address]
-    earlier += canonical_names(cluster.kubeadm.cert_sans if cluster.kubeadm else [])
-    sans = [*declared_names(cluster), *earlier, *filter(None, (balancer.host if balancer else None, balancer_ip))]
+    earlier += canonical_sans(cluster.kubeadm.cert_sans if cluster.kubeadm else [])
+    sans = [*declared_sans(cluster), *earlier, *filter(None, (balancer.host if balancer else None, balancer_ip))]
     sans += [*declared.by_installer.get("sans", []), *declared.by_installer.get("incidental_sans", [])]
-    has_variables = declared.installer or declared.source or declared.sans or retired_names(cluster)
+    has_variables = declared.installer or declared.source or declared.sans or retired_sans(cluster)
     return ClusterState(
         endpoint=endpoint,
         api_port=cluster.bind_port,
@@ -85,7 +85,7 @@ def _state(cluster: Cluster, endpoint: Address) -> ClusterState:
         inventory=declared.by_installer,
         own_lines=_own_line(cluster, endpoint),
         only_restored=cluster.context.goal is Goal.KEEP and not has_variables,
-        declared_sans=declared_names(cluster),
+        declared_sans=declared_sans(cluster),
         earlier_sans=earlier,
         built_in_sans=_built_in_sans(cluster),
         issued_sans={san for san in sans if _is_issued(cluster, san)},

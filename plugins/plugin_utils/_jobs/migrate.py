@@ -9,7 +9,7 @@ from ...module_utils._errors import InputError
 from .._base.address import Address
 from .._base.rounds import Conversation, Replies, read
 from .._base.text import some
-from .._checks.certificates.repair_sans import name_gate
+from .._checks.certificates.repair_sans import san_gate
 from .._checks.endpoint.diagnosis import SLOW
 from .._checks.endpoint.repair import Move
 from .._checks.judge import Judgement
@@ -103,7 +103,7 @@ def run(context: Context) -> Conversation[Outcome]:
     if outcome.error or outcome.cluster is None:
         return outcome
     endpoint = intent(outcome.cluster).endpoint
-    if endpoint and (waiting := name_gate(outcome.cluster, endpoint)):
+    if endpoint and (waiting := san_gate(outcome.cluster, endpoint)):
         return replace(outcome, error=f"No client has moved: {waiting}.")
     old, notes = ([], []) if context.check_mode else (yield from old_endpoints(outcome.cluster, outcome.judgement))
     details = {**outcome.details, "old_endpoints": old}

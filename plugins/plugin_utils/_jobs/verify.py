@@ -16,15 +16,15 @@ from .._report.outcome import Outcome
 
 @without_collector()
 def _from_snapshots(context: Context) -> Outcome:
-    # A job may not read files, since it is played again at each turn. This one ends in its first.
+    # A job may not read files, since it is played again at each turn. This saved ends in its first.
     try:
         slices = [Slice(path, *load_snapshot(path)) for path in dict.fromkeys(context.settings.snapshots)]
         cluster = read_cluster(*merge(context, slices))
     except InputError as error:
         return Outcome(error=f"apiwire_snapshots: {error}.")
-    times = dict.fromkeys(show_time(pick(one.snapshot.time for one in slices)) for pick in (min, max))
+    times = dict.fromkeys(show_time(pick(saved.snapshot.time for saved in slices)) for pick in (min, max))
     note = f"This is the cluster as it was at {' to '.join(times)}, from saved snapshots. It was not contacted."
-    return Outcome(cluster, judge(cluster), notes=[note], details={"snapshots": [one.path for one in slices]})
+    return Outcome(cluster, judge(cluster), notes=[note], details={"snapshots": [saved.path for saved in slices]})
 
 
 def run(context: Context) -> Conversation[Outcome]:

@@ -67,7 +67,7 @@ def _location(place: str, target: Mapping[str, Any]) -> tuple[str, str]:
 def _copies_at(cluster: Cluster) -> dict[tuple[str, str], list[Copy]]:
     by_location: dict[tuple[str, str], list[Copy]] = {}
     for copy in copies(cluster):
-        by_location.setdefault(_location(copy.held.place, copy.held.target), []).append(copy)
+        by_location.setdefault(_location(copy.edit_target.place, copy.edit_target.target), []).append(copy)
     return by_location
 
 

@@ -79,7 +79,7 @@ class Step:
     # The value that moves, for the diff. Never a key, a token or PEM.
     before: str | None = None
     after: str | None = None
-    held: EditTarget | None = None
+    edit_target: EditTarget | None = None
     rewrite: Rewrite | None = None
     reload: Reload = Reload()
     # The same for the old value, after a failed proof or in a rollback.

@@ -51,8 +51,8 @@ def _distinct(steps: Iterable[Step]) -> list[Step]:
 
 
 def _effect(step: Step) -> object:
-    edits = step.rewrite(step.held.content) if step.held and step.rewrite else None
-    return step.before, step.after, step.held and step.held.target, edits, step.reload
+    edits = step.rewrite(step.edit_target.content) if step.edit_target and step.rewrite else None
+    return step.before, step.after, step.edit_target and step.edit_target.target, edits, step.reload
 
 
 def _actions(actions: Iterable[Mapping[str, Any]]) -> list[Action]:
@@ -67,11 +67,11 @@ class _Requests:
         self._written: dict[str, tuple[int, list[Any]]] = {}
 
     def _change(self, step: Step) -> Change | None:
-        if not (step.held and step.rewrite):
+        if not (step.edit_target and step.rewrite):
             return None
-        key = repr((step.held.place, step.held.target))
-        earlier, content = self._written.get(key, (None, step.held.content))
-        target, parts = cast(TargetSpec, step.held.target), cast(list[Part], step.rewrite(content))
+        key = repr((step.edit_target.place, step.edit_target.target))
+        earlier, content = self._written.get(key, (None, step.edit_target.content))
+        target, parts = cast(TargetSpec, step.edit_target.target), cast(list[Part], step.rewrite(content))
         new = [
             apply_edits(old, part["edits"]) if "edits" in part else part.get("value", old)
             for old, part in zip(content, parts, strict=True)
@@ -79,7 +79,7 @@ class _Requests:
         self._written[key] = self.sequence, new
         if earlier:
             return {"target": target, "parts": parts, "follows": earlier}
-        return {"target": target, "parts": parts, "expect": step.held.digests}
+        return {"target": target, "parts": parts, "expect": step.edit_target.digests}
 
     def make(self, step: Step) -> StepRequest:
         self.sequence += 1

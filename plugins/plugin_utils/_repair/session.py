@@ -188,7 +188,7 @@ class Session:
         work: dict[str, dict[str, int]] = {place: {} for place in (*self._locked, *shared)}
         for planned in _all(waves):
             writes = work.setdefault(planned.place, {})
-            if planned.step.held:
+            if planned.step.edit_target:
                 writes[work_key(planned.step)] = planned.request["sequence"]
         self._locked = list(work)
         away = len(waves) * (settings.step_timeout + settings.canary_pause) if len(work) > 1 else 0
@@ -295,7 +295,7 @@ def begin_or_resume(cluster: Cluster, hooks: Hooks, steps: Iterable[Step]) -> tu
     record: Record = {**new_record(context), "endpoint": context.declared.endpoint or context.settings.endpoint}
     for run in runs(cluster)[-1:]:
         if all(run.get(key) == record.get(key) for key in ("job", "endpoint", "state")):
-            if {work_key(step) for step in steps if step.held}.issubset(run["pending"]):
+            if {work_key(step) for step in steps if step.edit_target}.issubset(run["pending"]):
                 kept = cast(Record, {key: value for key, value in run.items() if key in ("began", "places", "left")})
                 return reopen(context, hooks, run), {**record, **kept}
             record["left"] = run.get("left", [])

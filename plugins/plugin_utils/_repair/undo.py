@@ -94,7 +94,9 @@ def _still_using(cluster: Cluster, widened: Entry, undoable: list[Entry]) -> lis
         return []
     added, returning = widened.undo.get("added", []), {entry.key for entry in undoable}
     staying = (
-        copy for copy in copies(cluster) if _key(resolve(cluster, copy.held.place), copy.held.target) not in returning
+        copy
+        for copy in copies(cluster)
+        if _key(resolve(cluster, copy.edit_target.place), copy.edit_target.target) not in returning
     )
     return list(
         dict.fromkeys(

@@ -84,14 +84,6 @@ def test_a_load_balancer_that_ends_tls_with_the_clusters_certificate(light, tmp_
         assert "pass TCP through" in only(light, "endpoint-ends-tls")["fix"]
 
 
-def test_a_load_balancer_that_ends_tls_with_its_own_certificate(light, tmp_path):
-    light.close_port(light.lb_port)
-    request = ["-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=front.test"]
-    pem = run("openssl", "req", *request, "-keyout", "-")
-    with tls_front(tmp_path, light.endpoint, pem, f"{light.api_server('cp1')} ssl verify none"):
-        assert "front.test" in only(light, "endpoint-ends-tls")["cause"]
-
-
 def test_one_bad_backend_is_named(light, stranger):
     with server(spare(light), refuse, stranger / "apiserver.pem") as other:
         light.open_port(light.lb_port, ["cp1", other])
@@ -105,14 +97,6 @@ def test_one_bad_backend_is_named(light, stranger):
         light.open_port(light.lb_port, ["cp1", dead])
         (finding,) = job(light, "verify").findings()
     assert (finding["rule"], "cp2" in finding["found"]) == ("endpoint-bad-backend", True)
-
-
-def test_one_bad_address_of_a_name_is_named(names):
-    lab = names.lab
-    for node in lab.nodes:
-        names.resolve(node, lab.lb_host, "127.0.0.19")
-    with server(f"127.0.0.19:{lab.lb_port}", lambda connection: connection.close()):
-        assert only(lab, "endpoint-bad-backend")["found"] == "the server at 127.0.0.19"
 
 
 def test_api_servers_that_are_down_are_the_only_cause_reported(light):

@@ -467,6 +467,11 @@ KUBE_VIP = [
         error("addon-depends-on-itself", VIP, BOTH),
     ),
     fault(
+        "kube-vip's DaemonSet connects to the endpoint by name, on the load balancer's port",
+        lambda: vip_daemonset(**service_env(ENDPOINT)),
+        error("addon-depends-on-itself", VIP, BOTH),
+    ),
+    fault(
         "kube-vip's DaemonSet uses the kubernetes Service, and kube-proxy the endpoint",
         vip_daemonset,
         warning("addon-depends-on-itself", VIP, BOTH),

@@ -7,17 +7,6 @@ from pathlib import Path
 import pytest
 from snapshots.product import rule_ids
 
-# By the start of their ids, the rules that have no table, and why.
-WITHOUT_A_TABLE = {
-    "operator-": "Only `access` gives these, from a real connection. See tests/integration/operator.",
-    **dict.fromkeys(
-        ("certificate-", "ca-", "kubeconfig-ca", "cluster-info-ca", "cluster-info-signatures"),
-        "Certificates have no table yet.",
-    ),
-    **dict.fromkeys(("addon-", "kube-vip-", "konnectivity-"), "Add-ons have no table yet."),
-    **dict.fromkeys(("extension-", "apiservice-", "front-proxy-"), "Webhooks have no table yet."),
-}
-
 
 @pytest.fixture(scope="module")
 def tables():
@@ -25,16 +14,12 @@ def tables():
     return [runpy.run_path(str(path)).get("ROWS", []) for path in paths]
 
 
-def needed():
-    return {rule for rule in rule_ids() if not rule.startswith(tuple(WITHOUT_A_TABLE))}
-
-
 def test_every_rule_has_a_fault(tables):
-    assert needed() - {finding["rule"] for rows in tables for row in rows for finding in row.findings} == set()
+    assert set(rule_ids()) - {finding["rule"] for rows in tables for row in rows for finding in row.findings} == set()
 
 
 def test_every_rule_has_a_look_alike(tables):
-    assert needed() - {rule for rows in tables for row in rows for rule in row.resembles} == set()
+    assert set(rule_ids()) - {rule for rows in tables for row in rows for rule in row.resembles} == set()
 
 
 def test_look_alikes_name_real_rules(tables):

@@ -8,7 +8,6 @@ from lab.collection import CHECKOUT
 CODE = CHECKOUT / "plugins/plugin_utils"
 # Each may import only from those before it.
 ORDER = "_base _formats _installers _plan _cluster _repair _client _checks _report _jobs _engine".split()  # noqa: SIM905
-PENDING = {("_base", "_installers"), ("_repair", "_checks")}
 
 
 def imported_packages(path):
@@ -23,4 +22,4 @@ def imported_packages(path):
 def test_no_package_imports_a_later_one():
     imports = {(path, other) for path in CODE.rglob("*.py") for other in imported_packages(path)}
     pairs = {(path.relative_to(CODE).parts[0], other) for path, other in imports}
-    assert {(own, other) for own, other in pairs if ORDER.index(other) > ORDER.index(own)} - PENDING == set()
+    assert {(own, other) for own, other in pairs if ORDER.index(other) > ORDER.index(own)} == set()

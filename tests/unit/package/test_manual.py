@@ -4,7 +4,7 @@ import re
 
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import variable_names
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.judge import rule_ids
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.preflight.model import RULE_IDS
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.preflight.rules import RULE_IDS
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._installers.model import PROBLEM_IDS
 from lab.collection import CHECKOUT
 from pins.names import documented_rules

@@ -22,7 +22,8 @@ TOPOLOGIES = {
 def moves(cluster):
     """By host and client, what a run would write."""
     return {
-        (copy.held.place if copy.held.place in cluster.nodes else None, copy.client): target and target.url
+        (copy.edit_target.place if copy.edit_target.place in cluster.nodes else None, copy.client): target
+        and target.url
         for copy, target in wrong_servers(cluster).items()
     }
 

@@ -62,7 +62,7 @@ def why_pods_cannot_reach(cluster: Cluster, copy: AddonCopy, to: Address) -> str
 
 def _edited(copy: AddonCopy) -> str | None:
     """When the writer of its keys last changed the ConfigMap. Installers may create it a moment after its readers."""
-    metadata, keys = copy.holder.data["metadata"], {f"f:{field[-1]}" for field in copy.held.target["fields"]}
+    metadata, keys = copy.holder.data["metadata"], {f"f:{field[-1]}" for field in copy.edit_target.target["fields"]}
     entries = metadata.get("managedFields", [])
     writes = (entry for entry in entries if not keys.isdisjoint(entry.get("fieldsV1", {}).get("f:data", {})))
     latest = max((str(entry.get("time", "")) for entry in writes), default="")

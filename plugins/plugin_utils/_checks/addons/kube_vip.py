@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ....module_utils._errors import InputError
-from ..._base.address import Address, split_address
+from ..._base.address import Address, parse_port, split_address
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.copies import copies
 from ..._cluster.intent import intent, is_alive
@@ -95,7 +95,7 @@ def _own_server(vip: _Announcer) -> Address | None:
     with contextlib.suppress(InputError):
         if written := vip.setting("kubernetes_addr") or vip.setting("KUBERNETES_SERVICE_HOST"):
             host, port = split_address(written)
-            return Address(host, port or vip.address.port)
+            return Address(host, port or parse_port(vip.setting("KUBERNETES_SERVICE_PORT") or vip.address.port))
     return None
 
 

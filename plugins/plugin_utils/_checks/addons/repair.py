@@ -161,4 +161,4 @@ class RestartReader(Remedy):
     def steps(self, cluster: Cluster) -> list[Step]:
         reload = _reload(cluster, [self.workload], restart=True, worked=False)
         title = f"Restart {self.workload.name}"
-        return [Step(Phase.PODS, self.move.copy.held.place, title, self.workload.subject, reload=reload)]
+        return [Step(Phase.PODS, self.move.copy.edit_target.place, title, self.workload.subject, reload=reload)]

@@ -87,7 +87,7 @@ def _stale(cluster: Cluster, copy: Copy, to: Address | None) -> Finding:
 
 
 @rule(RULE)
-def addon_copies_suit_their_pods(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+def addon_servers_are_acceptable(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     for copy, to in wrong_servers(cluster).items():
         if copy.rule == RULE:
             yield _stale(cluster, copy, to)

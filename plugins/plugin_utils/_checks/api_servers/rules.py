@@ -29,7 +29,7 @@ from ..._cluster.servers import (
 )
 from ..._cluster.wiring import wrong_servers
 from ..endpoint.diagnosis import SLOW, slow_finding
-from ..finding import ERROR, WARNING, Finding, Path, rule
+from ..finding import ERROR, WARNING, Finding, PathStatus, rule
 from ..processes.collect import unhindered
 
 _SLICE = "EndpointSlice/default/kubernetes"
@@ -155,22 +155,23 @@ def _advertises_lost_address(cluster: Cluster) -> bool:
 
 
 @rule("kubernetes-service-endpoints", "kubernetes-service-unreachable")
-def pods_reach_the_api(cluster: Cluster) -> Iterator[Finding | Path]:
+def pods_reach_the_api(cluster: Cluster) -> Iterator[Finding | PathStatus]:
     if stale := _stale_endpoints(cluster):
         yield stale
     # The address of an API server that has just gone stays listed for a while.
     explained = stale or dead_addresses(cluster) or _advertises_lost_address(cluster) or not sees_every_server(cluster)
-    for (host, client), one in unhindered(cluster).items():
-        if client != "kube-proxy" or not (one.process.get("metrics") or {}).get("synced"):
+    for (host, client), running in unhindered(cluster).items():
+        metrics = running.process.get("metrics")
+        if client != "kube-proxy" or not metrics or not metrics["synced"]:
             continue
         with contextlib.suppress(InputError):
-            address = parse_server(one.process.get("service") or "")
+            address = parse_server(running.process.get("service") or "")
             reach = cluster.reach(host, address)
-            # A node with no default route cannot dial a Service, although its pods can.
-            if not reach.checked or any("unreachable" in attempt.why for attempt in reach.attempts):
+            # A node with no default route cannot reach a Service, although its pods can.
+            if not reach.checked or any(attempt.network_unreachable for attempt in reach.attempts):
                 continue
             backends = sorted({attempt.backend for attempt in reach.attempts if attempt.backend})
-            yield Path("pods", host, address.url, reach.state.value, backends)
+            yield PathStatus("pods", host, address.url, reach.state.value, backends)
             if not reach.works and not explained and reach.state not in (State.EXPIRED, State.WRONG_NAME):
                 yield Finding(
                     "kubernetes-service-unreachable",

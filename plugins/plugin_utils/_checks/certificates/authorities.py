@@ -35,7 +35,7 @@ def _authority_of(cluster: Cluster, copy: Copy) -> tuple[Certificate, ...]:
         return () if client.config.insecure else client.authority
     if copy.rule == "cluster-info-server":
         try:
-            return read_certificates(read_kubeconfig(copy.held.text, copy.subject).ca_pem or "", copy.subject)
+            return read_certificates(read_kubeconfig(copy.edit_target.text, copy.subject).ca_pem or "", copy.subject)
         except InputError:
             pass
     return ()

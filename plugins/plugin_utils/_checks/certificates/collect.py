@@ -73,14 +73,14 @@ def _connections(cluster: Cluster) -> Iterator[tuple[str, str, Address, Sequence
 
 
 @derived
-def declared_names(cluster: Cluster) -> list[str]:
+def declared_sans(cluster: Cluster) -> list[str]:
     """The SANs that the operator lists, without what an installer adds of its own accord."""
     declared = cluster.context.declared
     sans = [san for san in declared.sans if san not in declared.incidental_sans]
     return list(dict.fromkeys([*sans, *(split_address(address)[0] for address in declared.external_endpoints)]))
 
 
-def canonical_names(written: Sequence[str]) -> list[str]:
+def canonical_sans(written: Sequence[str]) -> list[str]:
     """The certSANs that kubeadm would put in a certificate."""
     sans = []
     for san in written:
@@ -98,7 +98,7 @@ def kubeadm_configs(cluster: Cluster) -> Iterator[tuple[EditTarget, KubeadmConfi
 
 
 @derived
-def retired_names(cluster: Cluster) -> list[str]:
+def retired_sans(cluster: Cluster) -> list[str]:
     try:
         return list(dict.fromkeys(map(canonical_host, cluster.settings.retire_sans)))
     except InputError as error:
@@ -132,13 +132,13 @@ def needs(cluster: Cluster) -> dict[str, Need]:
         need.hosts.update(_towards(cluster, address, hosts, own))
         need.clients.setdefault(address, set()).update(hosts)
     every = [node.name for node in cluster.control_plane]
-    for san in declared_names(cluster):
+    for san in declared_sans(cluster):
         by_san.setdefault(san, Need(MISSING, "The variables list")).hosts.update(every)
     for san in _needed_by_installer(cluster):
-        if san not in retired_names(cluster):
+        if san not in retired_sans(cluster):
             by_san.setdefault(san, Need(MISSING, f"{cluster.installer}'s next run will need")).hosts.update(every)
-    for san in canonical_names(cluster.kubeadm.cert_sans if cluster.kubeadm else []):
-        if san not in retired_names(cluster):
+    for san in canonical_sans(cluster.kubeadm.cert_sans if cluster.kubeadm else []):
+        if san not in retired_sans(cluster):
             by_san.setdefault(san, Need(NOT_ISSUED, "certSANs in kubeadm-config lists")).hosts.update(every)
     return by_san
 
@@ -167,15 +167,15 @@ def lacking(cluster: Cluster) -> dict[str, list[str]]:
 @derived
 def leftovers(cluster: Cluster) -> dict[str, list[str]]:
     """By SAN, the hosts whose certificate has it. The list is empty for a SAN that only certSANs still has."""
-    listed = {san for _, config in kubeadm_configs(cluster) for san in canonical_names(config.cert_sans)}
+    listed = {san for _, config in kubeadm_configs(cluster) for san in canonical_sans(config.cert_sans)}
     by_san = {
         san: [host for host, leaf in serving(cluster).items() if san in leaf.certificate.names]
-        for san in retired_names(cluster)
+        for san in retired_sans(cluster)
     }
     return {san: hosts for san, hosts in by_san.items() if hosts or san in listed}
 
 
-def built_in_names(cluster: Cluster, node: Node) -> list[str]:
+def built_in_sans(cluster: Cluster, node: Node) -> list[str]:
     """Those of the `kubernetes` Service."""
     domain = (cluster.kubeadm and cluster.kubeadm.dns_domain) or "cluster.local"
     sans = [*_SERVICE, f"{_SERVICE[-1]}.{domain}"]
@@ -186,7 +186,7 @@ def built_in_names(cluster: Cluster, node: Node) -> list[str]:
 
 
 def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
-    yield from ((san, "pods connect to it, as the `kubernetes` Service") for san in built_in_names(cluster, node))
+    yield from ((san, "pods connect to it, as the `kubernetes` Service") for san in built_in_sans(cluster, node))
     for url, host in issuers(node).items():
         yield host, f"--service-account-issuer is {url}, where external clients fetch the keys that verify tokens"
     if node.advertised:
@@ -194,7 +194,8 @@ def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
 
 
 def _in_memory(node: Node) -> Iterator[tuple[str, str]]:
-    for server in ((node.process("kube-proxy") or {}).get("metrics") or {}).get("requests", {}):
+    metrics = (node.process("kube-proxy") or {}).get("metrics")
+    for server in metrics["requests"] if metrics else ():
         with contextlib.suppress(InputError):
             yield split_address(server)[0], f"the running kube-proxy on {node.name} connects to it"
 
@@ -207,7 +208,7 @@ def _planned_away(cluster: Cluster) -> bool:
 def _users(cluster: Cluster) -> Iterator[tuple[str, str]]:
     if endpoint := intent(cluster).endpoint:
         yield endpoint.host, "it is the endpoint"
-    yield from ((name, "the variables also list it") for name in declared_names(cluster))
+    yield from ((name, "the variables also list it") for name in declared_sans(cluster))
     for copy in copies(cluster):
         address = wrong_servers(cluster).get(copy, copy.address) if _planned_away(cluster) else copy.address
         if address:
@@ -247,7 +248,7 @@ def _doubt(cluster: Cluster) -> str | None:
 
 def still_used(cluster: Cluster, san: str) -> str | None:
     """Why a SAN must stay."""
-    remaining = [set(leaf.certificate.names) - set(retired_names(cluster)) for leaf in serving(cluster).values()]
+    remaining = [set(leaf.certificate.names) - set(retired_sans(cluster)) for leaf in serving(cluster).values()]
     for used, why in _used(cluster).items():
         if used == san:
             return why

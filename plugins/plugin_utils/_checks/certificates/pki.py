@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ....module_utils._kubeconfig import referenced_path
+from ....module_utils._survey import CertificateFile
 from ..._base.tbs_certificate import BACKDATE, DAY, LIFETIME, can_sign
 from ..._base.x509 import Certificate, issued_by, show_time
 from ..._cluster.cluster import Cluster, derived
@@ -114,9 +115,8 @@ def serving(cluster: Cluster) -> dict[str, Leaf]:
     return {leaf.host: leaf for leaf in control_plane_leaves(cluster) if leaf.purpose is Purpose.SERVING}
 
 
-def about(cluster: Cluster, leaf: Leaf) -> dict[str, str]:
-    """What the survey says of a certificate's file: `key`, `key_path`, `digest` and `changed`."""
-    return {} if leaf.embedded else dict(cluster.nodes[leaf.host].survey["certificates"][leaf.path])
+def about(cluster: Cluster, leaf: Leaf) -> CertificateFile:
+    return {} if leaf.embedded else cluster.nodes[leaf.host].survey["certificates"][leaf.path]
 
 
 def key_fault(cluster: Cluster, leaf: Leaf) -> str | None:

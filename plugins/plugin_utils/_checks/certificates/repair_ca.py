@@ -44,7 +44,7 @@ class SetAuthority(Remedy):
         if not on_disk or not all(certificate in server_certificates(cluster) for certificate in on_disk):
             return "the run must include control-plane nodes that agree on the CA"
         try:
-            self._edits(cluster, self.copy.held.text)
+            self._edits(cluster, self.copy.edit_target.text)
         except InputError as error:
             return str(error)
         address = self._staying_at(cluster)
@@ -56,18 +56,18 @@ class SetAuthority(Remedy):
 
     def steps(self, cluster: Cluster) -> list[Step]:
         copy, reload, phase = self.copy, Reload(), Phase.WIDEN
-        if copy.held.place == API:
+        if copy.edit_target.place == API:
             reload, phase = await_signatures(cluster), Phase.SHARED
         elif address := self._staying_at(cluster):
             reload, phase = reload_on_node(cluster.nodes[copy.hosts[0]], copy.client, address), Phase.NODES
         step = Step(
             phase=phase,
-            place=copy.held.place,
+            place=copy.edit_target.place,
             title=f"Give {copy.client} this cluster's CA",
             subject=copy.subject,
             before=show_bundle(self.old),
             after=show_bundle(cluster.authority),
-            held=copy.held,
+            edit_target=copy.edit_target,
             rewrite=editing(lambda text: self._edits(cluster, text)),
             reload=reload,
             restore=False,

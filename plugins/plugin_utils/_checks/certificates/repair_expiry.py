@@ -203,7 +203,7 @@ def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
 
 @derived
 def _to_be_moved(cluster: Cluster) -> set[tuple[str, str]]:
-    return {(copy.held.place, copy.subject) for copy in wrong_servers(cluster)}
+    return {(copy.edit_target.place, copy.subject) for copy in wrong_servers(cluster)}
 
 
 def _can_connect(cluster: Cluster, node: Node, client: Client) -> bool:

@@ -20,7 +20,7 @@ from ..._formats.kubeadm import change_sans
 from ..._repair.gates import first_gate
 from ..._repair.model import Phase, Remedy, Step
 from . import pki
-from .collect import RETIRED, canonical_names, kubeadm_configs, lacking, leftovers, needs, still_used
+from .collect import RETIRED, canonical_sans, kubeadm_configs, lacking, leftovers, needs, still_used
 from .issue import Order, Signing, install, issue, signatures
 from .pki import Leaf
 
@@ -33,7 +33,7 @@ def _record_step(target: EditTarget, phase: Phase, add: list[str], remove: list[
         subject=target.subject,
         before="\n".join(remove) or None,
         after="\n".join(add) or None,
-        held=target,
+        edit_target=target,
         rewrite=editing(lambda text: change_sans(text, target.subject, add, remove)),
         remember={"added": add},
         # It goes before the certificates, so that a run that is cut short between the two leaves a finding.
@@ -45,7 +45,7 @@ def record(cluster: Cluster, sans: Sequence[str], phase: Phase) -> list[Step]:
     """Put SANs into certSANs when widening, and take them out when narrowing."""
     steps = []
     for target, config in kubeadm_configs(cluster):
-        listed = canonical_names(config.cert_sans)
+        listed = canonical_sans(config.cert_sans)
         add = [san for san in sans if san not in listed and phase is Phase.WIDEN]
         remove = [san for san in sans if san in listed and phase is Phase.NARROW]
         if add or remove:
@@ -122,7 +122,7 @@ class Exchange:
             "Write a certificate signing request",
             self.request_path,
             after="\n".join(self.revision.sans(self.leaf.certificate)),
-            held=self._target(self.request_path),
+            edit_target=self._target(self.request_path),
             rewrite=lambda _: [{"value": pem}],
             together=True,
         )
@@ -132,7 +132,9 @@ class Exchange:
         paths = [self.answer_path, self.request_path] if self.is_requested else [self.answer_path]
         title = "Remove the CSR and the signed certificate"
         return [
-            Step(phase, self.leaf.host, title, path, held=self._target(path), rewrite=lambda _: [{"value": None}])
+            Step(
+                phase, self.leaf.host, title, path, edit_target=self._target(path), rewrite=lambda _: [{"value": None}]
+            )
             for path in paths
         ]
 
@@ -218,7 +220,7 @@ def obstacle(cluster: Cluster, phase: Phase, san: str) -> str | None:
     return None
 
 
-def name_gate(cluster: Cluster, address: Address, server_name: str | None = None) -> str | None:
+def san_gate(cluster: Cluster, address: Address, server_name: str | None = None) -> str | None:
     """Why no client may move to an address: a certificate lacks its SAN, and this run cannot add it."""
     san = (server_name or address.host).lower()
     if san in lacking(cluster) and (why := obstacle(cluster, Phase.WIDEN, san)):

@@ -18,7 +18,7 @@ from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
 from ..processes.collect import LEADERS, stale_leases
 from . import pki
 from .authorities import distrusting, foreign_nodes
-from .collect import MISSING, NOT_ISSUED, RETIRED, canonical_names, declared_names, lacking, leftovers, needs
+from .collect import MISSING, NOT_ISSUED, RETIRED, canonical_sans, declared_sans, lacking, leftovers, needs
 from .pki import EXPIRED, EXPIRING, Leaf, serving
 from .repair_ca import SetAuthority, show_bundle
 from .repair_expiry import AwaitLoad, CertifyKey, Renew, key_on_disk, why_not_renew
@@ -177,7 +177,7 @@ def _is_a_guess(cluster: Cluster, san: str) -> bool:
 
 
 @rule(MISSING, NOT_ISSUED)
-def certificates_have_their_names(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+def certificates_have_their_sans(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     for san, hosts in lacking(cluster).items():
         if not _is_a_guess(cluster, san):
             need = needs(cluster)[san]
@@ -189,7 +189,7 @@ def certificates_have_their_names(cluster: Cluster) -> Iterator[Finding | OutOfS
 
 
 @rule(RETIRED)
-def retired_names_are_gone(cluster: Cluster) -> Iterator[Finding]:
+def retired_sans_are_gone(cluster: Cluster) -> Iterator[Finding]:
     for san, hosts in leftovers(cluster).items():
         holder = "the API server's certificate on these nodes" if hosts else "kubeadm's certSANs"
         cause = f"apiwire_retire_sans lists {san}, but {holder} still has it."
@@ -198,7 +198,7 @@ def retired_names_are_gone(cluster: Cluster) -> Iterator[Finding]:
 
 
 @rule("certificate-request-missing")
-def external_authority_was_asked(cluster: Cluster) -> Iterator[Finding]:
+def external_ca_has_its_csr(cluster: Cluster) -> Iterator[Finding]:
     for host in () if cluster.context.declared.owner else serving(cluster):
         external = exchange(cluster, host)
         if external and external.waiting() and not external.is_requested:
@@ -210,12 +210,12 @@ def external_authority_was_asked(cluster: Cluster) -> Iterator[Finding]:
 
 
 @rule("certificate-name-unrecorded")
-def declared_names_are_recorded(cluster: Cluster) -> Iterator[Finding]:
+def declared_sans_are_recorded(cluster: Cluster) -> Iterator[Finding]:
     if not cluster.kubeadm:
         return
-    recorded = [*canonical_names(cluster.kubeadm.cert_sans), *(address.host for address in cluster.api_servers)]
+    recorded = [*canonical_sans(cluster.kubeadm.cert_sans), *(address.host for address in cluster.api_servers)]
     recorded += [address.host for address in filter(None, [intent(cluster).recorded])]
-    for san in declared_names(cluster):
+    for san in declared_sans(cluster):
         if san not in lacking(cluster) and not covers(recorded, san):
             yield Finding(
                 "certificate-name-unrecorded",
@@ -232,12 +232,12 @@ def declared_names_are_recorded(cluster: Cluster) -> Iterator[Finding]:
 def kubeconfigs_trust_this_cluster(cluster: Cluster) -> Iterator[Finding]:
     expected = show_bundle(cluster.authority)
     for copy, bundle in distrusting(cluster).items():
-        if copy.held.place in foreign_nodes(cluster):
+        if copy.edit_target.place in foreign_nodes(cluster):
             continue
         rule_id, hosts, remedies = "cluster-info-ca", [], [SetAuthority(copy, bundle)]
         cause = "Its CA did not sign the API servers' certificates, so the next join fails."
         fix = "Put this cluster's ca.crt in its certificate-authority-data."
-        if copy.held.place != API:
+        if copy.edit_target.place != API:
             rule_id, hosts, node = "kubeconfig-ca", list(copy.hosts), cluster.nodes[copy.hosts[0]]
             cause, own = "Its CA did not sign the API servers' certificates.", node.clients[copy.client].certificate
             if (process := node.process(copy.client)) and process["started"] < node.files[copy.subject]["changed"]:

@@ -78,7 +78,7 @@ def _kubeconfig(node: Node, path: str) -> str | None:
 def _certificate(node: Node, path: str) -> str | None:
     flags = [manifest.flags for manifest in node.manifests.values()]
     flags += [process["flags"] for process in node.survey["processes"]]
-    named = {value for one in flags for value in one.values()}
+    named = {value for given in flags for value in given.values()}
     for client in node.clients.values():
         references = (client.config.ca_path, client.config.cert_path) if client.name != "root" else ()
         named.update(os.path.join(os.path.dirname(client.path), reference) for reference in references if reference)
@@ -102,8 +102,8 @@ def serves_other_ends(cluster: Cluster, node: Node, path: str) -> bool:
     """root's kubeconfig and a proxy's configuration may have nothing to do with this cluster."""
     if node.files.get(path, {}).get("kind") == "proxy":
         # A damaged file can make its clients look wrong, so what they hold now counts too.
-        held = [client.address for client in node.clients.values() if client.name != "root"]
-        addresses = expect_a_proxy(cluster, node, [*addresses_in_use(cluster)[node.name], *held])
+        written = [client.address for client in node.clients.values() if client.name != "root"]
+        addresses = expect_a_proxy(cluster, node, [*addresses_in_use(cluster)[node.name], *written])
         return all(node.proxy_path(address.port) != path for address in addresses)
     return [client for client, own in node.survey["kubeconfigs"].items() if own == path] == ["root"]
 
@@ -165,7 +165,7 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     if "via" not in api:
         if cluster.control_plane or CONTROLLER in errors or any(absent.tried for absent in absent_nodes(cluster)):
             tried = "; ".join(f"{place}: {why}" for place, why in errors.items()) or "no node has an admin.conf"
-            fix = "Mend the findings above and run again, or give -e apiwire_kubeconfig=PATH."
+            fix = "Resolve the findings above and run again, or give -e apiwire_kubeconfig=PATH."
             cause = f"No object in the cluster was checked. {tried}"
             yield Finding("api-unreachable", UNKNOWN, "API", cause, fix, follows_from=SLOW if errors else None)
         elif cluster.nodes:

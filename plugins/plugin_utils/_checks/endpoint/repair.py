@@ -13,9 +13,9 @@ from ..._cluster.intent import intent
 from ..._cluster.servers import unchecked_nodes
 from ..._repair.gates import first_gate
 from ..._repair.model import Gate, Phase, Redirect, Remedy, Step
-from ..certificates.collect import retired_names
+from ..certificates.collect import retired_sans
 from ..certificates.pki import serving
-from ..certificates.repair_sans import name_gate, record
+from ..certificates.repair_sans import record, san_gate
 from ..processes.repair import await_signatures, reload_on_node
 
 
@@ -27,12 +27,12 @@ class Move(Remedy):
     to: Address
 
     def obstacle(self, cluster: Cluster) -> str | None:
-        gap = unchecked_nodes(cluster) if self.copy.held.place == API else None
+        gap = unchecked_nodes(cluster) if self.copy.edit_target.place == API else None
         gap = gap or first_gate(cluster, self.copy.hosts, self.to)
-        gap = gap or name_gate(cluster, self.to, self.copy.server_name)
+        gap = gap or san_gate(cluster, self.to, self.copy.server_name)
         # A move is made whole or not at all, so even a client that needs no new SAN waits for it.
         endpoint = intent(cluster).endpoint if cluster.context.goal is Goal.MOVE else None
-        return gap or (name_gate(cluster, endpoint) if endpoint else None)
+        return gap or (san_gate(cluster, endpoint) if endpoint else None)
 
     def gates(self, cluster: Cluster) -> list[Gate]:
         return [Gate(host, self.to, self.copy.server_name, self.copy.client) for host in self.copy.hosts]
@@ -41,17 +41,17 @@ class Move(Remedy):
         copy, old = self.copy, self.copy.address
         worked = bool(old and all(cluster.reach(host, old, name=copy.server_name).usable for host in copy.hosts))
         step = Step(
-            phase=Phase.SHARED if copy.held.place == API else Phase.NODES,
-            place=copy.held.place,
+            phase=Phase.SHARED if copy.edit_target.place == API else Phase.NODES,
+            place=copy.edit_target.place,
             title=f"Point {copy.client} at {self.to}",
             subject=copy.subject,
             before=copy.written,
             after=copy.spell(self.to),
-            held=copy.held,
+            edit_target=copy.edit_target,
             rewrite=copy.rewrite(self.to),
             restore=worked,
             remember={"client": copy.client, "server": old.url if old else None},
-            redirect=Redirect(copy.held.target, [self.to]),
+            redirect=Redirect(copy.edit_target.target, [self.to]),
         )
         if copy.use is Use.NODE:
             node = cluster.nodes[copy.hosts[0]]
@@ -74,7 +74,7 @@ class MoveControlPlaneEndpoint(Move):
     def _keep_old_san(self, cluster: Cluster) -> list[Step]:
         """kubeadm issued that SAN only for being the endpoint, so a node that joins later would lack it."""
         old = self.copy.address
-        if cluster.context.goal is not Goal.MOVE or not old or old.host in (self.to.host, *retired_names(cluster)):
+        if cluster.context.goal is not Goal.MOVE or not old or old.host in (self.to.host, *retired_sans(cluster)):
             return []
         leaves = serving(cluster).values()
         if old in cluster.api_servers or not all(leaf.certificate.covers(old.host) for leaf in leaves):

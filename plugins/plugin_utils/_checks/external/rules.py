@@ -10,22 +10,22 @@ from ..._base.rounds import CONTROLLER
 from ..._base.x509 import read_certificates, trusted
 from ..._cluster.cluster import Cluster
 from ..._cluster.intent import intent
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, Path, rule
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
 
 _VARIABLE = "apiwire_external_endpoints"
 
 
 @rule("external-endpoint-unreachable", "external-endpoint-certificate")
-def external_addresses_answer(cluster: Cluster) -> Iterator[Finding | Path]:
+def external_addresses_answer(cluster: Cluster) -> Iterator[Finding | PathStatus]:
     for text in cluster.context.declared.external_endpoints:
         address, seen = parse_server(text), cluster.reading(CONTROLLER, f"external {text}")
         if seen is None or "error" in seen:
-            yield Path("outside", None, address.url, "unchecked")
+            yield PathStatus("outside", None, address.url, "unchecked")
             cause = f"It was not tried: {seen['error'] if seen else 'the CA to verify it with is not known'}."
             fix = "Correct that." if seen else "Run with the nodes in the inventory, or a kubeconfig that has the CA."
             yield Finding("external-endpoint-unreachable", UNKNOWN, text, cause, fix)
             continue
-        yield Path("outside", None, address.url, seen["step"] or "ok")
+        yield PathStatus("outside", None, address.url, seen["step"] or "ok")
         if seen["step"] in ("certificate", "dates", "name"):
             yield from _wrong_certificate(cluster, address, seen)
         elif seen["step"]:
@@ -89,7 +89,7 @@ def _why_not(cluster: Cluster, address: str, any_certificate: bool) -> str | Non
 
 
 @rule("installer-address")
-def installer_reaches_its_cluster(cluster: Cluster) -> Iterator[Finding | Path | OutOfScope]:
+def installer_reaches_its_cluster(cluster: Cluster) -> Iterator[Finding | PathStatus | OutOfScope]:
     declared, installer = cluster.context.declared, cluster.installed_by
     if not installer.ignores_kubeconfig or not installer.explain_address:
         return
@@ -104,7 +104,7 @@ def installer_reaches_its_cluster(cluster: Cluster) -> Iterator[Finding | Path |
         return
     # A load balancer may present a certificate of the cloud's own.
     why = _why_not(cluster, address, any_certificate=declared.owner["asks_cloud"])
-    yield Path(installer.name, None, f"https://{address}", "unreachable" if why else "ok")
+    yield PathStatus(installer.name, None, f"https://{address}", "unreachable" if why else "ok")
     if not why:
         return
     route = cluster.reading(CONTROLLER, "operator route") or {}

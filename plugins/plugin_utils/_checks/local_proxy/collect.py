@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from ....module_utils._survey import RunningProcess
 from ..._base.address import LOCALHOST, Address, as_ip
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.intent import intent, is_alive
@@ -24,7 +24,7 @@ class LocalProxy:
     address: Address
     upstreams: tuple[Address, ...]
 
-    def processes(self, node: Node) -> list[dict[str, Any]]:
+    def processes(self, node: Node) -> list[RunningProcess]:
         """Those that listen on its port."""
         return node.proxy_processes(self.address.port)
 

@@ -22,23 +22,6 @@ from ..._plan.hostvars import kubespray_view
 from ..._plan.plan import Topology, read_topology
 
 Reading = dict[str, Any]
-# Those that verify does not have. Each is described in docs/preflight.md.
-RULE_IDS = (
-    "address-in-use",
-    "address-not-local",
-    "api-server-unreachable",
-    "backend-missing",
-    "endpoint-outside-only",
-    "endpoint-unreachable",
-    "endpoint-wrong-server",
-    "listener-left",
-    "no-hairpin",
-    "outside-address-missing",
-    "outside-address-unreachable",
-    "port-in-use",
-    "range-overlap",
-    "route-unchecked",
-)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ....module_utils._api import seconds_of
 from ....module_utils._errors import InputError
+from ....module_utils._survey import RunningProcess
 from ..._base.address import Address, parse_server
 from ..._base.rounds import CONTROLLER
 from ..._cluster.cluster import Cluster, derived
@@ -31,10 +32,11 @@ _SLICE = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes
 _LONGEST_WATCH = 60
 
 
-def servers_in_metrics(process: dict[str, Any]) -> dict[Address, list[str]]:
+def servers_in_metrics(process: RunningProcess) -> dict[Address, list[str]]:
     """The servers that a process's metrics say it connects to, each with the codes that it was answered with."""
+    metrics = process.get("metrics")
     try:
-        return {parse_server(host): codes for host, codes in (process.get("metrics") or {}).get("requests", {}).items()}
+        return {parse_server(host): codes for host, codes in metrics["requests"].items()} if metrics else {}
     except InputError:
         return {}
 
@@ -46,7 +48,7 @@ class Running:
     node: Node
     copy: Copy
     address: Address
-    process: dict[str, Any]
+    process: RunningProcess
 
     @property
     def age(self) -> float:

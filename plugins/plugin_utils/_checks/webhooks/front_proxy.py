@@ -167,8 +167,8 @@ class AllowNames(Remedy):
                 return f"the API server on {node.name} does not run with the flags in {path}"
         try:
             for step in self.steps(cluster):
-                if step.held and step.rewrite:
-                    step.rewrite(step.held.content)
+                if step.edit_target and step.rewrite:
+                    step.rewrite(step.edit_target.content)
         except InputError as error:
             return str(error)
         return None
@@ -205,7 +205,7 @@ class AllowNames(Remedy):
             path,
             before=old,
             after=value,
-            held=in_file(node, path),
+            edit_target=in_file(node, path),
             rewrite=editing(lambda text: set_flag(text, path, NAMES, value)),
             reload=_restart(cluster, node, value, checks),
             unload=_restart(cluster, node, old, checks),

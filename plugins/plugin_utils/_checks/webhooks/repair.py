@@ -57,7 +57,7 @@ class NarrowSelector(Remedy):
             target.subject,
             before=queries.show_labels(target.selector),
             after=queries.show_labels(selector),
-            held=_in_object(target.subject, service, {("spec", "selector"): digest(target.selector)}),
+            edit_target=_in_object(target.subject, service, {("spec", "selector"): digest(target.selector)}),
             rewrite=lambda _: [{"value": selector}],
             reload=Reload(proofs=[proof]),
         )
@@ -95,7 +95,7 @@ class RefreshBundle(Remedy):
             caller.subject,
             before=_show(caller.bundle),
             after=_show(self.authority),
-            held=_in_object(caller.subject, caller.path, fields),
+            edit_target=_in_object(caller.subject, caller.path, fields),
             rewrite=lambda _: [{"value": value} for value in values],
         )
         return [step]
@@ -166,7 +166,7 @@ class RestartWorkload(Remedy):
             subject,
             before=old and f"restartedAt {old}",
             after=f"restartedAt {now}",
-            held=_in_object(subject, path, {field: digest(old)}),
+            edit_target=_in_object(subject, path, {field: digest(old)}),
             rewrite=lambda _: [{"value": value}],
             reload=reload,
             unload=reload,
