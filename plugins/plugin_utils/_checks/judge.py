@@ -36,6 +36,9 @@ def snapshots_are_complete(cluster: Cluster) -> Iterator[Finding]:
             yield Finding("snapshot-incomplete", UNKNOWN, subject, _CAUSE, _FIX, hosts)
 
 
+_ALL_RULES = (*RULES, snapshots_are_complete)
+
+
 @dataclass
 class Judgement:
     findings: list[Finding] = field(default_factory=list)
@@ -58,7 +61,7 @@ def _apply(applied: Rule, cluster: Cluster) -> Iterable[Finding | PathStatus | O
 
 @without_collector()
 def judge(cluster: Cluster, rules: Iterable[Rule] | None = None) -> Judgement:
-    rules = all_rules() if rules is None else rules
+    rules = _ALL_RULES if rules is None else rules
     return gather(cluster, (item for applied in rules for item in _apply(applied, cluster)))
 
 
@@ -122,12 +125,8 @@ def _merge(cluster: Cluster, findings: list[Finding]) -> Finding:
     )
 
 
-def all_rules() -> list[Rule]:
-    return [*RULES, snapshots_are_complete]
-
-
 def rule_ids() -> list[str]:
-    return sorted({"rule-failed", *(name for known in all_rules() for name in known.ids)})
+    return sorted({"rule-failed", *(name for known in _ALL_RULES for name in known.ids)})
 
 
 def check_rule_names(settings: Settings, other_ids: Sequence[str]) -> None:

@@ -1,27 +1,31 @@
-"""What decides whether an add-on's pods reach the API: their network, their age, and the Services that they need."""
+"""What decides whether an add-on's pods reach their server: their network, age, Services and tunnel."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import urlencode
 
 from ..._base.address import LOCALHOST, Address, as_ip
 from ..._base.settings import CONFIGMAP, DAEMONSET
 from ..._cluster.cluster import Cluster
+from ..._cluster.context import Goal
 from ..._cluster.copies import copies
-from ..._cluster.path import State
+from ..._cluster.intent import intent
+from ..._cluster.path import Kind, Path, Reach, State
 from ..._cluster.requests import Request, query
 from ..._cluster.wiring import wrong_servers
 from ..local_proxy.collect import hosts_entry
-from . import konnectivity, objects
+from . import objects
 from .copies import AddonCopy, addon_addresses, is_the_service, uses_other_dns
 from .objects import KUBE_PROXY, Object, objects_at, workloads
-from .table import BUILT_IN, Fields, containers, search, variable
+from .table import BUILT_IN, TUNNEL, Fields, containers, search, variable
 
 _STARTS = ["metadata.creationTimestamp", "metadata.deletionTimestamp", "status.containerStatuses.state.running"]
 _FELIX = "addons: FelixConfiguration"
 # The add-ons that can replace kube-proxy, each with its DaemonSet.
 _SERVICE_PROXIES = {"cilium": "cilium", "calico": "calico-node", "kube-router": "kube-router"}
+# Past these a konnectivity server may have a CA of its own, require a client certificate, and speak only gRPC.
+_DEAD = (State.UNRESOLVED, State.NO_ROUTE, State.REFUSED, State.TIMEOUT)
 
 
 def _has_alias(pod: Fields, name: str) -> bool:
@@ -142,13 +146,57 @@ def self_dependent(cluster: Cluster) -> Iterator[tuple[str, Object]]:
     return ((addon, agent) for addon, agent in _on_the_service(cluster) if _serves_services(cluster, addon, agent))
 
 
-def _felix_queries(cluster: Cluster) -> Iterator[Request]:
-    if any(addon == "calico" for addon, _ in _on_the_service(cluster)):
-        yield query(_FELIX, "/apis/crd.projectcalico.org/v1/felixconfigurations/default", ["spec.bpfEnabled"])
+def tunnel_agents(cluster: Cluster) -> Iterator[tuple[AddonCopy, Address]]:
+    """The konnectivity agent connects to a server beside the API server, on a port of its own."""
+    for copy in addon_addresses(cluster).copies:
+        if copy.location.holds == TUNNEL and copy.address:
+            yield copy, copy.address
+
+
+def is_reachable_from_nodes(copy: AddonCopy, address: Address) -> bool:
+    """A Service's name resolves only in a pod, and a pod's loopback is its own."""
+    in_pod = address.is_loopback and not copy.holder.pod.get("hostNetwork")
+    return bool(copy.hosts) and not in_pod and ".svc." not in f"{address.host}."
+
+
+def _tunnel_path(cluster: Cluster, host: str, address: Address) -> Path:
+    return Path(Kind.KONNECTIVITY, host, address, cluster.trust)
+
+
+def tunnel_reach(cluster: Cluster, host: str, address: Address) -> Reach:
+    return _tunnel_path(cluster, host, address).judge(cluster.reading(host, f"konnectivity {address}") or {})
+
+
+def tunnel_is_dead(cluster: Cluster, copy: AddonCopy, address: Address, host: str | None = None) -> bool:
+    return all(attempt.state in _DEAD for attempt in tunnel_reach(cluster, host or copy.hosts[0], address).attempts)
+
+
+def tunnel_target(cluster: Cluster, copy: AddonCopy, address: Address) -> Address | None:
+    """The endpoint's host on the same port, for an agent that is cut off or is about to be left behind."""
+    meant = intent(cluster)
+    if not meant.endpoint or meant.candidates or meant.endpoint.host == address.host:
+        return None
+    left_behind = cluster.context.goal is Goal.MOVE and meant.recorded and meant.recorded.host == address.host
+    return Address(meant.endpoint.host, address.port) if left_behind or tunnel_is_dead(cluster, copy, address) else None
+
+
+def _tunnel_probes(cluster: Cluster, hosts: Iterable[str], address: Address) -> Iterator[Request]:
+    return (Request(host, f"konnectivity {address}", _tunnel_path(cluster, host, address).probe()) for host in hosts)
+
+
+def _collect_tunnels(cluster: Cluster) -> Iterator[Request]:
+    for copy, address in tunnel_agents(cluster):
+        if is_reachable_from_nodes(copy, address):
+            # One node is enough while it works, and spares the others a second visit.
+            hosts = copy.hosts if tunnel_is_dead(cluster, copy, address) else copy.hosts[:1]
+            yield from _tunnel_probes(cluster, hosts, address)
+            if new := tunnel_target(cluster, copy, address):
+                yield from _tunnel_probes(cluster, copy.hosts, new)
 
 
 def collect(cluster: Cluster) -> Iterator[Request]:
     yield from objects.queries(cluster)
-    yield from konnectivity.collect(cluster)
-    yield from _felix_queries(cluster)
+    yield from _collect_tunnels(cluster)
+    if any(addon == "calico" for addon, _ in _on_the_service(cluster)):
+        yield query(_FELIX, "/apis/crd.projectcalico.org/v1/felixconfigurations/default", ["spec.bpfEnabled"])
     yield from (pods for *_, pods in _edits(cluster))

@@ -13,8 +13,7 @@ from ..._cluster.servers import absent_nodes, unchecked_nodes
 from ..._cluster.wiring import wrong_servers
 from ..._repair.model import Gate, Phase, Reload, Remedy, Step, Touches
 from ..endpoint.repair import Move
-from . import konnectivity
-from .collect import why_pods_cannot_reach
+from .collect import tunnel_is_dead, tunnel_reach, why_pods_cannot_reach
 from .copies import AddonCopy
 from .objects import Object, rollout, workloads
 
@@ -91,9 +90,9 @@ class MoveTunnel(MoveAddon):
     """The same two gates, without the request that only an API server would answer."""
 
     def obstacle(self, cluster: Cluster) -> str | None:
-        failing = [host for host in self.copy.hosts if not konnectivity.reach(cluster, host, self.to).ours]
+        failing = [host for host in self.copy.hosts if not tunnel_reach(cluster, host, self.to).ours]
         if failing:
-            why = konnectivity.reach(cluster, failing[0], self.to).worst.why
+            why = tunnel_reach(cluster, failing[0], self.to).worst.why
             return f"{self.to} does not lead to this cluster's konnectivity server from {some(failing)}. {why}"
         return self._why_not_write(cluster) or unchecked_nodes(cluster)
 
@@ -108,11 +107,9 @@ class MoveTunnel(MoveAddon):
         return [*gates, *super().steps(cluster)]
 
     def _step(self, cluster: Cluster) -> Step:
-        worked = bool(self.copy.address and not konnectivity.is_dead(cluster, self.copy, self.copy.address))
-        remember = (
-            None if worked else {"refuse": f"{self.copy.subject} would go back to {self.copy.written}, which was dead"}
-        )
-        return replace(super()._step(cluster), restore=worked, remember=remember)
+        worked = bool(self.copy.address and not tunnel_is_dead(cluster, self.copy, self.copy.address))
+        why = f"{self.copy.subject} would go back to {self.copy.written}, which was dead"
+        return replace(super()._step(cluster), restore=worked, remember=None if worked else {"refuse": why})
 
 
 @dataclass(frozen=True)
@@ -129,10 +126,8 @@ class MoveRouterFile(Move):
         return Reload(running, [{"op": "restart_own_pod", **pod}], [{"op": "own_pod_replaced", **pod}], "kube-router")
 
     def obstacle(self, cluster: Cluster) -> str | None:
-        if (
-            not workloads(cluster, DAEMONSET, "kube-router")
-            or "kubelet" not in cluster.nodes[self.copy.hosts[0]].clients
-        ):
+        node = cluster.nodes[self.copy.hosts[0]]
+        if not workloads(cluster, DAEMONSET, "kube-router") or "kubelet" not in node.clients:
             return (
                 "the kube-router DaemonSet or the node's kubelet.conf could not be read, so its pod cannot be replaced"
             )

@@ -15,8 +15,17 @@ from ..._cluster.wiring import wrong_servers
 from ..endpoint.repair import Move
 from ..endpoint.rules import stale_finding
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
-from . import konnectivity
-from .collect import not_restarted, self_dependent, why_not_checked, why_pods_cannot_reach
+from .collect import (
+    is_reachable_from_nodes,
+    not_restarted,
+    self_dependent,
+    tunnel_agents,
+    tunnel_is_dead,
+    tunnel_reach,
+    tunnel_target,
+    why_not_checked,
+    why_pods_cannot_reach,
+)
 from .copies import (
     RULE,
     TUNNEL_RULE,
@@ -177,16 +186,16 @@ def network_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
 
 @rule(TUNNEL_RULE)
 def agents_reach_their_server(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
-    for copy, address in konnectivity.agents(cluster):
-        if not konnectivity.is_reachable_from_nodes(copy, address):
+    for copy, address in tunnel_agents(cluster):
+        if not is_reachable_from_nodes(copy, address):
             yield OutOfScope(copy.subject, f"No examined node can connect to {address} as its pods do.")
             continue
-        first, to = konnectivity.reach(cluster, copy.hosts[0], address), konnectivity.target(cluster, copy, address)
-        dead = konnectivity.is_dead(cluster, copy, address)
+        first, to = tunnel_reach(cluster, copy.hosts[0], address), tunnel_target(cluster, copy, address)
+        dead = tunnel_is_dead(cluster, copy, address)
         if not first.checked:
             yield Finding(TUNNEL_RULE, UNKNOWN, copy.subject, f"{first.worst.why}.", "Run again.", copy.hosts[:1])
         elif dead or to:
-            hosts = [host for host in copy.hosts if not dead or konnectivity.is_dead(cluster, copy, address, host)]
+            hosts = [host for host in copy.hosts if not dead or tunnel_is_dead(cluster, copy, address, host)]
             cause = f"{first.worst.why} on these nodes." if dead else "It names the host that the cluster is leaving."
             fix = f"Set it to {to}." if to else "Start the konnectivity server, and serve its port on that address."
             finding = Finding(

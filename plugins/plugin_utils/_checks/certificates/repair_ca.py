@@ -18,7 +18,7 @@ from ..._formats.kubeconfig import set_ca
 from ..._repair.gates import first_gate
 from ..._repair.model import Gate, Phase, Reload, Remedy, Step
 from ..processes.repair import await_signatures, reload_on_node
-from .authorities import certificates_on_disk, server_certificates
+from .pki import certificates_on_disk, server_certificates
 
 
 def show_bundle(bundle: Sequence[Certificate]) -> str:

@@ -25,6 +25,7 @@ from ..._cluster.node import Client, Node
 from ..._cluster.wiring import wrong_servers
 from ..._formats.manifest import Manifest, host_mounts
 from ..._repair.model import Action, Phase, Reload, Remedy, Step, Touches
+from ..endpoint.collect import listed_nodes
 from ..processes.collect import CLIENTS
 from ..processes.repair import reload_on_node
 from . import pki
@@ -173,11 +174,6 @@ def _is_outage(cluster: Cluster) -> bool:
     return bool(own) and not any(cluster.reach(host, server, name="kubernetes").works for host, server in own)
 
 
-@derived
-def _members(cluster: Cluster) -> set[str]:
-    return {item["metadata"]["name"] for item in cluster.items("nodes") or []}
-
-
 def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
     node, by = cluster.nodes[leaf.host], pki.signer(cluster, leaf)
     if not by:
@@ -196,7 +192,7 @@ def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
     if leaf.client_name == "kubelet" and not node.is_control_plane:
         if not leaf.certificate.common_name.startswith("system:node:"):
             return f"it is for {leaf.certificate.common_name}, which is not a node"
-        if _members(cluster) and node.node_name not in _members(cluster):
+        if listed_nodes(cluster) and node.node_name not in listed_nodes(cluster):
             return "the cluster has no Node of its name, so this machine may have been removed on purpose"
     return None
 

@@ -150,22 +150,17 @@ def unsound(cluster: Cluster, host: str) -> str | None:
     return pki.cannot_sign(cluster, by) if by else None
 
 
-def _gap(cluster: Cluster) -> str | None:
-    if names := [node.name for node in absent_nodes(cluster) if node.control_plane and not node.accepted]:
-        return (
-            f"the certificate on {some(names)} was not checked, and would be left as it is. "
-            f"Add every control-plane node to the play, or set -e apiwire_accept_unchecked={','.join(names)}"
-        )
-    return None
-
-
 def _why_not_add(cluster: Cluster, san: str) -> Iterator[str | None]:
     meant = intent(cluster)
     for address, hosts in needs(cluster)[san].clients.items():
         if meant.candidates and address == meant.endpoint:
             yield "it is not clear which endpoint is meant"
         yield first_gate(cluster, [host for host in cluster.nodes if host in hosts], address)
-    yield _gap(cluster)
+    if names := [node.name for node in absent_nodes(cluster) if node.control_plane and not node.accepted]:
+        yield (
+            f"the certificate on {some(names)} was not checked, and would be left as it is. "
+            f"Add every control-plane node to the play, or set -e apiwire_accept_unchecked={','.join(names)}"
+        )
     yield from (unsound(cluster, host) for host in lacking(cluster)[san])
 
 

@@ -17,9 +17,8 @@ from ..._repair.model import Phase, Remedy
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
 from ..processes.collect import LEADERS, stale_leases
 from . import pki
-from .authorities import distrusting, foreign_nodes
 from .collect import MISSING, NOT_ISSUED, RETIRED, canonical_sans, declared_sans, lacking, leftovers, needs
-from .pki import EXPIRED, EXPIRING, Leaf, serving
+from .pki import EXPIRED, EXPIRING, Leaf, distrusting, foreign_nodes, serving
 from .repair_ca import SetAuthority, show_bundle
 from .repair_expiry import AwaitLoad, CertifyKey, Renew, key_on_disk, why_not_renew
 from .repair_sans import ChangeSan, RecordSan, Reissue, WriteCsr, exchange

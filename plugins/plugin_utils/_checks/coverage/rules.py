@@ -15,6 +15,7 @@ from ..._cluster.servers import absent_nodes, accepts
 from ..._cluster.wiring import addresses_in_use
 from ..._formats.yaml_text import load_first
 from ..._installers.registry import INSTALLERS
+from ..endpoint.collect import listed_nodes
 from ..endpoint.diagnosis import SLOW
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
 from ..local_proxy.collect import expect_a_proxy
@@ -143,7 +144,7 @@ def hosts_were_examined(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
 
 
 def _is_listed(cluster: Cluster, survey: dict[str, Any]) -> bool:
-    names = {item["metadata"]["name"] for item in cluster.items("nodes") or []}
+    names = listed_nodes(cluster)
     return survey["hostname"].lower() in names or any(process["name"] == "kubelet" for process in survey["processes"])
 
 
@@ -176,10 +177,8 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
             if result["status"] == 403:
                 yield Finding("api-forbidden", UNKNOWN, subject, result["error"], "Grant the permission that it names.")
             else:
-                fix, follows_from = (
-                    "Run again once the API answers.",
-                    SLOW if result["status"] in (0, 429, 504) else None,
-                )
+                fix = "Run again once the API answers."
+                follows_from = SLOW if result["status"] in (0, 429, 504) else None
                 yield Finding("object-unreadable", UNKNOWN, subject, result["error"], fix, follows_from=follows_from)
     kubeadm_files = {path for node in cluster.nodes.values() for path in node.kubeadm_files}
     for copy in unreadable_copies(cluster):

@@ -24,6 +24,11 @@ def shared_objects() -> Iterator[Request]:
     yield query("nodes", "/api/v1/nodes", ["metadata.name", _ROLE, "status.addresses"], list=True, public=True)
 
 
+@derived
+def listed_nodes(cluster: Cluster) -> set[str]:
+    return {item["metadata"]["name"] for item in cluster.items("nodes") or []}
+
+
 def _bypassed_proxy(cluster: Cluster, copy: Copy) -> Address | None:
     """Whether a client may stay on one API server depends on whether the node-local proxy works."""
     if copy.client not in ("kubelet", "kube-proxy") or not copy.address or copy.address.host in LOCALHOST:

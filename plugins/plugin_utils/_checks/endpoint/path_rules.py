@@ -12,8 +12,8 @@ from ..._cluster.path import Attempt, Reach, State
 from ..._cluster.servers import SILENT, dead_addresses, down_servers, lost_addresses, sees_every_server, slow_servers
 from ..._cluster.wiring import wrong_servers
 from ..certificates import pki
-from ..certificates.authorities import distrusting
 from ..certificates.collect import lacking
+from ..certificates.pki import distrusting
 from ..finding import ERROR, Finding, OutOfScope, PathStatus, rule
 from ..local_proxy.collect import stale_pins, unloaded_proxies, wrong_upstreams
 from .diagnosis import IDS, PASS_THROUGH, diagnose

@@ -87,11 +87,8 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
         return list(copy.hosts), cause, True
     if node:
         return list(copy.hosts), f"It names {node} alone, so it bypasses the endpoint and fails when {node} does.", True
-    return (
-        list(copy.hosts),
-        f"It is not the endpoint that {intent(cluster).source} gives, and fails once it is closed.",
-        True,
-    )
+    cause = f"It is not the endpoint that {intent(cluster).source} gives, and fails once it is closed."
+    return list(copy.hosts), cause, True
 
 
 def stale_finding(cluster: Cluster, copy: Copy, target: Address | None, move: type[Move] = Move) -> Finding:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ....module_utils._survey import RunningProcess
 from ..._base.address import LOCALHOST, Address, as_ip
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.intent import intent, is_alive
@@ -23,10 +22,6 @@ class LocalProxy:
     path: str
     address: Address
     upstreams: tuple[Address, ...]
-
-    def processes(self, node: Node) -> list[RunningProcess]:
-        """Those that listen on its port."""
-        return node.proxy_processes(self.address.port)
 
 
 def _has_other_listener(cluster: Cluster, node: Node, address: Address) -> bool:
@@ -114,7 +109,7 @@ def unloaded_proxies(cluster: Cluster) -> list[LocalProxy]:
     unloaded = []
     for proxy in local_proxies(cluster):
         node, wrong = cluster.nodes[proxy.host], wrong_upstreams(cluster).get(proxy)
-        started = max((process["started"] for process in proxy.processes(node)), default=None)
+        started = max((process["started"] for process in node.proxy_processes(proxy.address.port)), default=None)
         if started and started < node.files[proxy.path]["changed"] and not (wrong and wrong.stale):
             direct = [cluster.reach(proxy.host, upstream) for upstream in proxy.upstreams]
             if not cluster.reach(proxy.host, proxy.address).ours and any(reach.ours for reach in direct):

@@ -42,11 +42,9 @@ class SetUpstreams(Remedy):
     upstreams: tuple[Address, ...]
 
     def obstacle(self, cluster: Cluster) -> str | None:
-        proxy = self.proxy
+        proxy, node = self.proxy, cluster.nodes[self.proxy.host]
         try:
-            set_upstreams(
-                cluster.nodes[proxy.host].files[proxy.path]["text"], proxy.path, proxy.address.port, self.upstreams
-            )
+            set_upstreams(node.files[proxy.path]["text"], proxy.path, proxy.address.port, self.upstreams)
         except InputError as error:
             return str(error)
         added = (address for address in self.upstreams if address not in proxy.upstreams)
@@ -55,7 +53,7 @@ class SetUpstreams(Remedy):
     def steps(self, cluster: Cluster) -> list[Step]:
         proxy, node = self.proxy, cluster.nodes[self.proxy.host]
         # One that is not running reads the file when it starts.
-        running = bool(proxy.processes(node))
+        running = bool(node.proxy_processes(proxy.address.port))
         target, worked = in_file(node, proxy.path), cluster.reach(proxy.host, proxy.address).partly_ours
         step = Step(
             phase=Phase.ROUTE,

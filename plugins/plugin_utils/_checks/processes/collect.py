@@ -18,7 +18,8 @@ from ..._cluster.requests import Request, query
 from ..._cluster.servers import SILENT
 from ..._cluster.wiring import wrong_servers
 from ..._formats.proxy_variables import Proxy, choose_proxy
-from ..certificates.authorities import distrusting
+from ..certificates.pki import distrusting
+from ..endpoint.collect import listed_nodes
 
 CLIENTS = ("kubelet", "controller-manager", "scheduler", "kube-proxy")
 # A process may take this long to make its first connection.
@@ -153,11 +154,10 @@ def by_node_name(cluster: Cluster) -> dict[str, Node]:
 
 def _watched(cluster: Cluster, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """A process that is missing, and a node that was not examined, have findings of their own."""
-    listed = {item["metadata"]["name"] for item in cluster.items("nodes") or []}
     for item in cluster.items(QUERIES[path]) or []:
         name = item["metadata"]["name"]
         if not cluster.context.hosts:
-            ours = name in (listed if path == NODES else ELECTED)
+            ours = name in (listed_nodes(cluster) if path == NODES else ELECTED)
         elif path == NODES:
             node = by_node_name(cluster).get(name)
             ours = bool(node and "kubelet" not in node.not_running and node.process("kubelet"))

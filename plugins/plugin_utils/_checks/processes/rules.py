@@ -33,11 +33,7 @@ from .collect import (
 )
 from .repair import Restart
 
-_PROCESSES = {
-    "kube-apiserver": "apiserver",
-    "kube-controller-manager": "controller-manager",
-    "kube-scheduler": "scheduler",
-}
+_PROCESSES = {"kube-apiserver": "apiserver", **ELECTED}
 # The flags that decide where a client connects, and what it finds there.
 _WIRING = (
     "advertise-address",
@@ -233,10 +229,8 @@ def static_pods_run_as_written(cluster: Cluster) -> Iterator[Finding]:
             if node.survey["time"] - node.files[path]["changed"] < _REPLACING:
                 severity, cause, fix = UNKNOWN, "It has just been edited.", "Run again in a minute or two."
             else:
-                severity, cause = (
-                    ERROR,
-                    "A kubelet that has not reached the API since it started replaces no static pod.",
-                )
+                severity = ERROR
+                cause = "A kubelet that has not reached the API since it started replaces no static pod."
                 fix = "Check that the manifest is what you want, repair the kubelet's path, and restart the kubelet."
             cause = (
                 f"The running {name} has other flags than its manifest, and will change at its next restart. {cause}"

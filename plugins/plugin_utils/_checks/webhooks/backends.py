@@ -18,9 +18,8 @@ from ..._cluster.node import Node
 from ..._cluster.path import AnyCertificate, Attempt, Kind, Path, Reach, State
 from ..._cluster.requests import Request
 from . import queries
-from .callers import certificates_in
 from .queries import ApiObject, calling_nodes, is_managed, proxied, routes_to_endpoints
-from .targets import Backend, Target, targets
+from .targets import Backend, Target, certificates_in, targets
 
 _UNREACHED = (State.UNRESOLVED, State.NO_ROUTE, State.TIMEOUT)
 # A URL may lead to a load balancer, whose backends no object lists.

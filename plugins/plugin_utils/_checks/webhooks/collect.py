@@ -11,8 +11,7 @@ from ..._cluster.path import State
 from ..._cluster.requests import Request
 from . import queries
 from .backends import BackendProbes, backend_probes, bundles, is_trusted, secret_lookups, source, verifications
-from .callers import LISTINGS
-from .targets import Backend, Pod, Target, Workload
+from .targets import LISTINGS, Backend, Pod, Target, Workload
 
 _NO_SERVER = (State.REFUSED, State.NO_TLS)
 # Labels that say what a pod is, best first.

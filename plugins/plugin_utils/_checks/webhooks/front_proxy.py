@@ -21,7 +21,7 @@ from ..._base.x509 import Certificate, trusted
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.edit_target import EditTarget, editing, in_file
 from ..._cluster.node import Node
-from ..._cluster.servers import absent_nodes
+from ..._cluster.servers import absent_nodes, sees_every_server
 from ..._formats.kubeadm import set_api_server_arg
 from ..._formats.manifest import set_flag
 from ..._repair.model import Action, Phase, Reload, Remedy, Step
@@ -29,10 +29,10 @@ from ..certificates.pki import is_out_of_date
 from ..finding import ERROR, WARNING, Finding, rule
 from . import queries
 from .backends import allows, backend_probes
-from .callers import Caller, callers, certificates_in, what_is_blocked
 from .collect import mixes
 from .queries import api_server_nodes, is_managed
 from .service_rules import fault, listed
+from .targets import Caller, callers, certificates_in, what_is_blocked
 
 SUBJECT = "ConfigMap/kube-system/extension-apiserver-authentication"
 NAMES, CA = "requestheader-allowed-names", "requestheader-client-ca-file"
@@ -233,11 +233,6 @@ def _whose_flags(cluster: Cluster) -> str:
     return "" if cluster.control_plane else " To have them checked, run with an inventory of the control-plane nodes."
 
 
-def _all_were_seen(cluster: Cluster) -> bool:
-    """The ConfigMap is made from every API server's flags, so one that was not seen may make up for the others."""
-    return not any(absent.control_plane for absent in absent_nodes(cluster))
-
-
 def _flags(cluster: Cluster) -> Iterator[Finding]:
     severity = ERROR if aggregated(cluster) else WARNING
     for proxy in front_proxies(cluster):
@@ -264,7 +259,8 @@ def _certificates(cluster: Cluster) -> Iterator[Finding]:
         elif not allows(leaf, ExtendedKeyUsageOID.CLIENT_AUTH):
             cause = f"This certificate is not for clients: its extended key usage lacks clientAuth. {_blocked(cluster)}"
         elif proxy.authority and not any(trusted(leaf, other.authority, above) for other in front_proxies(cluster)):
-            severity = ERROR if _all_were_seen(cluster) else WARNING
+            # The ConfigMap is made from every API server's flags, so one that was not seen may make up for the others.
+            severity = ERROR if sees_every_server(cluster) else WARNING
             cause = f"No API server's --{CA} signed this certificate. It is rejected once {SUBJECT} is rebuilt."
         elif proxy.authority and usual[0][0] and usual[0][0].isdisjoint(proxy.authority):
             severity, subject = WARNING, proxy.node.api_server_flags[CA]
@@ -318,7 +314,7 @@ def _names_in_flags(cluster: Cluster, fix: str) -> Iterator[Finding]:
     if union and (hosts := [host for host, names in flags.items() if not needed.issubset(names)]):
         omitted = listed(name for host in hosts for name in needed.difference(flags[host]))
         cause = f"On these nodes --{NAMES} omits {omitted}."
-        if needed <= union or len(flags) < len(front_proxies(cluster)) or not _all_were_seen(cluster):
+        if needed <= union or len(flags) < len(front_proxies(cluster)) or not sees_every_server(cluster):
             yield _about_names(
                 cluster, WARNING, f"{cause} That works only while another API server names it.", fix, hosts=hosts
             )

@@ -16,9 +16,8 @@ from ..._cluster.edit_target import EditTarget
 from ..._cluster.owners import HELM, OLM, OPERATOR, Owner, owner_of
 from ..._repair.model import Phase, Reload, Remedy, Step, Touches
 from . import queries
-from .callers import Caller
 from .collect import Mix, narrowed, unclear
-from .targets import Target, Workload
+from .targets import Caller, Target, Workload
 
 
 def _undone_by(cluster: Cluster, owner: Owner | None) -> str | None:

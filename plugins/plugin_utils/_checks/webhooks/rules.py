@@ -23,7 +23,6 @@ from .backends import (
     secret_lookups,
     source,
 )
-from .callers import Caller
 from .collect import mixes
 from .front_proxy import rejections
 from .queries import calling_nodes
@@ -41,7 +40,7 @@ from .service_rules import (
     unchecked,
     unread,
 )
-from .targets import Backend, Target, Workload
+from .targets import Backend, Caller, Target, Workload
 
 _SOON = 30 * 86400
 _IDS = (

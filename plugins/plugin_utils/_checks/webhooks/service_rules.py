@@ -15,11 +15,10 @@ from ..._cluster.requests import Request
 from ..finding import ERROR, UNKNOWN, WARNING, Finding
 from . import queries
 from .backends import BackendProbe, BackendProbes
-from .callers import Caller, what_is_blocked
 from .collect import Mix, applications, narrowed
 from .queries import api_server_nodes, proxied, routes_to_endpoints
 from .repair import NarrowSelector
-from .targets import Backend, Target
+from .targets import Backend, Caller, Target, what_is_blocked
 
 _RESOURCE = re.compile(r"/namespaces/([^/]+)/(\w+)")
 _HOW = {
