@@ -89,14 +89,11 @@ def parse(text: str, path: str) -> Field:
     return root
 
 
-def search_path(kubeconfig: str | None, environment: Mapping[str, str]) -> list[str]:
-    paths = kubeconfig or environment.get("KUBECONFIG") or "~/.kube/config"
-    return list(dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in paths.split(os.pathsep) if path))
-
-
 def load(kubeconfig: str | None, environment: Mapping[str, str]) -> Config:
     """Read `kubeconfig`, else KUBECONFIG, else ~/.kube/config. Files of a list that do not exist are passed over."""
-    config, paths = Config(), search_path(kubeconfig, environment)
+    given = kubeconfig or environment.get("KUBECONFIG") or "~/.kube/config"
+    paths = dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in given.split(os.pathsep) if path)
+    config = Config()
     for path in paths:
         try:
             config.add("" if path == os.devnull else read_text(path), path)

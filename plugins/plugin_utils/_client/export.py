@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -105,9 +106,10 @@ def _locked(path: str) -> Iterator[None]:
 
 
 def export(
-    source: Client, path: str, name: str, servers: Sequence[Address], proxy_url: str | None, lasts_until: float
-) -> Rewrite:
-    """The file with a context `name` that has `source`'s trust and user. The result is known to work."""
+    source: Client, path: str, name: str, servers: Sequence[Address], proxy_url: str | None, minutes: int
+) -> tuple[Rewrite, Client]:
+    """The file with a context `name` that has `source`'s trust and user, and its client, which is known to work."""
+    name, lasts_until = name or source.selection.context_name, time.time() + minutes * 60
     if source.insecure:
         raise StepError("A context with insecure-skip-tls-verify is not exported; give it the cluster's CA first.")
     file = Rewrite(path)
@@ -140,7 +142,7 @@ def export(
         file.put("user", user_name, user, f"the credential of {source.selection.user_name}")
     if (result := examine(exported())).step:
         raise StepError(f"The exported context would not work: {result.detail}.")
-    return file
+    return file, exported()
 
 
 def _taken(path: str, cause: str) -> StepError:

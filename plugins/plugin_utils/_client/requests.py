@@ -141,14 +141,6 @@ def repaired(client: Client, servers: Sequence[Address], proxy_url: str | None) 
     return file, client.with_cluster(route)
 
 
-def exported(
-    source: Client, path: str, name: str, servers: Sequence[Address], proxy_url: str | None, minutes: int
-) -> tuple[Rewrite, Client]:
-    name = name or source.selection.context_name
-    file = export(source, path, name, servers, proxy_url, time.time() + minutes * 60)
-    return file, Client(file.config().select(name), source.environment, source.seconds)
-
-
 def administrator(text: str, place: str, seconds: float) -> Client:
     """A node's admin.conf, less any command or path in it: a node must not make the controller run or read things."""
     config = Config()
@@ -211,7 +203,7 @@ def _change(settings: Settings, variables: Mapping[str, Any], spec: Mapping[str,
         # A node's server is for use inside, but the operator's is known to work for them.
         servers = chosen or (known + own if settings.access_from else own + known)
         name, minutes = settings.access_name, settings.access_minutes
-        file, client = exported(source, settings.access_export, name, servers, proxy, minutes)
+        file, client = export(source, settings.access_export, name, servers, proxy, minutes)
     else:
         file, client = repaired(source, chosen or known, proxy)
     seen = _access(client, settings.access_minutes)

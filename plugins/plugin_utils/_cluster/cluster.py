@@ -42,16 +42,13 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         for host in context.hosts:
             readings = snapshot.readings.get(host, {})
-            if readings.get("survey", {}).get("kubeconfigs", {}).keys() - {"root"} or self._has_api_server(readings):
+            survey = readings.get("survey", {})
+            if survey.get("kubeconfigs", {}).keys() - {"root"} or survey.get("own_server"):
                 self.nodes[host] = Node(host, readings, snapshot.hosts.get(host, {}))
         self.nodes = dict(sorted(self.nodes.items(), key=lambda entry: not entry[1].is_control_plane))
         self.control_plane = [node for node in self.nodes.values() if node.is_control_plane]
         self.derived: dict[Any, Any] = {}
         self._reached: dict[Any, Reach] = {}
-
-    @staticmethod
-    def _has_api_server(readings: dict[str, Any]) -> bool:
-        return bool(readings.get("survey", {}).get("own_server"))
 
     def reading(self, place: str, name: str) -> dict[str, Any] | None:
         return self.snapshot.readings.get(place, {}).get(name)

@@ -11,7 +11,7 @@ from .._installers.registry import INSTALLERS
 from .cluster import Cluster, derived
 from .context import Goal
 from .copies import Copy, Use, copies
-from .node import Node
+from .node import PROXY_PROGRAMS, Node
 from .runs import runs
 
 # Where load balancers usually listen, for when the recorded port is dead.
@@ -48,7 +48,7 @@ def _configured(cluster: Cluster, node: Node, known: set[Address]) -> ApiProxy |
 
 
 def _running(cluster: Cluster, node: Node) -> ApiProxy | None:
-    proxies = (process for process in node.survey["processes"] if process["name"] in ("nginx", "haproxy"))
+    proxies = (process for process in node.survey["processes"] if process["name"] in PROXY_PROGRAMS)
     sockets = (socket for process in proxies for socket in process["listens"])
     listens = any(host in LOCALHOST and port == cluster.bind_port for host, port in sockets)
     has_pod = any(path.endswith(_PROXY_PODS) for path in node.files)
@@ -118,13 +118,10 @@ def is_alive(cluster: Cluster, address: Address) -> bool:
 
 
 @derived
-def _voters(cluster: Cluster) -> list[Copy]:
+def _votes(cluster: Cluster) -> Counter[Address]:
     clients = ("kubelet", "admin", "kube-proxy", "cluster-info")
-    return [
-        copy
-        for copy in copies(cluster)
-        if copy.client in clients and copy.address and not differs_by_node(cluster, copy.address)
-    ]
+    addresses = (copy.address for copy in copies(cluster) if copy.client in clients and copy.address)
+    return Counter(address for address in addresses if not differs_by_node(cluster, address))
 
 
 def _on_workers(cluster: Cluster, voted: Address | None) -> tuple[Address, str] | None:
@@ -146,7 +143,7 @@ def _recorded(cluster: Cluster) -> tuple[Address | None, str]:
             if copy.rule == rule and copy.address:
                 return copy.address, copy.subject
     # A control-plane node's own address counts last, since its kubelet may use that whatever the endpoint is.
-    votes = Counter(copy.address for copy in _voters(cluster) if copy.address)
+    votes = _votes(cluster)
     voted = max(votes, key=lambda address: (address not in cluster.api_servers, votes[address]), default=None)
     # With workers alone in the run, the only votes may be those of the broken files.
     if not cluster.control_plane and not (voted and is_alive(cluster, voted)) and (left := _on_workers(cluster, voted)):
@@ -190,18 +187,12 @@ def _stated(cluster: Cluster, recorded: Address | None) -> Address | None:
     return Address(host, port or cluster.bind_port)
 
 
-def _declared(cluster: Cluster, recorded: Address | None) -> tuple[Address | None, Address | None]:
-    """The shared endpoint or else the node-local proxy that the variables give as the endpoint."""
-    stated = _stated(cluster, recorded)
-    return (None, stated) if stated and differs_by_node(cluster, stated) else (stated, None)
-
-
 def other_ports(address: Address) -> list[Address]:
     return [Address(address.host, port) for port in USUAL_PORTS if port != address.port]
 
 
 def _candidates(cluster: Cluster, recorded: Address) -> tuple[Address, ...]:
-    votes = Counter(copy.address for copy in _voters(cluster) if copy.address)
+    votes = _votes(cluster)
     shared = [address for address in votes if address != recorded and address not in cluster.api_servers]
     if not is_alive(cluster, recorded):
         others = dict.fromkeys([*shared, *other_ports(recorded)])
@@ -235,7 +226,10 @@ def _first_node(cluster: Cluster, recorded: Address) -> Copy | None:
 
 def _endpoint(cluster: Cluster) -> Intent:
     recorded, source = _recorded(cluster)
-    declared, local = _declared(cluster, recorded)
+    declared, local = _stated(cluster, recorded), None
+    # What the variables give as the endpoint may be the node-local proxy.
+    if declared and differs_by_node(cluster, declared):
+        declared, local = None, declared
     moving, stated = cluster.context.goal is Goal.MOVE, cluster.context.declared.source or ""
     # A recorded endpoint that works is left to `migrate`, so that a stale inventory cannot drag a cluster back.
     if declared and (moving or recorded in (None, declared) or not is_alive(cluster, recorded or declared)):

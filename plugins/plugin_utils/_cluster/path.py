@@ -257,9 +257,9 @@ class Path:
             for result in results
             for attempt in self.kind.counted(result.get("attempts", []))
         )
-        return Reach(
-            attempts or (_not_probed(self.address, first.get("error", "")),), tuple(first.get("addresses", ()))
-        )
+        if not attempts:
+            attempts = (Attempt(State.UNCHECKED, f"{self.address} was not probed", detail=first.get("error", "")),)
+        return Reach(attempts, tuple(first.get("addresses", ())))
 
     def _was_presented(self, result: Mapping[str, Any]) -> bool:
         return bool(self.credential) and result.get("credential") == self.credential and result["identity"] == "loaded"
@@ -287,10 +287,6 @@ class Path:
             reason=attempt.get("reason", ""),
             detail=attempt.get("detail", ""),
         )
-
-
-def _not_probed(address: Address, error: str = "") -> Attempt:
-    return Attempt(State.UNCHECKED, f"{address} was not probed", detail=error)
 
 
 def _connection_fault(attempt: ProbeAttempt, address: Address) -> Fault:

@@ -73,11 +73,11 @@ def authority_at(context: Context, path: str) -> Conversation[tuple[Certificate,
 
 
 def try_address(
-    context: Context, address: Address, authority: tuple[Certificate, ...], name: str | None, **more: Any
+    context: Context, address: Address, authority: tuple[Certificate, ...], name: str | None
 ) -> Conversation[Reach]:
     """How an address answers a client that trusts `authority`. A refused credential is no fault of the address."""
     path = Path(Kind.API_SERVER, place_of(context), address, Trust(authority, (), context.started), name)
-    return path.judge((yield from take(context, **path.probe(samples=SAMPLES, **more))))
+    return path.judge((yield from take(context, **path.probe(samples=SAMPLES))))
 
 
 def absolute(path: str, option: str) -> str:

@@ -12,6 +12,7 @@ from ansible_collections.apiwire.k8s.plugins.module_utils._errors import Apiwire
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.address import parse_server
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._client import requests
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._client.client import open_client
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._client.export import export as export_context
 from lab.proxies import PASSWORD
 from lab.workstation import document, embedded
 
@@ -33,7 +34,7 @@ def repair(kubeconfig, *servers, proxy=None):
 
 
 def export(kubeconfig, path, *servers, name="", proxy=None):
-    file, _ = requests.exported(at(kubeconfig), str(path), name, list(map(parse_server, servers)), proxy, 60)
+    file, _ = export_context(at(kubeconfig), str(path), name, list(map(parse_server, servers)), proxy, 60)
     if file.fields:
         file.write("run", private=True)
     return file.fields

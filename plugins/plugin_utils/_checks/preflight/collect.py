@@ -63,16 +63,12 @@ def _switch(site: Site, title: str, start: list[str], stop: list[str]) -> Conver
             site.troubles[host] = replies[host]["it"].get("error")
 
 
-def _samples(site: Site) -> int:
-    return min(2 * len(site.control_plane) + 1, 15)
-
-
 def _await(site: Site, certificates: list[str], patience: int) -> Reading:
     server = site.endpoint.url if site.endpoint else ""
     return {
         "op": "await_backends",
         "server": server,
-        "samples": _samples(site),
+        "samples": min(2 * len(site.control_plane) + 1, 15),
         "certificates": certificates,
         "patience": patience,
     }

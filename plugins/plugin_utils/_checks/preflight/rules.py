@@ -398,10 +398,8 @@ def missing_address(site: Site) -> Iterator[Finding | OutOfScope]:
             "access from outside", "The controller reaches no API server, and no external address is given."
         )
         return
-    listed, behind_nat = (
-        ", ".join(str(address) for address, _ in by_ssh.values()),
-        any(nat for _, nat in by_ssh.values()),
-    )
+    listed = ", ".join(str(address) for address, _ in by_ssh.values())
+    behind_nat = any(nat for _, nat in by_ssh.values())
     setting = proposal.owner["names_setting"] if proposal.owner else "apiwire_external_endpoints"
     if site.installer.sans_setting:
         setting += f" and {site.installer.sans_setting}"
