@@ -20,7 +20,6 @@ from ._client_route import client_reaches, proxies_of, proxy_address
 from ._errors import StepError
 from ._files import CERTIFICATE, read_text
 from ._journal import Action
-from ._kubelet_start import obstacles
 from ._layout import Layout
 from ._probe import host_and_port, peers_for, probe
 from ._processes import (
@@ -35,6 +34,7 @@ from ._processes import (
     sockets_of,
 )
 from ._queries import unsigned_tokens
+from ._restarts import kubelet_can_restart
 from ._scan import values
 from ._static_pods import accepts_connections, restart_static_container, static_container_lasts
 from ._workloads import (
@@ -105,10 +105,6 @@ def local_proxy_reloaded(layout: Layout, spec: Action) -> None:
         raise StepError(f"{master.name} has not loaded {spec['path']}; its log says why")
 
 
-def running(layout: Layout, name: str) -> list[Process]:
-    return [process for process in find_processes(layout.root) if process.name == name]
-
-
 def reaches(layout: Layout, spec: Action) -> None:
     """The server verifies in full from here, on every connection, and accepts the credential."""
     result = probe(spec, layout.seconds)
@@ -121,14 +117,8 @@ def reaches(layout: Layout, spec: Action) -> None:
             raise StepError(f"{spec['server']} answers HTTP {attempt['status']} to {spec.get('credential')}")
 
 
-def kubelet_can_restart(layout: Layout, _: Action) -> None:
-    for process in running(layout, "kubelet"):
-        for why in obstacles(process):
-            raise StepError(f"the kubelet would not come back from a restart: {why}")
-
-
 def is_running(layout: Layout, spec: Action) -> None:
-    if not running(layout, spec["process"]):
+    if not layout.running(spec["process"]):
         raise StepError(f"the {spec['process']} is not running on this node")
 
 
@@ -144,7 +134,7 @@ def restart_service(_: Layout, spec: Action) -> None:
 
 def restart_static_pod(layout: Layout, spec: Action) -> None:
     # Unlike an edit to the manifest, this works even if the kubelet has never reached the API.
-    for process in running(layout, spec["process"]):
+    for process in layout.running(spec["process"]):
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGTERM)
 
@@ -156,7 +146,7 @@ def restart_pod(layout: Layout, spec: Action) -> None:
 
 def _restart_in_pod(layout: Layout, spec: Action) -> None:
     deadline = time.monotonic() + _VOLUME_SYNC
-    while not all(_has_mounted(process, spec["loads"]) for process in running(layout, "kube-proxy")):
+    while not all(_has_mounted(process, spec["loads"]) for process in layout.running("kube-proxy")):
         if time.monotonic() > deadline:
             raise StepError(f"the kubelet has not given kube-proxy's pod the new ConfigMap in {_VOLUME_SYNC} s")
         time.sleep(1)
@@ -172,7 +162,7 @@ def _has_mounted(process: Process, server: str) -> bool:
 
 def _restarted(layout: Layout, spec: Action) -> Process:
     # Start times are counted in clock ticks, hence the margin.
-    fresh = [process for process in running(layout, spec["process"]) if process.started > spec["since"] - 0.05]
+    fresh = [process for process in layout.running(spec["process"]) if process.started > spec["since"] - 0.05]
     if not fresh:
         raise StepError(f"no new {spec['process']} process has started")
     return fresh[-1]
@@ -217,7 +207,7 @@ def await_proxy(layout: Layout, spec: Action) -> None:
             return
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
-        for process in running(layout, "kube-proxy"):
+        for process in layout.running("kube-proxy"):
             metrics = proxy_metrics(list(sockets_of(process.pid, socket_table())), layout.seconds)
             if metrics and metrics["synced"]:
                 return
@@ -234,7 +224,7 @@ def serves(layout: Layout, spec: Action) -> None:
 
 def api_server_runs(layout: Layout, spec: Action) -> None:
     """This node's only API server has this value of a flag, and is ready."""
-    if [process.flags.get(spec["flag"]) for process in running(layout, "apiserver")] != [spec["value"]]:
+    if [process.flags.get(spec["flag"]) for process in layout.running("apiserver")] != [spec["value"]]:
         raise StepError(f"the API server has not started again with the new --{spec['flag']}")
     server, credential = layout.own_server or "", layout.kubeconfigs.get("kubelet")
     reaches(layout, {"op": "reaches", "server": server, "path": "/readyz", "credential": credential})

@@ -7,7 +7,7 @@ import errno
 import signal
 import threading
 import time
-from typing import Any, Callable, Mapping, TypedDict, cast
+from typing import Any, Callable, TypedDict, cast
 
 from ._actions import ACTIONS
 from ._errors import ApiwireError, StepError
@@ -234,12 +234,7 @@ def _await(holds: Callable[[], None], seconds: float, pause: float = 0.25) -> No
             time.sleep(pause)
 
 
-def apply(layout: Layout, request: Mapping[str, Any]) -> dict[str, Any]:
-    """`_apply`, for a request that arrived as JSON."""
-    return dict(_apply(layout, cast(ApplyRequest, request)))
-
-
-def _apply(layout: Layout, request: ApplyRequest) -> ApplyReply:
+def apply(layout: Layout, request: ApplyRequest) -> ApplyReply:
     """Perform the request's steps in order, under the lock, and stop at the first that fails."""
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A cut SSH connection must not end a step half way.

@@ -18,7 +18,7 @@ from ._errors import ApiwireError, StepError
 from ._files import read_text
 from ._layout import Layout
 from ._probe import ProbeAttempt, describe_failure, handshake, host_and_port, probing_context, resolve
-from ._processes import Process, environment, find_processes
+from ._processes import Process, environment
 from ._scan import values
 
 
@@ -113,9 +113,7 @@ def _check_unit(unit: str, host: str, seconds: float) -> None:
 def client_reaches(layout: Layout, spec: dict[str, Any]) -> None:
     """Nothing of its own keeps `process` from the server. `proxy` names the setting that applies to that address."""
     name, host = spec["process"], host_and_port(spec["server"])[0]
-    for process in find_processes(layout.root):
-        if process.name != name:
-            continue
+    for process in layout.running(name):
         proxy = proxies_of(process).get(spec["proxy"])
         if name == "kubelet":
             with contextlib.suppress(socket.gaierror):  # The connection that follows reports it.

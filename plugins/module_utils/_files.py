@@ -64,11 +64,8 @@ def read_text(path: str) -> str:
 
 def digest(value: Any) -> str:
     """The hash by which a step recognises a file's text or an object's field. None stands for an absent one."""
-    return hashlib.sha256(encode(value) if isinstance(value, str) else b"\0" + _canonical(value)).hexdigest()
-
-
-def _canonical(value: Any) -> bytes:
-    return json.dumps(value, sort_keys=True).encode()
+    text = value if isinstance(value, str) else "\0" + json.dumps(value, sort_keys=True)
+    return hashlib.sha256(encode(text)).hexdigest()
 
 
 def write_text(path: str, text: str, new_mode: int = 0o600) -> None:

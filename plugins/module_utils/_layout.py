@@ -91,6 +91,10 @@ class Layout:
     def processes(self) -> list[Process]:
         return find_processes(self.root)
 
+    def running(self, name: str) -> list[Process]:
+        """Unlike `processes`, as they are at this moment."""
+        return [process for process in find_processes(self.root) if process.name == name]
+
     def flag_of(self, process: str, flag: str) -> str | None:
         return next((running.flags.get(flag) for running in self.processes if running.name == process), None)
 

@@ -6,21 +6,22 @@ Before it, the process can come back. After it, one process lasts and does its w
 from __future__ import annotations
 
 import contextlib
+import glob
+import json
 import os
 import re
 import socket
 import time
-from typing import Any
+from typing import Any, Iterator
 from urllib.parse import quote, urlencode
 
-from ._actions import kubelet_can_restart, running
 from ._api import Api, ApiError, node_api, seconds_of
 from ._errors import ApiwireError, StepError
 from ._files import read_text
 from ._journal import Action
 from ._layout import Layout
 from ._processes import Process, peers_of, socket_table, sockets_of
-from ._scan import values
+from ._scan import Tree, Unreadable, values
 from ._workloads import pod_is_admitted
 
 # A kubelet connects and renews its lease first, and only then starts the managers whose errors make it exit.
@@ -30,6 +31,24 @@ LONGEST_BACK_OFF = 300
 _LEADER_LEASES = {"controller-manager": "kube-controller-manager", "scheduler": "kube-scheduler"}
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}"
 _FILE_FLAG = re.compile(r"(?!log-).*(config|file|-key|-certificate)")
+# A flag wins over the field of the same meaning.
+_KUBELET_FLAGS = {
+    "cpuManagerPolicy": "cpu-manager-policy",
+    "memoryManagerPolicy": "memory-manager-policy",
+    "protectKernelDefaults": "protect-kernel-defaults",
+    "failSwapOn": "fail-swap-on",
+}
+_CHECKPOINTS = {"cpuManagerPolicy": "cpu_manager_state", "memoryManagerPolicy": "memory_manager_state"}
+# From setupKernelTunables in the kubelet's container manager.
+_KERNEL_DEFAULTS = {
+    "vm.overcommit_memory": "1",
+    "vm.panic_on_oom": "0",
+    "kernel.panic": "10",
+    "kernel.panic_on_oops": "1",
+    "kernel.keys.root_maxkeys": "1000000",
+    "kernel.keys.root_maxbytes": "25000000",
+}
+_TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
 
 
 class CrashLoop(StepError):
@@ -88,12 +107,12 @@ class Restarts:
         if "kubelet" in self._restarted:
             kubelet_can_restart(self._layout, {"op": "kubelet_can_restart"})
         for name in sorted(self._restarted - {"kubelet"}):
-            for process in running(self._layout, name):
+            for process in self._layout.running(name):
                 _check_files(process)
 
     def begin(self) -> None:
         """Note what there is to lose. The change is written by now, so a credential that was wrong works."""
-        self._old = [process for name in self._restarted for process in running(self._layout, name)]
+        self._old = [process for name in self._restarted for process in self._layout.running(name)]
         kubelets = [process for process in self._old if process.name == "kubelet"]
         if kubelets and "kubelet" in self._proved:
             try:
@@ -107,14 +126,14 @@ class Restarts:
         signalled = any(spec["op"] == "restart_static_pod" or spec.get("in_place") for spec in self._reload)
         settled = self._old and all(time.time() - process.started > 2 * LONGEST_BACK_OFF for process in self._old)
         deadline = time.monotonic() + (LONGEST_BACK_OFF if signalled and self._proved and not settled else 0)
-        while time.monotonic() < deadline and not all(self._new.values()) and running(self._layout, "kubelet"):
+        while time.monotonic() < deadline and not all(self._new.values()) and self._layout.running("kubelet"):
             time.sleep(0.25)
             self.observe()
 
     def observe(self) -> None:
         """Count the new processes. One exit can be bad luck, such as a lost election."""
         for name, seen in self._new.items():
-            alive = {process.pid for process in running(self._layout, name)} - {old.pid for old in self._old}
+            alive = {process.pid for process in self._layout.running(name)} - {old.pid for old in self._old}
             seen.update(alive)
             if len(seen - alive) > 1 and (name == "kubelet" or name in self._proved):
                 raise CrashLoop(f"the {name} starts and then exits, again and again. {_where_to_look(name)}")
@@ -137,7 +156,7 @@ class Restarts:
                 raise StepError(f"{', '.join(waiting[:5])}{more}: ready before the kubelet's restart, and not now")
 
     def _lasting(self, name: str) -> Process:
-        process = max(running(self._layout, name), key=lambda candidate: candidate.started, default=None)
+        process = max(self._layout.running(name), key=lambda candidate: candidate.started, default=None)
         if not process or time.time() - process.started < LASTS[name]:
             raise StepError(f"no new {name} has run for {LASTS[name]} s. {_where_to_look(name)}")
         return process
@@ -199,6 +218,63 @@ def _check_files(process: Process) -> None:
         root = f"/proc/{process.pid}/root"
         if named and not os.path.lexists(root + path) and os.path.isdir(root):
             raise StepError(f"the {process.name} would not come back: {path}, which its --{flag} names, is gone")
+
+
+def _config_files(flags: dict[str, str]) -> list[str]:
+    directory = flags.get("config-dir")
+    drop_ins = glob.glob(os.path.join(glob.escape(directory), "**", "*.conf"), recursive=True) if directory else []
+    return [path for path in (flags.get("config"), *sorted(drop_ins)) if path]
+
+
+def _fields(text: str) -> dict[str, str]:
+    return {key.value or "": value.value or "" for root in Tree(text).documents[:1] for key, value in root.pairs}
+
+
+def _conflicts(settings: dict[str, str], root_dir: str, proc: str) -> Iterator[str]:
+    for field, name in _CHECKPOINTS.items():
+        path, expected = os.path.join(root_dir, name), settings.get(field) or "none"
+        with contextlib.suppress(OSError, ApiwireError, ValueError, LookupError, TypeError):
+            stored = json.loads(read_text(path))["policyName"]
+            if stored.lower() != expected.lower():
+                yield f"{field} is {expected}, but {path} is for {stored}. Drain the node and remove that file first"
+    if settings.get("protectKernelDefaults", "").lower() in _TRUE:
+        for name, expected in _KERNEL_DEFAULTS.items():
+            with contextlib.suppress(OSError):
+                actual = read_text(os.path.join(proc, "sys", *name.split("."))).strip()
+                if actual != expected:
+                    yield f"protectKernelDefaults is on, and {name} is {actual}. Run `sysctl -w {name}={expected}`"
+    if settings.get("failSwapOn", "").lower() not in _FALSE:
+        with contextlib.suppress(OSError):
+            if len(read_text(os.path.join(proc, "swaps")).strip().splitlines()) > 1:
+                yield "swap is on, and failSwapOn is not false. Turn swap off, or set failSwapOn"
+
+
+def obstacles(kubelet: Process, proc: str = "/proc") -> Iterator[str]:
+    """Why a running kubelet would not start again. It may have run for months, while its files and node changed."""
+    flags, settings, understood = kubelet.flags, {}, True
+    program = os.readlink(f"/proc/{kubelet.pid}/exe").replace(" (deleted)", "")
+    if not os.access(program, os.X_OK):
+        yield f"{program} is gone"
+    for path in _config_files(flags):
+        if not (os.path.isfile(path) and os.path.getsize(path)):
+            yield f"{path} is missing or empty"
+            return
+        try:
+            settings.update(_fields(read_text(path)))
+        except Unreadable:
+            # One that it has loaded is only beyond our reader.
+            understood = False
+            if os.stat(path).st_ctime > kubelet.started:
+                yield f"{path} has changed since it started, and does not read as YAML"
+    settings.update({field: flags[flag] for field, flag in _KUBELET_FLAGS.items() if flag in flags})
+    if understood:
+        yield from _conflicts(settings, flags.get("root-dir", "/var/lib/kubelet"), proc)
+
+
+def kubelet_can_restart(layout: Layout, _: Action) -> None:
+    for process in layout.running("kubelet"):
+        for why in obstacles(process):
+            raise StepError(f"the kubelet would not come back from a restart: {why}")
 
 
 def _where_to_look(name: str) -> str:

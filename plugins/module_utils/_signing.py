@@ -6,13 +6,11 @@ import base64
 import re
 import subprocess
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._errors import InputError, StepError
 from ._files import digest, read_text
-
-if TYPE_CHECKING:
-    from ._layout import Layout
+from ._layout import Layout
 
 # One node signs for every worker whose certificate has expired, and must not start thousands of processes at once.
 _AT_ONCE = threading.BoundedSemaphore(8)

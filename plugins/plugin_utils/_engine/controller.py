@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ...module_utils._api import Api
-from ...module_utils._apply import apply
+from ...module_utils._apply import ApplyRequest, apply
 from ...module_utils._journal import current_lock, run_summaries
 from ...module_utils._layout import Layout
 from ...module_utils._observe import READINGS, observe
@@ -84,4 +84,6 @@ CONTROLLER_READINGS: dict[str, Callable[[Any, dict[str, Any]], Mapping[str, Any]
 def answer(controller: Controller, request: Request, writes: bool) -> Reply:
     if "kubeconfig" in request:
         return cast(Reply, change_kubeconfig(controller.settings, controller.variables, request["kubeconfig"], writes))
-    return cast(Reply, apply(controller, request) if writes else observe(controller, request, CONTROLLER_READINGS))
+    if writes:
+        return cast(Reply, apply(controller, cast(ApplyRequest, request)))
+    return cast(Reply, observe(controller, request, CONTROLLER_READINGS))

@@ -128,6 +128,6 @@ def schedule_as_given(cluster: Cluster, steps: Iterable[Step], last_sequence: in
         for wave, canary in _waves(cluster, list(of_phase)):
             if canary and pause and phase in (Phase.NODES, Phase.PODS):
                 wait = Reload(actions=[{"op": "hold", "seconds": pause}])
-                wave.append(Step(Phase(phase), wave[0].place, f"Pause for {pause} s after the canary", "", reload=wait))
+                wave.append(Step(phase, wave[0].place, f"Pause for {pause} s after the canary", "", reload=wait))
             waves.append([Scheduled(step, resolve(cluster, step.place), requests.make(step)) for step in wave])
     return waves

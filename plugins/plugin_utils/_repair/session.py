@@ -20,7 +20,7 @@ from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._cluster.runs import NodeJournal, PastRun, journals, runs
 from .._cluster.servers import absent_nodes
-from .availability import api_server_nodes, losses
+from .gates import api_server_nodes, losses
 from .model import STORED_PHASES, Attempt, Hooks, Phase, Scheduled, Step, Wave
 
 

@@ -6,8 +6,8 @@ import time
 
 import pytest
 from ansible_collections.apiwire.k8s.plugins.module_utils._client_route import is_denied
-from ansible_collections.apiwire.k8s.plugins.module_utils._kubelet_start import obstacles
 from ansible_collections.apiwire.k8s.plugins.module_utils._processes import Process
+from ansible_collections.apiwire.k8s.plugins.module_utils._restarts import obstacles
 from lab.system import write
 
 HEALTHY = {
