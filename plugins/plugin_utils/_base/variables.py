@@ -138,15 +138,14 @@ def as_version(value: Any, name: str) -> tuple[int, int] | None:
     return int(version[1]), int(version[2])
 
 
-class Evaluated(Mapping[str, Any]):
-    """Variables whose templates are evaluated only when they are read."""
+class Lazy(Mapping[str, Any]):
+    """A mapping with the keys of another, whose values are worked out only when they are read."""
 
-    def __init__(self, raw: Mapping[str, Any], evaluate: Callable[[Any], Any]) -> None:
-        self._raw, self._evaluate = raw, evaluate
+    def __init__(self, raw: Mapping[str, Any], read: Callable[[str], Any]) -> None:
+        self._raw, self._read = raw, read
 
     def __getitem__(self, name: str) -> Any:
-        # These two are lazy already, and evaluating them would read every host.
-        return self._raw[name] if name in ("hostvars", "groups") else self._evaluate(self._raw[name])
+        return self._read(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._raw
@@ -156,3 +155,11 @@ class Evaluated(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._raw)
+
+
+class Evaluated(Lazy):
+    """Variables whose templates are evaluated only when they are read."""
+
+    def __init__(self, raw: Mapping[str, Any], evaluate: Callable[[Any], Any]) -> None:
+        # These two are lazy already, and evaluating them would read every host.
+        super().__init__(raw, lambda name: raw[name] if name in ("hostvars", "groups") else evaluate(raw[name]))

@@ -11,7 +11,6 @@ from .._base.address import Address, canonical_host
 from .._base.variables import VariableError, lookup
 from .._formats.fields import Field
 from . import fields
-from .fields import read_documents
 from .installer import Convention, Installer, NodeFacts, ObjectLabel, Rebuild
 from .kubeadm import service_names
 from .model import (
@@ -64,7 +63,7 @@ _VERSIONS = {
 
 
 def _read(variables: Variables) -> tuple[Field, _Paths]:
-    clusters = [root for root in read_documents(variables, VARIABLE) or [] if root["kind"].value == "Cluster"]
+    clusters = [root for root in fields.read_documents(variables, VARIABLE) or [] if root["kind"].value == "Cluster"]
     if len(clusters) != 1:
         raise VariableError(VARIABLE, "must hold one Cluster: the text of `kops get cluster NAME -o yaml`, not a path")
     group, _, version = clusters[0]["apiVersion"].raw().partition("/")

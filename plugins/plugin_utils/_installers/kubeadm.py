@@ -12,7 +12,6 @@ from .._base.variables import VariableError, as_bool, as_list, as_text, as_versi
 from .._formats.fields import Field
 from .._formats.kubeadm import GROUP, Documents, find_documents, is_v1beta4, named_args
 from . import fields
-from .fields import read_documents
 from .installer import ClusterState, Installer, InventoryLines, inventory_line, is_written_as
 from .model import (
     CONTROL_PLANE,
@@ -122,7 +121,7 @@ def kubelet_is_local(version: Version | None, gate: bool | None, variable: str, 
 
 def read_config(variables: Variables) -> Documents:
     """A host's configuration, which is empty if it has none."""
-    roots = read_documents(variables, VARIABLE)
+    roots = fields.read_documents(variables, VARIABLE)
     ours = [root for root in roots or [] if root["kind"].value and str(root["apiVersion"].value).startswith(GROUP)]
     config = find_documents(ours, Field(None, VARIABLE, in_variable=True))
     if roots is not None and config.is_empty:

@@ -46,6 +46,7 @@ EXTRA_SANS = "supplementary_addresses_in_ssl_keys"
 OLD_DOMAIN = "lb-apiserver.kubernetes.local"
 _NEWEST = (2, 31)
 _BIND = "kube_apiserver_bind_address"
+_SKIPPED = "kubeadm_init_phases_skip"
 _WILDCARDS = ("::", "0.0.0.0")
 _CONVENTION = Convention(proxies_by_default=True, renders_kubeadm_files=True)
 _OWN_FILES = ("/kubeadm-client.conf", "/kubeadm-controlplane.yaml", "/manifests/nginx-proxy.yml")
@@ -362,22 +363,7 @@ def _check_agreement(first: Host, others: list[Host], context: Context) -> None:
         )
 
 
-def check_hosts(
-    control_plane: list[Host],
-    workers: list[Host],
-    variables: Variables,
-    sans: Sequence[str],
-    inventory: Inventory,
-    context: Context,
-) -> None:
-    """`variables` and `sans` are the first control-plane node's."""
-    first = control_plane[0]
-    _check_groups(inventory, context)
-    _check_kube_vip(control_plane, variables, context)
-    _check_bind(control_plane, context)
-    _check_proxy_type(workers, variables, context)
-    _check_export(first, variables, sans, context)
-    _check_agreement(first, control_plane[1:] + workers, context)
+def _check_release(first: Host, workers: list[Host], context: Context) -> None:
     if release(context) == (2, 6) and first.settings.external and workers:
         context.problems.error(
             "installer-too-old",
@@ -497,10 +483,8 @@ def _own_sans(host: Host, variables: Variables, context: Context) -> list[str]:
 
 
 def _deploys_kube_proxy(variables: Variables, plugin: str, context: Context) -> bool:
-    if "kubeadm_init_phases_skip" in variables:
-        return "addon/kube-proxy" not in as_list(
-            lookup(variables, "kubeadm_init_phases_skip"), "kubeadm_init_phases_skip"
-        )
+    if _SKIPPED in variables:
+        return "addon/kube-proxy" not in as_list(lookup(variables, _SKIPPED), _SKIPPED)
     skipped = as_list(lookup(variables, "kubeadm_init_phases_skip_default"), "kubeadm_init_phases_skip_default")
     if plugin == "cilium":
         mode = str(lookup(variables, "cilium_kube_proxy_replacement")).lower()
@@ -590,7 +574,13 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
     plugin = fields.text(first, "kube_network_plugin", "calico")
     deployed = _deploys_kube_proxy(first, plugin, context)
     every_node = _every_node(inventory, {host.name: host for host in control_plane + workers}, context)
-    check_hosts(control_plane, workers, first, nodes[control_plane[0].name].sans, inventory, context)
+    _check_groups(inventory, context)
+    _check_kube_vip(control_plane, first, context)
+    _check_bind(control_plane, context)
+    _check_proxy_type(workers, first, context)
+    _check_export(control_plane[0], first, nodes[control_plane[0].name].sans, context)
+    _check_agreement(control_plane[0], control_plane[1:] + workers, context)
+    _check_release(control_plane[0], workers, context)
     works = check_loopback(control_plane, workers, every_node.proxy_port if deployed else None, plugin, context)
     return Layout(nodes, deployed, works, every_node, _kubelet_is_local(first, context), _ranges(first, context))
 

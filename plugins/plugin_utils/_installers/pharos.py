@@ -10,7 +10,6 @@ from .._base.text import some
 from .._base.variables import VariableError, as_text
 from .._formats.fields import Field
 from . import fields, kubeadm
-from .fields import read_documents
 from .installer import Installer, NodeFacts, ObjectLabel, Rebuild
 from .model import (
     CONTROL_PLANE,
@@ -45,7 +44,7 @@ class _Host:
 
 
 def _read(variables: Variables) -> Field:
-    documents = read_documents(variables, VARIABLE) or []
+    documents = fields.read_documents(variables, VARIABLE) or []
     if len(documents) != 1 or not documents[0]["hosts"].value:
         raise VariableError(VARIABLE, "must be the text of a cluster.yml with hosts, not its path")
     return documents[0]
@@ -71,10 +70,6 @@ def _spelling(text: str) -> str:
     return str(as_ip(text) or text.lower().removesuffix("."))
 
 
-def _known_as(name: str, variables: Variables) -> list[str]:
-    return [_spelling(text) for text in (fields.text(variables, "ansible_host"), name) if text]
-
-
 def _api_endpoint(config: Field, context: Context) -> str | None:
     written, variable = config["api"]["endpoint"].raw(), config["api"]["endpoint"].name
     # Pharos hands it to kubeadm as a SAN, so it cannot carry a port.
@@ -87,7 +82,7 @@ def _api_endpoint(config: Field, context: Context) -> str | None:
 
 def read_cluster(variables: Variables, context: Context) -> Cluster:
     config = _read(variables)
-    first = next(host for host in _hosts(config) if host.role == CONTROL_PLANE)
+    masters = [host for host in _hosts(config) if host.role == CONTROL_PLANE]
     external = _api_endpoint(config, context)
     return Cluster(
         endpoint=Endpoint("localhost", DEFAULT_PORT, VARIABLE),
@@ -97,14 +92,9 @@ def read_cluster(variables: Variables, context: Context) -> Cluster:
         owner=Owner(
             sans_setting="api.endpoint",
             apply="pharos up",
-            address=Address(external or first.address, DEFAULT_PORT),
+            address=Address(external or masters[0].address, DEFAULT_PORT),
             address_setting="api.endpoint",
-            node_sans=tuple(
-                name
-                for host in _hosts(config)
-                if host.role == CONTROL_PLANE
-                for name in (host.address, host.private_address)
-            ),
+            node_sans=tuple(name for host in masters for name in (host.address, host.private_address)),
         ),
     )
 
@@ -156,7 +146,8 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
     hosts = sorted(_hosts(config), key=lambda host: host.role != CONTROL_PLANE)
     names: dict[str, str] = {}
     for name in inventory.roles or inventory.groups["all"]:
-        names |= dict.fromkeys(_known_as(name, inventory.variables(name)), str(name))
+        for known_as in filter(None, (fields.text(inventory.variables(name), "ansible_host"), name)):
+            names[_spelling(known_as)] = str(name)
     regions = len({host.region for host in hosts})
     nodes = {}
     for host in hosts:

@@ -124,9 +124,9 @@ def _by_installer(variables: Variables, context: Context) -> ByInstaller:
     }
 
 
-def read_declared(variables: Variables, installer: str | None = None, installer_version: str | None = None) -> Declared:
+def read_declared(variables: Variables, installer: str | None = None) -> Declared:
     """Read one control-plane host's variables. A malformed `apiwire_` variable raises InputError."""
-    context = read_context(variables, installer, installer_version, None, planning=False)
+    context = read_context(variables, installer, None, None, planning=False)
     cluster, _ = read_cluster(variables, context)
     endpoint = cluster.endpoint
     return Declared(

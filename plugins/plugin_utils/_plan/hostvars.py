@@ -10,10 +10,12 @@ So a variable is evaluated once for all the hosts on which it must come out the 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
+from functools import partial
 from typing import Any
 
 from .._base import compat
+from .._base.variables import Lazy
 from .._installers.model import CLUSTER_GROUP, DEFAULT_PORT, GROUPS
 
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -34,15 +36,15 @@ def _words(value: Any, depth: int = 0) -> set[str]:
     return set()
 
 
-class Memo:
+class _Memo:
     """Hosts that inherit a variable from one group share the very same object, so identity is the test."""
 
     def __init__(self) -> None:
         # Each entry holds its object, so that no other can take over its id.
         self._words: dict[int, tuple[Any, set[str]]] = {}
-        self.values: dict[Any, Any] = {}
+        self._values: dict[Any, Any] = {}
 
-    def key(self, name: str, raw: Mapping[str, Any]) -> tuple[tuple[str, int], ...] | None:
+    def _key(self, name: str, raw: Mapping[str, Any]) -> tuple[tuple[str, int], ...] | None:
         """The objects that decide a variable's value. None if they cannot be told."""
         names = [name]
         for current in names:
@@ -56,46 +58,18 @@ class Memo:
             names += [word for word in words if word in raw and word not in names]
         return tuple((current, id(raw[current])) for current in names)
 
-
-class HostVariables(Mapping[str, Any]):
-    def __init__(self, evaluated: Mapping[str, Any], raw: Mapping[str, Any], memo: Memo) -> None:
-        self._evaluated, self._raw, self._memo = evaluated, raw, memo
-
-    def __getitem__(self, name: str) -> Any:
-        key = self._memo.key(name, self._raw)
+    def _value(self, variables: Mapping[str, Any], raw: Mapping[str, Any], name: str) -> Any:
+        key = self._key(name, raw)
         if key is None:
-            return self._evaluated[name]
-        if key not in self._memo.values:
-            self._memo.values[key] = self._evaluated[name]
-        return self._memo.values[key]
+            return variables[name]
+        if key not in self._values:
+            self._values[key] = variables[name]
+        return self._values[key]
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._raw
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._raw)
-
-    def __len__(self) -> int:
-        return len(self._raw)
-
-
-class _View(Mapping[str, Any]):
-    def __init__(self, hostvars: Mapping[str, Any]) -> None:
-        self._hostvars, self._memo = hostvars, Memo()
-
-    def __getitem__(self, host: str) -> Any:
-        variables = self._hostvars[host]
+    def view(self, variables: Any) -> Any:
+        """One host's entry of `hostvars`, which shares its values with the other hosts'."""
         raw = compat.unevaluated(variables)
-        return variables if raw is None else HostVariables(variables, raw, self._memo)
-
-    def __contains__(self, host: object) -> bool:
-        return host in self._hostvars
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._hostvars)
-
-    def __len__(self) -> int:
-        return len(self._hostvars)
+        return variables if raw is None else Lazy(raw, partial(self._value, variables, raw))
 
 
 def _kubespray_groups(names: set[str]) -> list[str]:
@@ -112,4 +86,7 @@ def _add_role_defaults(variables: MutableMapping[str, Any]) -> None:
 def kubespray_view(hostvars: Any) -> Any:
     """Anything but Ansible's own `hostvars` is returned as it is, and the plan warns of a missing group."""
     regrouped = compat.regrouped(hostvars, _kubespray_groups, _add_role_defaults)
-    return hostvars if regrouped is None else _View(regrouped)
+    if regrouped is None:
+        return hostvars
+    memo = _Memo()
+    return Lazy(regrouped, lambda host: memo.view(regrouped[host]))
