@@ -56,7 +56,7 @@ def test_pods_that_read_a_variable_a_configmap_and_a_file_are_replaced_and_ready
 
 
 @pytest.mark.long
-def test_a_configmap_that_was_mended_by_hand_under_running_pods(full):
+def test_a_configmap_that_was_repaired_by_hand_under_running_pods(full):
     dead, name = f"{full.lb_host}:{full.bind_port}", "kubernetes-services-endpoint"
     addons.apply(full, [addons.calico(dead)[0], agent("calico-node", 9002, envFrom=[{"configMapRef": {"name": name}}])])
     full.wait_for("a pod that is cut off", lambda: states(full) == [(True, False)], 180)

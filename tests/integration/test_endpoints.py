@@ -1,4 +1,4 @@
-"""The main job on the light lab: a wrong copy of the endpoint is found and mended, and a right one is left alone."""
+"""The main job on the light lab: a wrong copy of the endpoint is found and repaired, and a right one is left alone."""
 
 import pytest
 from direct import job

@@ -47,7 +47,7 @@ def test_a_move_to_a_new_name_and_port_and_its_rollback(light):
 
 
 def test_a_move_from_one_node_to_a_load_balancer(light):
-    assert job(light, "migrate", {"apiwire_endpoint": light.api_server("cp1")}).rc == 0
+    assert job(light, "migrate", {"apiwire_endpoint": light.api_server("cp1"), "apiwire_force": True}).rc == 0
     assert server_of(light, "w1") == f"https://{light.api_server('cp1')}"
     run = job(light, "migrate", {"apiwire_endpoint": light.endpoint})
     assert (run.rc, run.report["old_endpoints"]) == (0, []), run.output

@@ -102,13 +102,13 @@ def test_no_secret_is_printed_or_saved(light, process_with_secrets):
     loud = {"args": ["-vvvv"], "env": {"ANSIBLE_DEBUG": "1"}}
     with installed(light, plant_in_objects(light, stale)):
         seen = light.playbook("verify", variables, **loud)
-        mended = light.playbook("repair", variables, diff=True, **loud)
-    assert leaked(seen, secrets) == leaked(mended, secrets) == []
+        repaired = light.playbook("repair", variables, diff=True, **loud)
+    assert leaked(seen, secrets) == leaked(repaired, secrets) == []
     # The places were read, and rewritten with their secrets in them.
     for mark in ("bgp_peerpass", "ETCD_PASSWORD", "etcd-config", "certificateKey", "HTTPS_PROXY", "haproxy.cfg"):
         assert mark in seen.output
         assert mark in (seen.report_dir / "snapshot.json").read_text()
-    done = {change["subject"].rpartition("/")[2] for change in mended.report["changes"] if change["status"] == "done"}
+    done = {change["subject"].rpartition("/")[2] for change in repaired.report["changes"] if change["status"] == "done"}
     assert {"bootstrap-kubelet.conf", "kube-proxy", "cilium", "kube-router-cfg", "apiserver.crt"} <= done
     assert "token: planted-join" in light.path("w1", "/etc/kubernetes/bootstrap-kubelet.conf").read_text()
 

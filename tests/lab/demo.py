@@ -46,9 +46,9 @@ def main() -> None:
             fault(lab)
             _play(lab, "verify", should_pass=False)
             _play(lab, "repair", should_pass=True)
-        _say("The mended cluster")
+        _say("The repaired cluster")
         _play(lab, "verify", should_pass=True)
-    _say(f"Each fault was found and mended in {time.monotonic() - started:.0f} s. The cluster is gone.")
+    _say(f"Each fault was found and repaired in {time.monotonic() - started:.0f} s. The cluster is gone.")
 
 
 if __name__ == "__main__":

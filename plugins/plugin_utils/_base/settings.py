@@ -199,10 +199,6 @@ def read_snapshots(variables: Mapping[str, Any]) -> list[str]:
         return []
 
 
-def variable_names() -> list[str]:
-    return sorted(SPEC)
-
-
 def check_names(names: Iterable[str]) -> None:
     """Refuse a near miss, which would be ignored in silence. Other names with our prefix are the user's own."""
     known = [name.removeprefix(PREFIX) for name in SPEC]

@@ -28,7 +28,7 @@ def leave_join_files(lab, endpoint):
     write(lab.path("cp1", "/etc/kubernetes/kubeadm-config.yaml"), init.replace(lab.endpoint, endpoint), 0o600)
 
 
-def test_files_that_no_process_reads_are_mended_too(light):
+def test_files_that_no_process_reads_are_repaired_too(light):
     leave_join_files(light, light.endpoint)
     healthy = contents(light)
     assert job(light, "verify").findings() == []

@@ -78,7 +78,7 @@ def test_kubesprays_layout_a_custom_directory_and_an_issuer_that_names_the_endpo
     assert "service-account-issuer" in run.output
 
 
-def test_other_distributions_do_not_pass_and_are_not_dialled(light):
+def test_other_distributions_do_not_pass_and_are_not_probed(light):
     marks = [
         "/var/lib/rancher/k3s/agent/x",
         "/var/lib/rancher/rke2/agent/x",

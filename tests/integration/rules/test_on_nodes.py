@@ -56,7 +56,7 @@ def peers(lab, node, program):
 
 
 @pytest.mark.long
-def test_a_proxy_pod_a_hosts_file_and_an_unloaded_edit_are_mended(full):
+def test_a_proxy_pod_a_hosts_file_and_an_unloaded_edit_are_repaired(full):
     balancer, gone = full.address("lb"), full.address("w3")
     install_nginx_proxy(full, "w1", [full.api_server("cp1"), f"{gone}:6443"])
     nginx = min(full.pids("w1", "nginx"))

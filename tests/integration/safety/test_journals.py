@@ -31,7 +31,7 @@ def journal(lab, node, run_id):
 
 
 def stopped_at_w2(lab):
-    """Both workers bypass the load balancer. The repair mends w1, and finds w2's file read-only."""
+    """Both workers bypass the load balancer. The repair corrects w1, and finds w2's file read-only."""
     for node in lab.workers:
         lab.replace_in_file(node, KUBELET, lab.endpoint, lab.api_server("cp1"))
     directory = lab.path("w2", "/etc/kubernetes")

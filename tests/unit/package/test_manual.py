@@ -2,7 +2,7 @@
 
 import re
 
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import variable_names
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import SPEC
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.judge import rule_ids
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.preflight.rules import RULE_IDS
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._installers.model import PROBLEM_IDS
@@ -29,7 +29,7 @@ def test_apiwire_ignore_takes_exactly_the_documented_ids():
 
 def test_each_variable_is_described():
     text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in variable_names() if name not in text] == []
+    assert [name for name in SPEC if name not in text] == []
 
 
 def test_each_link_leads_to_a_file():
