@@ -25,4 +25,5 @@ def test_a_rollback_restores_every_byte(network, path):
     with repairs.LIGHT[path.stem](network) as repair:
         roll_back(repair, path)
         if not stored["needs_force"]:
-            assert "APIVersions" in dial(network.lab, "w1")
+            # A proxy's old file has a dead upstream, which some connections meet.
+            assert "APIVersions" in network.lab.wait_for("w1 to reach the API", lambda: dial(network.lab, "w1"))
