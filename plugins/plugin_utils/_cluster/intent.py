@@ -169,9 +169,10 @@ def differs_by_node(cluster: Cluster, address: Address) -> bool:
 
 def _aliases(cluster: Cluster) -> tuple[Address, ...]:
     declared = cluster.context.declared
-    if not declared.endpoint or not declared.older_endpoint:
+    written = declared.endpoint or declared.loopback_endpoint
+    if not written or not declared.older_endpoint:
         return ()
-    return tuple(parse_address(text, cluster.bind_port) for text in (declared.endpoint, declared.older_endpoint))
+    return tuple(parse_address(text, cluster.bind_port) for text in (written, declared.older_endpoint))
 
 
 def _stated(cluster: Cluster, recorded: Address | None) -> Address | None:

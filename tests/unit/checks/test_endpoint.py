@@ -8,6 +8,7 @@ from snapshots.shapes import (
     CP2,
     ENDPOINT,
     KUBEADM_CONFIG,
+    LB_IP,
     LB_NAME,
     NODES,
     OTHER_PORT,
@@ -22,6 +23,13 @@ USUAL_ISSUER = "https://kubernetes.default.svc.cluster.local"
 
 def two_ports():
     return kubeadm().serve(OTHER_PORT, CP1, CP2)
+
+
+def under_the_old_default_name(address):
+    """Up to 2.29, kubespray gave this name to a load balancer that had none."""
+    name = "lb-apiserver.kubernetes.local"
+    cluster = kubeadm(endpoint=f"{name}:8443", sans=[address]).resolve(name, LB_IP)
+    return cluster.given(loadbalancer_apiserver={"address": address, "port": 8443})
 
 
 def virtual_address():
@@ -52,6 +60,14 @@ ROWS = [
         "kubespray's variables have another port",
         lambda: two_ports().given(apiserver_loadbalancer_domain_name=LB_NAME, loadbalancer_apiserver={"port": 9443}),
         error("endpoint-disputed", KUBEADM_CONFIG, expected=OTHER_PORT, found=ENDPOINT),
+    ),
+    *(
+        healthy(
+            f"an older kubespray's load balancer at {address}",
+            lambda address=address: under_the_old_default_name(address),
+            "endpoint-disputed",
+        )
+        for address in (LB_IP, "127.0.0.2")
     ),
     healthy("the inventory has the endpoint", lambda: kubeadm().given(apiwire_endpoint=ENDPOINT), "endpoint-disputed"),
     healthy(
