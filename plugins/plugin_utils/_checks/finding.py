@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from .._cluster.path import PathKind
 from .._repair.model import Remedy
 
 ERROR, WARNING, UNKNOWN = "error", "warning", "unknown"
@@ -46,6 +47,7 @@ class PathStatus:
     status: str
     # The API servers, or the pods, that answered.
     backends: Sequence[str] = ()
+    kind: PathKind = PathKind.NODES
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class OutOfScope:
     subject: str
     reason: str
     hosts: Sequence[str] = ()
+    # The kind of path that this leaves unexamined, wholly or on these hosts.
+    kind: PathKind | None = None
 
 
 Check = Callable[[T], Iterable[Finding | PathStatus | OutOfScope]]

@@ -69,7 +69,7 @@ def gather(cluster: Cluster, items: Iterable[Finding | PathStatus | OutOfScope])
     """Make one finding of each cause, mark those that the operator accepts, and put warnings last."""
     judgement = Judgement()
     alike: dict[object, list[Finding]] = {}
-    left_out: dict[tuple[str, str], list[str]] = {}
+    left_out: dict[OutOfScope, list[str]] = {}
     items = list(items)
     causes = {item.rule for item in items if isinstance(item, Finding) and not _is_accepted(cluster, item)}
     for item in items:
@@ -78,13 +78,13 @@ def gather(cluster: Cluster, items: Iterable[Finding | PathStatus | OutOfScope])
         if isinstance(item, PathStatus):
             judgement.paths.append(item)
         elif isinstance(item, OutOfScope):
-            left_out.setdefault((item.subject, item.reason), []).extend(item.hosts)
+            left_out.setdefault(replace(item, hosts=()), []).extend(item.hosts)
         else:
             item = _for_owner(cluster, item)
             item = replace(item, accepted=True) if _is_accepted(cluster, item) else item
             key = (item.rule, item.severity, item.subject, item.expected, item.found, item.cause, item.accepted)
             alike.setdefault(key, []).append(item)
-    judgement.out_of_scope = [OutOfScope(*key, list(dict.fromkeys(hosts))) for key, hosts in left_out.items()]
+    judgement.out_of_scope = [replace(gap, hosts=list(dict.fromkeys(hosts))) for gap, hosts in left_out.items()]
     merged = [_merge(cluster, findings) for findings in alike.values()]
     judgement.findings = sorted(merged, key=lambda finding: (finding.accepted, finding.severity == WARNING))
     return judgement

@@ -206,8 +206,23 @@ def _that_delay_or_fail(attempts: list[ProbeAttempt]) -> list[ProbeAttempt]:
     return [attempt for attempt in attempts if not is_passed_over(attempt)]
 
 
+class PathKind(Enum):
+    """The catalogue that every report accounts for: each kind's name there, its client and its server."""
+
+    NODES = "nodes", "Nodes", "API server"
+    PODS = "pods", "Pods", "kubernetes Service"
+    OPERATORS = "operators", "Operators", "API server"
+    KUBELETS = "kubelets", "API server", "kubelets"
+    ETCD = "etcd", "API server", "etcd"
+    EXTENSIONS = "extensions", "API server", "webhooks and aggregated APIs"
+    ETCD_PEERS = "etcd-peers", "etcd", "its peers"
+
+    def __init__(self, key: str, client: str, server: str) -> None:
+        self.key, self.client, self.server = key, client, server
+
+
 class Kind(Enum):
-    """Every kind of path: what it joins, what the probe GETs, whether the answer counts, and which attempts do."""
+    """Each way to probe: what it joins, what the probe GETs, whether the answer counts, and which attempts do."""
 
     API_SERVER = "a node's clients and pods to the API server", "/api", True, _at_live_addresses
     KONNECTIVITY = "the konnectivity agent to its server", "/", True, _at_live_addresses
