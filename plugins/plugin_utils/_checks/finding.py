@@ -15,6 +15,15 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class FixStep:
+    """One step of a procedure that the operator follows by hand."""
+
+    text: str
+    # For pasting into a shell as it is, on the host that the text names.
+    command: str | None = None
+
+
+@dataclass(frozen=True)
 class Finding:
     """Findings that differ only in hosts and remedies are merged, so keep host names out of the sentences."""
 
@@ -34,6 +43,8 @@ class Finding:
     follows_from: str | None = None
     # Why the remedies cannot be applied now. Set by the judge.
     blocked: str | None = None
+    # What `fix` takes, where that is more than one action.
+    steps: Sequence[FixStep] = ()
 
 
 @dataclass(frozen=True)

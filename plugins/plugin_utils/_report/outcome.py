@@ -17,6 +17,11 @@ from .._cluster.intent import intent
 FORMAT = 1
 
 
+class ReportedStep(TypedDict):
+    text: str
+    command: str | None
+
+
 class ReportedFinding(TypedDict):
     rule: str
     severity: str
@@ -26,6 +31,7 @@ class ReportedFinding(TypedDict):
     found: str | None
     cause: str
     fix: str
+    steps: list[ReportedStep]
     repairable: bool
     opt_in: bool
     accepted: bool
@@ -100,6 +106,7 @@ def _finding(finding: Finding) -> ReportedFinding:
         "found": finding.found,
         "cause": finding.cause,
         "fix": finding.fix + blocked,
+        "steps": [ReportedStep(text=step.text, command=step.command) for step in finding.steps],
         "repairable": bool(finding.remedies) and not finding.blocked,
         "opt_in": bool(finding.remedies) and finding.opt_in,
         "accepted": finding.accepted,

@@ -32,6 +32,10 @@ def _finding(finding: ReportedFinding) -> Iterator[str]:
         yield _row("found", f"{finding['found']}, expected {finding['expected']}")
     yield _row("why", finding["cause"])
     yield _row("fix", finding["fix"])
+    for number, step in enumerate(finding["steps"], 1):
+        yield _row(f"{number:>5}.", step["text"])
+        if step["command"]:
+            yield textwrap.indent(step["command"], " " * 11)
     yield ""
 
 
