@@ -1,14 +1,19 @@
-"""Run a job on the light lab without Ansible, which is ten times as fast.
+"""Run a job on a lab without Ansible, which is several times as fast.
 
 The job, the rules and the node code are the real ones. Only the carrying of requests to nodes is left out.
 """
 
+import base64
+import io
 import json
 import os
+import sys
 import tempfile
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 from ansible_collections.apiwire.k8s.plugins.module_utils._apply import apply
@@ -20,8 +25,11 @@ from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import control
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report import files, outcome, terminal
 from jsonschema import Draft202012Validator
 from lab.base import PATIENT
+from lab.collection import CHECKOUT
+from lab.system import LabError, run
 
 REPORT_SCHEMA = Draft202012Validator(json.loads((Path(__file__).parents[1] / "schemas/report.schema.json").read_text()))
+VISIT = Path(__file__).with_name("direct_visit.py")
 
 
 class Result:
@@ -47,11 +55,44 @@ def _hosts(inventory):
     return {"all": list(hosts), **{name: list(members) for name, members in groups.items()}}, hosts
 
 
+@cache
+def _node_code():
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as files:
+        files.writestr("module_utils/__init__.py", "")
+        for path in CHECKOUT.glob("plugins/module_utils/*.py"):
+            files.write(path, f"module_utils/{path.name}")
+    return base64.b64encode(archive.getvalue()).decode()
+
+
+def _on_node(lab, node, layout, request, writes):
+    if not lab.on_controller():
+        return (apply if writes else observe)(Layout(layout), request)
+    if not lab.is_on(node):
+        return {"error": "No route to host", "unreachable": True}
+    call = {"code": _node_code(), "layout": layout, "request": request, "writes": writes}
+    try:
+        return json.loads(lab.run(node, "python3", "-Bc", VISIT.read_text(), input=json.dumps(call)))
+    except LabError as error:
+        return {"error": str(error)[-1000:]}
+
+
+def _on_controller(lab, kept, state, request, writes):
+    if not lab.on_controller():
+        return controller.answer(controller.Controller(kept.context().settings, state), request, writes)
+    # The full lab's addresses exist only on its own network.
+    call = {"store": str(kept.directory), "state": state, "request": request, "writes": writes}
+    call["collections"] = os.environ["ANSIBLE_COLLECTIONS_PATH"]
+    return json.loads(
+        run(sys.executable, VISIT, input=json.dumps(call), env=lab.environment(), via=lab.on_controller())
+    )
+
+
 def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, before_round=None, pid=None):
     """`before_round(title)` is called before each round; it may change the lab, or raise to kill the run."""
     directory = Path(tempfile.mkdtemp(prefix="direct-", dir=lab.directory))
     groups, hosts = _hosts(lab.inventory() if inventory is None else inventory)
-    variables = {"apiwire_report_dir": str(directory / "report"), **PATIENT, **(variables or {})}
+    variables = {"apiwire_report_dir": str(directory / "report"), **lab.patience, **(variables or {})}
     in_play = limit or list(hosts)
     play = start.Play(groups, in_play, in_play, in_play, [], check, True, pid or os.getpid())
     context, kept = start.start(name, play, variables), store.Store(str(directory))
@@ -64,10 +105,12 @@ def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, b
         own = read_node_settings({**hosts.get(place, {}), **variables})
         if place == CONTROLLER:
             state = own.state_dir or str(lab.directory / "controller-state")
-            reply = controller.answer(controller.Controller(context.settings, state), request, writes)
+            reply = _on_controller(lab, kept, state, request, writes)
         else:
-            layout = Layout({**asdict(own), "timeout": context.settings.timeout})
-            reply = {**(apply if writes else observe)(layout, request), "not_running": own.not_running}
+            layout = {**asdict(own), "timeout": context.settings.timeout}
+            reply = {**_on_node(lab, place, layout, request, writes), "not_running": own.not_running}
+            if address := hosts[place].get("ansible_host"):
+                reply["address"] = address
         kept.answer(key, place, {**reply, "at": time.time()}, writes)
 
     while isinstance(state := replay.advance(kept), list):
