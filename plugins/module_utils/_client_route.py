@@ -10,12 +10,12 @@ import re
 import socket
 import subprocess
 from functools import partial
-from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from ._credentials import load_credential
 from ._errors import ApiwireError, StepError
 from ._files import read_text
+from ._journal import Action
 from ._layout import Layout
 from ._probe import ProbeAttempt, describe_failure, handshake, host_and_port, probing_context, resolve
 from ._processes import Process, environment
@@ -45,12 +45,13 @@ def _connect_through(proxy: SplitResult, host: str, port: int, seconds: float) -
         return connection.sock.dup()
 
 
-def _fault_through(proxy: SplitResult, spec: dict[str, Any], seconds: float) -> str | None:
+def _fault_through(proxy: SplitResult, spec: Action, seconds: float) -> str | None:
     """Why the server does not verify through this proxy."""
     if proxy.scheme != "http":
         return f"a way through a {proxy.scheme} proxy cannot be checked"
     (host, port), context = host_and_port(spec["server"]), probing_context(spec.get("ca"))
-    presented = spec.get("credential") and load_credential(context, spec["credential"]) == "loaded"
+    credential = spec.get("credential")
+    presented = credential and load_credential(context, credential) == "loaded"
     attempt: ProbeAttempt = {"stage": "connect"}
     try:
         connect = partial(_connect_through, proxy, host, port, seconds)
@@ -110,11 +111,11 @@ def _check_unit(unit: str, host: str, seconds: float) -> None:
             )
 
 
-def client_reaches(layout: Layout, spec: dict[str, Any]) -> None:
+def client_reaches(layout: Layout, spec: Action) -> None:
     """Nothing of its own keeps `process` from the server. `proxy` names the setting that applies to that address."""
     name, host = spec["process"], host_and_port(spec["server"])[0]
     for process in layout.running(name):
-        proxy = proxies_of(process).get(spec["proxy"])
+        proxy = proxies_of(process).get(spec["proxy"] or "")
         if name == "kubelet":
             with contextlib.suppress(socket.gaierror):  # The connection that follows reports it.
                 _check_unit("kubelet.service", proxy_address(proxy)[0] if proxy else host, layout.seconds)

@@ -378,7 +378,11 @@ def run_summaries(state_dir: str) -> list[Summary]:
     return summaries
 
 
-def describe_run(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+class RunRequest(TypedDict):
+    run: str
+
+
+def describe_run(layout: Layout, spec: RunRequest) -> dict[str, Any]:
     """A run's entries without their content, each with the digests of what its target holds now."""
     journal, entries, damaged = Journal(layout.state_dir, spec["run"]), [], []
     for sequence in journal.sequences():

@@ -11,19 +11,20 @@ from ._parallel import describe, run_all
 from ._port_forward import forwarded_probe
 from ._preflight import await_backends, describe_network, listen, stop_listening
 from ._probe import probe
-from ._queries import LONGEST, read_as_kubelet, run_queries, unsigned_tokens, watch_leases
+from ._queries import LONGEST, QueriesRequest, read_as_kubelet, run_queries, unsigned_tokens, watch_leases
 from ._signing import public_blocks, public_key, sign
 from ._survey import connections_to, read_certificate, read_file, survey
 
 
-def _query(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+def _query(layout: Layout, spec: QueriesRequest) -> dict[str, Any]:
     if layout.other_layout:
         return {"error": f"this is a {layout.other_layout} node"}
     api = layout.open_api()
     return {"server": api.server, "identity": api.identity, "results": run_queries(api, spec["queries"])}
 
 
-READINGS: dict[str, Callable[[Layout, dict[str, Any]], Mapping[str, Any]]] = {
+# By the `op` of a request, whose other keys the function's own type describes.
+READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "survey": survey,
     "query": _query,
     "as_kubelet": read_as_kubelet,

@@ -15,7 +15,7 @@ import socket
 import ssl
 import threading
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import quote
 
 from ._api import Api, ApiError
@@ -107,7 +107,16 @@ class _PortForward:
                     return message
 
 
-def _probe_stream(spec: dict[str, Any], reader: io.BufferedReader, writer: socket.socket) -> bytes:
+class ForwardRequest(TypedDict, total=False):
+    namespace: str
+    pod: str
+    port: int
+    # As in ProbeRequest.
+    server_name: str
+    ca: str
+
+
+def _probe_stream(spec: ForwardRequest, reader: io.BufferedReader, writer: socket.socket) -> bytes:
     attempt: ProbeAttempt = {"stage": "connect"}
     try:
         handshake(attempt, partial(_PortForward, reader, writer), probing_context(spec.get("ca")), spec["server_name"])
@@ -116,9 +125,9 @@ def _probe_stream(spec: dict[str, Any], reader: io.BufferedReader, writer: socke
     return json.dumps(attempt).encode()
 
 
-def forwarded_probe(api: Api, spec: dict[str, Any]) -> dict[str, Any]:
-    """One attempt, as a probe gives it, at `port` of `pod` in `namespace`. `server_name` and `ca` are a probe's."""
-    namespace, pod = (quote(spec[key], safe="") for key in ("namespace", "pod"))
+def forwarded_probe(api: Api, spec: ForwardRequest) -> dict[str, Any]:
+    """One attempt, as a probe gives it, at `port` of `pod` in `namespace`."""
+    namespace, pod = quote(spec["namespace"], safe=""), quote(spec["pod"], safe="")
     headers = {
         "Accept": "*/*",  # The kubelet answers 406 to a request for JSON.
         "Upgrade": "websocket",

@@ -34,6 +34,23 @@ _GATEWAY, _REJECT = 0x2, 0x200
 _MOST_ROUTES = 2000
 
 
+class NetworkRequest(TypedDict):
+    ports: list[int]
+
+
+class ListenRequest(TypedDict):
+    bind: str
+    port: int
+    lease: float
+
+
+class BackendsRequest(TypedDict):
+    server: str
+    samples: int
+    certificates: list[str]
+    patience: float
+
+
 class Route(TypedDict):
     network: str
     device: str
@@ -78,7 +95,7 @@ def _title(port: int) -> str:
     return f"apiwire:{port}"
 
 
-def stop_listening(spec: dict[str, Any]) -> dict[str, Any]:
+def stop_listening(spec: ListenRequest) -> dict[str, bool]:
     """End the listener on `port`, and say whether there was one."""
     running = _running(spec["port"])
     for pid in running:
@@ -114,7 +131,7 @@ def _bind(address: str, port: int) -> socket.socket:
     return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
 
 
-def listen(spec: dict[str, Any]) -> dict[str, Any]:
+def listen(spec: ListenRequest) -> dict[str, Any]:
     """Listen on `bind` and `port` until stopped, or until no probe of ours has come for `lease` seconds."""
     stop_listening(spec)  # A run that was killed may have left one.
     try:
@@ -202,7 +219,7 @@ def _listeners(ports: list[int]) -> list[Listener]:
     return [{"address": address, "port": port, "program": name} for (address, port), name in programs.items()]
 
 
-def describe_network(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+def describe_network(layout: Layout, spec: NetworkRequest) -> dict[str, Any]:
     """This node's addresses and routes, who listens on `ports`, and its API server if it has one."""
     if layout.other_layout:
         return {"other_layout": layout.other_layout}
@@ -223,7 +240,7 @@ def describe_network(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     return dict(network)
 
 
-def await_backends(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+def await_backends(layout: Layout, spec: BackendsRequest) -> dict[str, Any]:
     """Probe until each of the `certificates` has been served, or `patience` runs out.
 
     A load balancer takes a backend into service only after several good health checks. Returns the last probe, with

@@ -15,7 +15,7 @@ import json
 import re
 import time
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, Sequence, TypedDict
 
 from ._api import PAGE, Api, ApiError, node_api, seconds_of
 from ._credentials import authority_of, client_context
@@ -32,6 +32,43 @@ LONGEST = 300
 PAUSE = 2
 TOKENS = "/api/v1/namespaces/kube-system/secrets?fieldSelector=type%3Dbootstrap.kubernetes.io%2Ftoken"
 SIGNING_TAKES = 5
+
+
+class Query(TypedDict, total=False):
+    path: str
+    method: str
+    body: Any
+    # Whether it is a list, and the size of its pages.
+    list: bool
+    page: int
+    # Which items count: by name, by the start of the name, or by the keys to a field that they have.
+    names: Sequence[str]
+    prefixes: Sequence[str]
+    having: Sequence[str]
+    # The fields that may leave the node, each dotted or as a list of keys, and whether they need no mask.
+    keep: Sequence[str | Sequence[str]]
+    public: bool
+    # The known objects that apiwire_extra_locations names.
+    extra: Sequence[str]
+    shape: str
+    # Add the digest of each key of `data`; give a failure's body, even that of a 404.
+    digests: bool
+    show_failure: bool
+
+
+class QueriesRequest(TypedDict):
+    queries: dict[str, Query]
+
+
+class KubeletQueriesRequest(QueriesRequest):
+    server: str
+    credential: str
+
+
+class LeasesRequest(TypedDict):
+    # By list and then by name, the renewTime that was seen.
+    leases: dict[str, dict[str, str]]
+    seconds: float
 
 
 def _certificates(encoded: str) -> str:
@@ -71,7 +108,7 @@ def project(value: Any, paths: list[list[str]]) -> Any:
     return {head: project(value[head], [path[1:] for path in paths if path[0] == head]) for head in heads}
 
 
-def _is_wanted(item: dict[str, Any], query: dict[str, Any]) -> bool:
+def _is_wanted(item: dict[str, Any], query: Query) -> bool:
     """Whether its name is among the query's `names` or has one of its `prefixes`, and `having` leads to a field."""
     if query.get("names") and item["metadata"]["name"] not in query["names"]:
         return False
@@ -83,10 +120,10 @@ def _is_wanted(item: dict[str, Any], query: dict[str, Any]) -> bool:
     return value is not None
 
 
-def _is_extra(found: dict[str, Any], query: dict[str, Any]) -> bool:
+def _is_extra(found: dict[str, Any], query: Query) -> bool:
     """Whether apiwire_extra_locations names it, or the workload that made this pod.
 
-    That is the only reason to read an object that is not known. The query's `extra` lists any known ones that it names.
+    That is the only reason to read an object that is not known.
     """
     metadata = found.get("metadata") or {}
     name = metadata.get("name", "")
@@ -95,7 +132,7 @@ def _is_extra(found: dict[str, Any], query: dict[str, Any]) -> bool:
     return name not in KNOWN_OBJECTS or name in query.get("extra", [])
 
 
-def _reduce(found: dict[str, Any], query: dict[str, Any]) -> dict[str, Any]:
+def _reduce(found: dict[str, Any], query: Query) -> dict[str, Any]:
     paths = [path.split(".") if isinstance(path, str) else list(path) for path in query.get("keep", [[]])]
     kept: dict[str, Any] = project(found, paths)
     # Unless the query lists fields that it knows to be public, they pass through the mask.
@@ -108,7 +145,7 @@ def _reduce(found: dict[str, Any], query: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def run_query(api: Api, query: dict[str, Any]) -> dict[str, Any]:
+def run_query(api: Api, query: Query) -> dict[str, Any]:
     """`{"object": ...}` (None if absent), `{"items": [...]}` for a `list`, or `{"error": ..., "status": ...}`."""
     try:
         if query.get("list"):
@@ -122,7 +159,7 @@ def run_query(api: Api, query: dict[str, Any]) -> dict[str, Any]:
         return {"error": str(error), "status": error.status, **shown}
 
 
-def run_queries(api: Api, queries: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def run_queries(api: Api, queries: dict[str, Query]) -> dict[str, Any]:
     """Run named queries, a few at a time so as to be gentle with an API server that may be struggling."""
     distinct = list({json.dumps(query, sort_keys=True): query for query in queries.values()}.items())
     results: dict[str, Any] = {}
@@ -136,7 +173,7 @@ def run_queries(api: Api, queries: dict[str, dict[str, Any]]) -> dict[str, Any]:
     return {name: results.get(json.dumps(query, sort_keys=True), missing) for name, query in queries.items()}
 
 
-def read_as_kubelet(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+def read_as_kubelet(layout: Layout, spec: KubeletQueriesRequest) -> dict[str, Any]:
     """A kubelet may read kubeadm-config and the ConfigMaps of its pods. cluster-info is for anonymous clients only."""
     server, credential, queries = spec["server"], spec["credential"], spec["queries"]
     results = run_queries(node_api(server, credential, layout.seconds), queries)
@@ -150,8 +187,8 @@ def read_as_kubelet(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
     return {"results": results}
 
 
-def watch_leases(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
-    """Of `leases` (by list, then by name, the renewTime that was seen), those still the same after `seconds`."""
+def watch_leases(layout: Layout, spec: LeasesRequest) -> dict[str, Any]:
+    """The leases that are still as they were seen after `seconds`."""
     api, waiting = layout.open_api(), dict(spec["leases"])
     deadline = time.monotonic() + spec["seconds"]
     while True:

@@ -6,7 +6,7 @@ import base64
 import re
 import subprocess
 import threading
-from typing import Any
+from typing import Any, TypedDict
 
 from ._errors import InputError, StepError
 from ._files import digest, read_text
@@ -15,6 +15,20 @@ from ._layout import Layout
 # One node signs for every worker whose certificate has expired, and must not start thousands of processes at once.
 _AT_ONCE = threading.BoundedSemaphore(8)
 _PUBLIC = re.compile(r"-----BEGIN (CERTIFICATE(?: REQUEST)?)-----[A-Za-z0-9+/=\s]+-----END \1-----")
+
+
+class KeyRequest(TypedDict):
+    key_path: str
+
+
+class SignRequest(KeyRequest):
+    hash: str
+    # In base64.
+    data: str
+
+
+class PemRequest(TypedDict):
+    path: str
 
 
 def _openssl(arguments: list[str], key_path: str, data: bytes = b"") -> bytes:
@@ -33,19 +47,19 @@ def _openssl(arguments: list[str], key_path: str, data: bytes = b"") -> bytes:
     return done.stdout
 
 
-def sign(_: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+def sign(_: Layout, spec: SignRequest) -> dict[str, str]:
     if spec["hash"] not in ("sha256", "sha384", "sha512"):
         raise InputError(f"{spec['hash']!r} is not a hash to sign with")
     signature = _openssl(["dgst", f"-{spec['hash']}", "-sign"], spec["key_path"], base64.b64decode(spec["data"]))
     return {"signature": base64.b64encode(signature).decode()}
 
 
-def public_key(_: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+def public_key(_: Layout, spec: KeyRequest) -> dict[str, str]:
     der = _openssl(["pkey", "-pubout", "-outform", "DER", "-in"], spec["key_path"])
     return {"public_key": base64.b64encode(der).decode()}
 
 
-def public_blocks(_: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+def public_blocks(_: Layout, spec: PemRequest) -> dict[str, Any]:
     """The certificates and signing requests in a file, and nothing else of it."""
     try:
         text = read_text(spec["path"])

@@ -19,7 +19,7 @@ from ._layout import KUBEADM_FILES, PROXY_FILES, Layout
 from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
 from ._mask_fields import FLAGS, PROXY_VARIABLES
 from ._parallel import describe, run_all
-from ._probe import ProbeResult, host_and_port, peers_for, probe
+from ._probe import ProbeOptions, ProbeRequest, ProbeResult, host_and_port, peers_for, probe
 from ._processes import (
     ESTABLISHED,
     LISTENING,
@@ -52,8 +52,9 @@ PRESENTED = ("kubelet", "admin", "controller-manager", "scheduler", "kube-proxy"
 
 class File(TypedDict, total=False):
     kind: str
-    # Why it cannot be read. It then has no other key.
+    # Why it cannot be read, and whether for want of privilege. It then has no further key.
     error: str
+    denied: bool
     # Masked, unlike what the digest is of.
     text: str
     digest: str
@@ -66,6 +67,7 @@ class File(TypedDict, total=False):
 
 class CertificateFile(TypedDict, total=False):
     error: str
+    denied: bool
     pem: str
     digest: str
     changed: float
@@ -86,6 +88,12 @@ class RunningProcess(TypedDict, total=False):
     # Of kube-proxy alone: the `kubernetes` Service's URL, and its metrics.
     service: str | None
     metrics: ProxyMetrics | None
+
+
+class SurveyRequest(TypedDict):
+    samples: int
+    # To probe as well as those that the node's files name.
+    servers: list[str]
 
 
 class Survey(TypedDict, total=False):
@@ -113,7 +121,7 @@ def read_file(path: str, kind: str) -> File:
         text = read_text(path)
         changed = os.stat(path).st_ctime
     except (OSError, ApiwireError) as error:
-        return {"kind": kind, "error": describe(error)}
+        return {"kind": kind, "error": describe(error), "denied": isinstance(error, PermissionError)}
     masked = {"hosts": mask_hosts, "proxy": mask_proxy_config}.get(kind, mask)(text)
     found: File = {
         "kind": kind,
@@ -139,7 +147,7 @@ def read_certificate(path: str, key_path: str | None) -> CertificateFile:
             "changed": os.stat(path).st_ctime,
         }
     except (OSError, ApiwireError) as error:
-        return {"error": describe(error)}
+        return {"error": describe(error), "denied": isinstance(error, PermissionError)}
     found["real"] = os.path.realpath(path)
     if key_path:
         try:
@@ -219,10 +227,12 @@ def own_addresses() -> list[str]:
     return sorted(set(found))
 
 
-def _probes(layout: Layout, files: dict[str, File], request: dict[str, Any]) -> list[dict[str, Any]]:
+def _probes(layout: Layout, files: dict[str, File], request: SurveyRequest) -> list[ProbeRequest]:
     """Probing what the files name now saves a healthy node a second visit."""
     samples, usual = request["samples"], layout.kubeconfigs.get("kubelet")
-    specs = [{"server": server, "credential": usual, "samples": samples} for server in request["servers"]]
+    specs: list[ProbeRequest] = [
+        {"server": server, "credential": usual, "samples": samples} for server in request["servers"]
+    ]
     for client, path in layout.kubeconfigs.items():
         servers = set(values(files[path].get("text", ""), "server"))
         # The others may belong to another cluster, which is not ours to probe.
@@ -238,14 +248,14 @@ def _probes(layout: Layout, files: dict[str, File], request: dict[str, Any]) -> 
                 specs += [{"server": server, "credential": usual, "samples": samples} for server in servers]
     if layout.own_server:
         specs.append({"server": layout.own_server, "credential": usual, "samples": 1})
-    distinct: dict[Any, dict[str, Any]] = {}
+    distinct: dict[object, ProbeRequest] = {}
     for spec in specs:
         with contextlib.suppress(ApiwireError):
             distinct.setdefault((host_and_port(spec["server"]), spec["credential"]), spec)
     return list(distinct.values())
 
 
-def _hosts_file(layout: Layout, probes: list[dict[str, Any]]) -> dict[str, File]:
+def _hosts_file(layout: Layout, probes: list[ProbeRequest]) -> dict[str, File]:
     """Sent only if it names a server that is probed, since on a large cluster it can list every node."""
     path = layout.under_root("/etc/hosts")
     # kube-vip's static pod connects to the name `kubernetes`.
@@ -255,7 +265,7 @@ def _hosts_file(layout: Layout, probes: list[dict[str, Any]]) -> dict[str, File]
     return {path: found} if names & named else {}
 
 
-def survey(layout: Layout, request: dict[str, Any]) -> Survey:
+def survey(layout: Layout, request: SurveyRequest) -> Survey:
     found: Survey = {"hostname": socket.gethostname(), "time": time.time(), "directory": layout.directory}
     if layout.other_layout:
         return {**found, "other_layout": layout.other_layout}
@@ -282,7 +292,7 @@ def survey(layout: Layout, request: dict[str, Any]) -> Survey:
     }
 
 
-def connections_to(layout: Layout, spec: dict[str, Any]) -> dict[str, Any]:
+def connections_to(layout: Layout, spec: ProbeOptions) -> dict[str, Any]:
     host, port = host_and_port(spec["server"])
     peers = {(address, port) for address in peers_for(host, layout.seconds)}
     tables: dict[str, dict[str, list[str]]] = {}

@@ -1,5 +1,6 @@
 """The answers to the collection's requests, by `op`. Each takes the cluster, the host and the request."""
 
+import errno
 import hashlib
 import itertools
 import os
@@ -32,14 +33,14 @@ def _about(host, path):
 def read_file(host, path, kind):
     file = host.file(path)
     if file.error:
-        return {"kind": kind, "error": file.error}
+        return {"kind": kind, "error": file.error, "denied": file.error == os.strerror(errno.EACCES)}
     return {"kind": kind, "text": masked(kind, file.text), **_about(host, path)}
 
 
 def read_certificate(host, path, key_path):
     file = host.file(path)
     if file.error:
-        return {"error": file.error}
+        return {"error": file.error, "denied": file.error == os.strerror(errno.EACCES)}
     reading = {"pem": "\n".join(pki.blocks(file.text)), **_about(host, path)}
     if not key_path:
         return reading

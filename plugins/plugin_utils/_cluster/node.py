@@ -55,6 +55,7 @@ class Node:
         self.not_running: list[str] = about.get("not_running", [])
         # By path, why a file or certificate cannot be understood.
         self.unreadable: dict[str, str] = {}
+        self.denied: set[str] = set()
         self.manifests: dict[str, Manifest] = self._read("manifest")
         self.kubeadm_files: dict[str, KubeadmConfig] = self._read("kubeadm")
         self.proxy_files: dict[str, list[Listener]] = self._read("proxy")
@@ -71,6 +72,8 @@ class Node:
         try:
             if "error" not in found:
                 return read(found, path)
+            if found.get("denied"):
+                self.denied.add(path)
             self.unreadable[path] = found["error"] if path in found["error"] else f"{path}: {found['error']}"
         except InputError as error:
             self.unreadable[path] = str(error) if path in str(error) else f"{path}: {error}"

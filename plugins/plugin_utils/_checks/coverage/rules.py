@@ -202,7 +202,7 @@ def files_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
         for path, why in node.unreadable.items():
             if serves_other_ends(cluster, node, path):
                 yield OutOfScope(path, why, [node.name])
-            elif "Permission denied" in why:
+            elif path in node.denied:
                 fix = "Log in as root, or set `become: true`."
                 yield Finding("file-unreadable", UNKNOWN, path, why, fix, [node.name])
             elif unused := why_unused(node, path):
