@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Callable, Mapping
 
+from ._firewall import read_firewall
 from ._journal import describe_run
 from ._layout import Layout
 from ._parallel import describe, run_all
@@ -33,6 +34,7 @@ READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "file": lambda _, spec: read_file(spec["path"], spec["kind"]),
     "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),
     "connections": connections_to,
+    "firewall": read_firewall,
     "pem": public_blocks,
     "public_key": public_key,
     "sign": sign,
