@@ -45,6 +45,8 @@ class Finding:
     blocked: str | None = None
     # What `fix` takes, where that is more than one action.
     steps: Sequence[FixStep] = ()
+    # Of an unknown: the kinds of path that it keeps from being checked.
+    leaves_unchecked: Sequence[PathKind] = ()
 
 
 @dataclass(frozen=True)

@@ -207,18 +207,18 @@ def _that_delay_or_fail(attempts: list[ProbeAttempt]) -> list[ProbeAttempt]:
 
 
 class PathKind(Enum):
-    """The catalogue that every report accounts for: each kind's name there, its client and its server."""
+    """The catalogue that every report accounts for: each kind's name there, and what it joins."""
 
-    NODES = "nodes", "Nodes", "API server"
-    PODS = "pods", "Pods", "kubernetes Service"
-    OPERATORS = "operators", "Operators", "API server"
-    KUBELETS = "kubelets", "API server", "kubelets"
-    ETCD = "etcd", "API server", "etcd"
-    EXTENSIONS = "extensions", "API server", "webhooks and aggregated APIs"
-    ETCD_PEERS = "etcd-peers", "etcd", "its peers"
+    NODES = "nodes", "nodes to the API server"
+    PODS = "pods", "pods to the kubernetes Service"
+    OPERATORS = "operators", "operators to the API server"
+    KUBELETS = "kubelets", "the API server to kubelets"
+    ETCD = "etcd", "the API server to etcd"
+    EXTENSIONS = "extensions", "the API server to webhooks and aggregated APIs"
+    ETCD_PEERS = "etcd-peers", "etcd to its peers"
 
-    def __init__(self, key: str, client: str, server: str) -> None:
-        self.key, self.client, self.server = key, client, server
+    def __init__(self, key: str, description: str) -> None:
+        self.key, self.description = key, description
 
 
 class Kind(Enum):

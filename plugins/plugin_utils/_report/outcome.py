@@ -13,6 +13,7 @@ from .._checks.judge import Judgement
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context, Goal, bears_on
 from .._cluster.intent import intent
+from .coverage import Coverage, account_for_paths
 
 FORMAT = 1
 
@@ -38,6 +39,7 @@ class ReportedFinding(TypedDict):
 
 
 class ReportedPath(TypedDict):
+    kind: str
     client: str
     host: str | None
     server: str
@@ -67,6 +69,7 @@ class Report(TypedDict):
     nodes: dict[str, str]
     api_servers: dict[str, str]
     findings: list[ReportedFinding]
+    coverage: list[Coverage]
     paths: list[ReportedPath]
     out_of_scope: list[NotExamined]
     changes: list[dict[str, Any]]
@@ -177,9 +180,15 @@ def as_report(context: Context, outcome: Outcome) -> Report:
             node.name: str(node.advertised) for node in (cluster.control_plane if cluster else []) if node.advertised
         },
         "findings": [_finding(finding) for finding in judgement.findings],
+        "coverage": account_for_paths(judgement, context.job),
         "paths": [
             ReportedPath(
-                client=path.client, host=path.host, server=path.server, status=path.status, backends=list(path.backends)
+                kind=path.kind.key,
+                client=path.client,
+                host=path.host,
+                server=path.server,
+                status=path.status,
+                backends=list(path.backends),
             )
             for path in judgement.paths
         ],

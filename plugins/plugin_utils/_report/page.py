@@ -12,11 +12,19 @@ from typing import NamedTuple
 from jinja2 import Environment, FileSystemLoader
 
 from .._base.text import counted, printable, some
+from .._cluster.path import PathKind
 from .outcome import Report, ReportedPath
 
 _MOST_ROWS = 1000
-# The clients of the paths that lead from the API server to its extensions.
-_OUTWARD = ("apiserver", "port-forward")
+# The diagrams that follow that of the paths to the API server, each with its kinds of path and its headings.
+_OUTWARD = {
+    "Paths from the API server": (
+        (PathKind.KUBELETS.key, PathKind.ETCD.key, PathKind.EXTENSIONS.key),
+        ("API servers", "Kubelets, etcd and extensions", "Backends"),
+    ),
+    "Paths between etcd's members": ((PathKind.ETCD_PEERS.key,), ("Members", "Peers", "Backends")),
+}
+_INWARD = (PathKind.NODES.key, PathKind.PODS.key, PathKind.OPERATORS.key)
 OWN_SERVER = "each node's own API server"
 _MOST_GROUPS, _MOST_TARGETS, _MOST_BACKENDS = 8, 8, 9
 _MILD = {"ok": 0, "unchecked": 1, "stale": 2}
@@ -291,12 +299,12 @@ def _path_rows(paths: Sequence[ReportedPath]) -> list[_PathRow]:
 def _diagrams(report: Report) -> dict[str, Diagram]:
     endpoint = report["endpoint"]["address"] if report["endpoint"] else None
     servers, diagrams = report["api_servers"], {}
-    if inward := [path for path in report["paths"] if path["client"] not in _OUTWARD]:
+    if inward := [path for path in report["paths"] if path["kind"] in _INWARD]:
         graph = fold(inward, report["nodes"], servers)
         diagrams["Paths to the API server"] = lay_out(graph, ("Clients", "Addresses", "API servers"), servers, endpoint)
-    if outward := [path for path in report["paths"] if path["client"] in _OUTWARD]:
-        graph = fold(outward, report["nodes"], {})
-        diagrams["Paths from the API server"] = lay_out(graph, ("API servers", "Extensions", "Backends"), {}, endpoint)
+    for title, (kinds, headings) in _OUTWARD.items():
+        if outward := [path for path in report["paths"] if path["kind"] in kinds]:
+            diagrams[title] = lay_out(fold(outward, report["nodes"], {}), headings, {}, endpoint)
     return diagrams
 
 

@@ -11,6 +11,7 @@ from ..._base.rounds import CONTROLLER
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import unreadable_copies
 from ..._cluster.node import Node
+from ..._cluster.path import PathKind
 from ..._cluster.servers import absent_nodes, accepts
 from ..._cluster.wiring import addresses_in_use
 from ..._formats.yaml_text import load_first
@@ -117,6 +118,11 @@ def examined_something(cluster: Cluster) -> Iterator[Finding]:
         yield Finding("nothing-examined", ERROR, "cluster", cause, fix)
 
 
+def _unexamined(rule_id: str, cause: str, fix: str, host: str, accepted: bool) -> Finding:
+    kinds = (PathKind.NODES, PathKind.PODS)
+    return Finding(rule_id, UNKNOWN, "node", cause, fix, [host], accepted=accepted, leaves_unchecked=kinds)
+
+
 @rule("node-unreachable", "unknown-layout", "not-a-node")
 def hosts_were_examined(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     accepted = {absent.name for absent in absent_nodes(cluster) if absent.accepted}
@@ -128,17 +134,17 @@ def hosts_were_examined(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
             why = survey["error"].replace(cluster.snapshot.hosts.get(host, {}).get("address") or "\0", "HOST")
             fix = "Restore access, or accept the gap with -e apiwire_accept_unchecked=HOST."
             cause = f"These nodes could not be examined: {why}"
-            yield Finding("node-unreachable", UNKNOWN, "node", cause, fix, [host], accepted=excused)
+            yield _unexamined("node-unreachable", cause, fix, host, excused)
         elif "other_layout" in survey:
             cause = f"These are {survey['other_layout']} nodes, whose files this collection does not understand."
             fix = "Check what the API alone shows: run with no inventory and -e apiwire_kubeconfig=PATH."
-            yield Finding("unknown-layout", UNKNOWN, "node", cause, fix, [host], accepted=excused)
+            yield _unexamined("unknown-layout", cause, fix, host, excused)
         elif cluster.context.hosts[host] or _is_listed(cluster, survey):
             cause = (
                 f"There is no kubelet.conf in {survey['directory']}, so this host has not joined or keeps it elsewhere."
             )
             fix = "Join it, take it out of the inventory, or set apiwire_kubernetes_dir."
-            yield Finding("not-a-node", UNKNOWN, "node", cause, fix, [host], accepted=excused)
+            yield _unexamined("not-a-node", cause, fix, host, excused)
         else:
             yield OutOfScope("host", "It has no Kubernetes files.", [host])
 
@@ -151,9 +157,10 @@ def _is_listed(cluster: Cluster, survey: dict[str, Any]) -> bool:
 @rule()
 def left_out(cluster: Cluster) -> Iterator[OutOfScope]:
     if hosts := [absent.name for absent in absent_nodes(cluster) if not absent.tried]:
-        yield OutOfScope("node", "These nodes were not part of the run.", hosts)
+        yield OutOfScope("node", "These nodes were not part of the run.", hosts, PathKind.NODES)
     if not cluster.context.hosts:
-        yield OutOfScope("files, processes and probes on nodes", "The run had no inventory, and used the API alone.")
+        reason = "The run had no inventory, and used the API alone."
+        yield OutOfScope("files, processes and probes on nodes", reason, kind=PathKind.NODES)
     for node in cluster.nodes.values():
         for name in node.not_running:
             yield OutOfScope(f"the running {name}", "apiwire_not_running names it.", [node.name])
@@ -168,7 +175,15 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
             tried = "; ".join(f"{place}: {why}" for place, why in errors.items()) or "no node has an admin.conf"
             fix = "Resolve the findings above and run again, or give -e apiwire_kubeconfig=PATH."
             cause = f"No object in the cluster was checked. {tried}"
-            yield Finding("api-unreachable", UNKNOWN, "API", cause, fix, follows_from=SLOW if errors else None)
+            yield Finding(
+                "api-unreachable",
+                UNKNOWN,
+                "API",
+                cause,
+                fix,
+                follows_from=SLOW if errors else None,
+                leaves_unchecked=(PathKind.KUBELETS, PathKind.EXTENSIONS),
+            )
         elif cluster.nodes:
             yield OutOfScope("objects in the cluster", "The run had no control-plane node and no apiwire_kubeconfig.")
     for result in cluster.snapshot.objects.values():

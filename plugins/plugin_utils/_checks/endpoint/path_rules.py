@@ -8,7 +8,7 @@ from ..._base.address import LOCALHOST, Address
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.copies import Copy, Use, copies
 from ..._cluster.intent import intent
-from ..._cluster.path import Attempt, Reach, State
+from ..._cluster.path import Attempt, PathKind, Reach, State
 from ..._cluster.servers import SILENT, dead_addresses, down_servers, lost_addresses, sees_every_server, slow_servers
 from ..._cluster.wiring import wrong_servers
 from ..certificates import pki
@@ -126,10 +126,13 @@ def paths_work(cluster: Cluster) -> Iterator[Finding | PathStatus | OutOfScope]:
         if not copy.hosts:
             yield PathStatus(copy.client, None, copy.address.url, State.UNCHECKED.value)
         if _by_proxy_url(cluster, copy):
-            yield OutOfScope(f"the path of {copy.subject}", "It goes through its proxy-url.", copy.hosts)
+            yield OutOfScope(
+                f"the path of {copy.subject}", "It goes through its proxy-url.", copy.hosts, PathKind.NODES
+            )
             continue
         if not copy.host_network:
-            yield OutOfScope(f"the path of {copy.subject}", "Its pods have no hostNetwork, and no probe ran in one.")
+            reason = "Its pods have no hostNetwork, and no probe ran in one."
+            yield OutOfScope(f"the path of {copy.subject}", reason, kind=PathKind.NODES)
             continue
         stale = copy in wrong_servers(cluster)
         for host in copy.hosts:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 from ..._base.address import Address, as_ip, covers, parse_server
 from ..._base.rounds import CONTROLLER
-from ..._cluster.path import Fault, State
+from ..._cluster.path import Fault, PathKind, State
 from ..._installers.model import PROBLEM_IDS, Range
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
 from .collect import CONTROL_PLANE_PORTS, KUBELET_PORT, direct_routes, external_routes, is_node_name
@@ -349,7 +349,7 @@ def external_endpoints(site: Site) -> Iterator[Finding | PathStatus | OutOfScope
             yield OutOfScope(f"the route to {address}", "Nothing can answer there before the install.")
             continue
         reached = sorted(site.reached(site.probe(CONTROLLER, address)))
-        yield PathStatus("operator", None, address.url, _status(fault), reached)
+        yield PathStatus("operator", None, address.url, _status(fault), reached, PathKind.OPERATORS)
         if fault and fault.state is State.UNCHECKED:
             yield _unchecked(address, fault, [])
         elif fault and fault.state is State.UNRESOLVED:
