@@ -18,6 +18,7 @@ from urllib.parse import urlencode
 from ._api import ApiError
 from ._client_route import client_reaches, proxies_of, proxy_address
 from ._errors import StepError
+from ._etcd_actions import ETCD_ACTIONS
 from ._files import CERTIFICATE, read_text
 from ._journal import Action
 from ._layout import Layout
@@ -256,6 +257,7 @@ ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "await_proxy": await_proxy,
     "serves": serves,
     "api_server_runs": api_server_runs,
+    **ETCD_ACTIONS,
     "await_apis": await_apis,
     "endpoints_exclude": endpoints_exclude,
     "pod_is_admitted": pod_is_admitted,

@@ -24,6 +24,8 @@ from typing import TYPE_CHECKING, Any, Iterator, Literal, Mapping, TypedDict, Un
 
 from ._api import ApiError
 from ._errors import ApiwireError, InputError, StepError
+from ._etcd_client import Etcd, MemberTarget
+from ._etcd_settings import instance_at
 from ._files import digest, read_text, write_text
 from ._parallel import describe
 
@@ -105,6 +107,9 @@ class TargetSpec(TypedDict, total=False):
     file: str
     object: str
     fields: list[list[Any]]
+    # Or an entry of etcd's member list: the data directory of the member here that is asked, and the entry's id.
+    etcd: str
+    member: str
 
 
 class Remembered(TypedDict, total=False):
@@ -271,10 +276,12 @@ def _operation(field: list[Any], old: Any, new: Any) -> dict[str, Any]:
     return {"op": "add" if old is None else "replace", "path": pointer, "value": new}
 
 
-Target = Union[FileTarget, ObjectTarget]
+Target = Union[FileTarget, ObjectTarget, MemberTarget]
 
 
 def open_target(layout: Layout, spec: TargetSpec) -> Target:
+    if "etcd" in spec:
+        return MemberTarget(Etcd(instance_at(layout, spec["etcd"]), layout.seconds), spec["member"])
     return FileTarget(spec["file"]) if "file" in spec else ObjectTarget(layout, spec["object"], spec["fields"])
 
 

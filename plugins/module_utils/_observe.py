@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Callable, Mapping
 
+from ._etcd_survey import survey_etcd
 from ._firewall import read_firewall
 from ._journal import describe_run
 from ._layout import Layout
@@ -35,6 +36,7 @@ READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),
     "connections": connections_to,
     "firewall": read_firewall,
+    "etcd": survey_etcd,
     "pem": public_blocks,
     "public_key": public_key,
     "sign": sign,

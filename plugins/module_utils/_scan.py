@@ -40,6 +40,7 @@ _ESCAPED = dict(zip("0abtnvfreN_LP", "\0\a\b\t\n\v\f\r\x1b\x85\xa0\u2028\u2029")
 # Each use of one of these adds to a list. Of any other flag, the last use counts.
 _LIST_FLAGS = frozenset(
     {"etcd-servers", "api-audiences", "service-account-issuer", "requestheader-allowed-names"}
+    | {"etcd-servers-overrides"}
     | {"requestheader-username-headers", "requestheader-uid-headers", "requestheader-group-headers"}
     | {"requestheader-extra-headers-prefix", "enable-admission-plugins", "disable-admission-plugins"}
 )

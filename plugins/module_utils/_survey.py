@@ -169,7 +169,7 @@ def _files(layout: Layout) -> dict[str, File]:
     return {path: read_file(path, kind) for path, kind in kinds.items()}
 
 
-def _key_beside(path: str) -> str | None:
+def key_beside(path: str) -> str | None:
     """kubeadm keeps ca.key beside ca.crt. kubespray's etcd has ca-key.pem beside ca.pem."""
     stem = os.path.splitext(path)[0]
     return next(filter(os.path.exists, (f"{stem}.key", f"{stem}-key.pem")), None)
@@ -185,7 +185,7 @@ def _certificates(layout: Layout, files: dict[str, File]) -> dict[str, Certifica
     for flags in layout.api_server_flags:
         for flag, key_flag in CERTIFICATE_FLAGS.items():
             if flags.get(flag):
-                keys[flags[flag]] = flags.get(key_flag or "") or keys.get(flags[flag]) or _key_beside(flags[flag])
+                keys[flags[flag]] = flags.get(key_flag or "") or keys.get(flags[flag]) or key_beside(flags[flag])
     # The paths in kube-router's file are those of its pod.
     for path in (path for client, path in layout.kubeconfigs.items() if client != "kube-router"):
         text = files[path].get("text", "")

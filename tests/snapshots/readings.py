@@ -239,6 +239,7 @@ READINGS = {
     "pem": pem,
     "public_key": lambda cluster, host, spec: {"public_key": pki.public_key(host.text(spec["key_path"]))},
     "leases": leases,
+    "etcd": lambda cluster, host, spec: {},
     "signatures": lambda cluster, host, spec: {"unsigned": 0},
     "operator": operator,
     "external": external,

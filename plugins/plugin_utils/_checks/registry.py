@@ -19,6 +19,7 @@ from .endpoint import rules as endpoint
 from .endpoint.collect import collect as collect_endpoint
 from .endpoint.collect import collect_retries
 from .endpoint.copies import find_in_cluster_info, find_in_kubeadm, find_in_kubeconfigs
+from .etcd.collect import collect as collect_etcd
 from .external import access_rules as access
 from .external import rules as external
 from .external.collect import collect_external, collect_for_installer
@@ -42,6 +43,7 @@ COLLECTORS = (
     collect_addons,
     collect_certificates,
     collect_endpoint,
+    collect_etcd,
     collect_webhooks,
     collect_external,
     collect_for_installer,

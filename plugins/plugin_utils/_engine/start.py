@@ -20,7 +20,7 @@ from .._base.variables import VariableError, as_text, lookup
 from .._checks.judge import check_rule_names
 from .._checks.preflight.rules import RULE_IDS
 from .._cluster.context import Context
-from .._installers.model import PROBLEM_IDS, cluster_hosts
+from .._installers.model import ETCD_GROUP, PROBLEM_IDS, cluster_hosts
 from .._installers.own import ENDPOINT
 from .._installers.registry import CLUSTER_VARIABLES, read_declared
 from .controller import identify_process
@@ -84,12 +84,13 @@ class Play:
 
 
 def _nodes(play: Play, chosen: bool) -> dict[str, str | None]:
-    """The inventory's hosts that may be nodes. The implicit localhost is in no group, and is never taken for one."""
+    """The inventory's hosts that may be nodes or run etcd. The implicit localhost is in no group, and is never one."""
     listed = dict.fromkeys(play.groups.get("all", ()))
     grouped = cluster_hosts(play.groups)
-    if grouped and chosen:
-        return {**grouped, **{host: None for host in play.hosts if host in listed and host not in grouped}}
-    return dict(grouped or listed)
+    if not grouped:
+        return listed
+    others = listed if chosen else dict.fromkeys(play.groups.get(ETCD_GROUP, ()))
+    return {**grouped, **{host: None for host in play.hosts if host in others and host not in grouped}}
 
 
 def _inventory_endpoint(play: Play) -> str:

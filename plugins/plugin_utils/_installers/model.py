@@ -58,6 +58,8 @@ GROUPS = (
     ("kube_node", "kube-node", WORKER),
     ("calico_rr", "calico-rr", WORKER),
 )
+# Its hosts need not be nodes.
+ETCD_GROUP = "etcd"
 
 
 def cluster_hosts(groups: Mapping[str, Sequence[str]]) -> dict[str, str] | None:

@@ -61,6 +61,8 @@ def _old_upstreams(entry: Entry) -> list[Address] | None:
 
 
 def _key(place: str, target: Mapping[str, Any]) -> str:
+    if "member" in target:
+        return str(target["member"])
     return repr((place, target["file"]) if "file" in target else (target["object"], target["fields"]))
 
 

@@ -31,7 +31,7 @@ def test_imported_and_included_with_tags_beside_kubesprays_defaults(light, tmp_p
     groups = inventory["all"]["children"]
     del groups["k8s_cluster"]
     # Hosts that are not nodes come first in the play, and any attempt to reach them would fail.
-    others = {name: {"hosts": {f"{name}1": {"ansible_python_interpreter": "/absent"}}} for name in ("bastion", "etcd")}
+    others = {name: {"hosts": {f"{name}1": {"ansible_python_interpreter": "/absent"}}} for name in ("bastion", "nfs")}
     inventory["all"]["children"] = {**others, **groups}
     # One variable cannot be evaluated on the workers, and the load balancer's are not loaded until group_by.
     groups["kube_control_plane"]["vars"] = {"public_name": "kubernetes"}

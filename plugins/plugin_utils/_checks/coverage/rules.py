@@ -18,6 +18,7 @@ from ..._formats.yaml_text import load_first
 from ..._installers.registry import INSTALLERS
 from ..endpoint.collect import listed_nodes
 from ..endpoint.diagnosis import SLOW
+from ..etcd.members import instances
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
 from ..local_proxy.collect import expect_a_proxy
 
@@ -145,7 +146,7 @@ def hosts_were_examined(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
             )
             fix = "Join it, take it out of the inventory, or set apiwire_kubernetes_dir."
             yield _unexamined("not-a-node", cause, fix, host, excused)
-        else:
+        elif all(instance.host != host for instance in instances(cluster)):
             yield OutOfScope("host", "It has no Kubernetes files.", [host])
 
 
