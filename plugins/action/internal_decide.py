@@ -18,56 +18,56 @@ from ..plugin_utils._base.variables import Evaluated
 from ..plugin_utils._cluster.context import Context
 from ..plugin_utils._engine.replay import advance
 from ..plugin_utils._engine.start import Play, start
-from ..plugin_utils._engine.store import Store
+from ..plugin_utils._engine.store import RoundLabel, Store
 from ..plugin_utils._installers.model import cluster_hosts
 from ..plugin_utils._report.files import UNFINISHED, write_reports
 from ..plugin_utils._report.outcome import Outcome, as_report
 from ..plugin_utils._report.terminal import diffs, render
 
+_NO_ROUND = RoundLabel(key="none", title="Visit no node", name="Visit no node")
+
 
 class ActionModule(ActionBase):
-    OPTIONS: ClassVar = {"job": {"type": "str"}, "directory": {"type": "str"}}
+    OPTIONS: ClassVar = {"job": {"type": "str"}, "directory": {"type": "str"}, "show": {"type": "bool"}}
     _requires_connection = False
 
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
+        """Every host reads what this registers, so it stays small until the report is shown."""
         super().run(tmp, task_vars)
-        _, options = self.validate_argument_spec(self.OPTIONS, required_one_of=[list(self.OPTIONS)])
+        _, options = self.validate_argument_spec(self.OPTIONS, required_one_of=[["job", "directory"]])
         store = Store(options["directory"] or tempfile.mkdtemp(prefix="apiwire-", dir=constants.DEFAULT_LOCAL_TMP))
-        try:
-            if options["job"]:
-                where = {"directory": str(store.directory), "driver": task_vars["inventory_hostname"]}
-                return {**where, **self._first_round(store, self._start(store, options["job"], task_vars))}
-            if deferred := store.take_deferred():
-                return dict(deferred)
-            result = self._advance(store)
-        except ApiwireError as error:
-            return {"failed": True, "msg": str(error)}
-        if not result["rounds"]:
-            store.remove()
-        return result
+        host = task_vars["inventory_hostname"]
+        if options["job"]:
+            # The role makes the first round without an include, which would cost a task on every host.
+            rounds = self._start(store, options["job"], task_vars)
+            store.set_turn(rounds, host)
+            return {"directory": str(store.directory), "round": (rounds or [_NO_ROUND])[0]}
+        if not store.ending():
+            store.set_turn(_advance(store), host)
+        if not (ending := store.ending()):
+            return {"ended": False}
+        report = ending["report"]
+        if options["show"]:
+            # Other callbacks print a document that a program reads, which stray text would spoil.
+            if "json" not in str(constants.DEFAULT_STDOUT_CALLBACK):
+                Display().display(ending["text"])
+            return {"report": report}
+        passed, summary = report["passed"] and not ending["error"], ending["error"] or report["summary"]
+        result = {"ended": True, "changed": ending["changed"], "passed": passed, "summary": summary}
+        return {**result, "diff": diffs(report)} if self._task.diff else result
 
-    def _start(self, store: Store, job: str, task_vars: Any) -> dict[str, Any]:
+    def _start(self, store: Store, job: str, task_vars: Any) -> list[RoundLabel]:
         variables = self._variables(task_vars)
         try:
             context = start(job, self._play(task_vars), variables)
+            unfinished = as_report(context, Outcome(error=UNFINISHED))
+            write_reports(context.settings.report_dir, unfinished, None, context.settings.snapshots)
         except ApiwireError as error:
             settings = Settings(report_dir=read_report_dir(variables), snapshots=read_snapshots(variables))
-            return self._end(Context(job, time.time(), settings), Outcome(error=str(error)))
+            _end(store, Context(job, time.time(), settings), Outcome(error=str(error)))
+            return []
         store.save_context(context)
-        unfinished = as_report(context, Outcome(error=UNFINISHED))
-        write_reports(context.settings.report_dir, unfinished, None, context.settings.snapshots)
-        return self._advance(store)
-
-    def _advance(self, store: Store) -> dict[str, Any]:
-        state = advance(store)
-        return self._end(store.context(), state) if isinstance(state, Outcome) else {"rounds": state}
-
-    def _first_round(self, store: Store, result: dict[str, Any]) -> dict[str, Any]:
-        """Always exactly one, so that the role can make it without an include, which costs a task on every host."""
-        rounds = result["rounds"]
-        if len(rounds) != 1:
-            store.defer({**result, "rounds": rounds[1:]})
-        return {"rounds": rounds[:1] or [{"key": "none", "title": "Visit no node"}]}
+        return _advance(store)
 
     def _variables(self, task_vars: Any) -> Any:
         """The task's, as the play's first control-plane node sees them. This host may be a worker or a bastion."""
@@ -91,16 +91,24 @@ class ActionModule(ActionBase):
             inventory=compat.inventory_variables(self._task, self._templar, _first_node(task_vars)),
         )
 
-    def _end(self, context: Context, outcome: Outcome) -> dict[str, Any]:
-        report = as_report(context, outcome)
-        # Other callbacks print a document that a program reads, which stray text would spoil.
-        if "json" not in str(constants.DEFAULT_STDOUT_CALLBACK):
-            Display().display(render(report, os.path.abspath(context.settings.report_dir)))
-        # After the display, so that a full disk does not hide what was changed and how to undo it.
-        write_reports(context.settings.report_dir, report, outcome.cluster, context.settings.snapshots)
-        changed = outcome.changed or (context.check_mode and bool(report["changes"]))
-        result = {"changed": changed, "rounds": [], "report": report}
-        return {**result, "diff": diffs(report)} if self._task.diff else result
+
+def _advance(store: Store) -> list[RoundLabel]:
+    state = advance(store)
+    if isinstance(state, Outcome):
+        _end(store, store.context(), state)
+        return []
+    return state
+
+
+def _end(store: Store, context: Context, outcome: Outcome) -> None:
+    report, directory, error = as_report(context, outcome), context.settings.report_dir, None
+    try:
+        write_reports(directory, report, outcome.cluster, context.settings.snapshots)
+    except ApiwireError as failure:  # A full disk must not hide what was changed and how to undo it.
+        error = str(failure)
+    changed = outcome.changed or (context.check_mode and bool(report["changes"]))
+    text = render(report, f"none. {error}" if error else os.path.abspath(directory))
+    store.end({"changed": changed, "report": report, "text": text, "error": error})
 
 
 def _first_node(task_vars: Any) -> str:

@@ -20,13 +20,13 @@ from ..plugin_utils._engine.store import Store
 
 
 class ActionModule(Carrier):
-    OPTIONS: ClassVar = {name: {"type": "str", "required": True} for name in ("directory", "key", "driver")}
+    OPTIONS: ClassVar = {name: {"type": "str", "required": True} for name in ("directory", "key")}
 
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
         # The base class is not called, since it could connect before there is anything to ask.
         options, host = self.validate_argument_spec(self.OPTIONS)[1], task_vars["inventory_hostname"]
         store, key, replies = Store(options["directory"]), options["key"], []
-        for place in [host, CONTROLLER] if host == options["driver"] else [host]:
+        for place in [host, CONTROLLER] if host == store.driver() else [host]:
             if asked := store.request(key, place):
                 request, writes = asked
                 reply = self._answer(store, place, request, writes, task_vars)

@@ -17,6 +17,9 @@ options:
   directory:
     description: The working directory of the run to advance.
     type: str
+  show:
+    description: Print and return the report of a run that has ended.
+    type: bool
 """
 
 EXAMPLES = r"""

@@ -19,10 +19,6 @@ options:
     description: The round.
     type: str
     required: true
-  driver:
-    description: The host that also answers for the controller.
-    type: str
-    required: true
 """
 
 EXAMPLES = r"""

@@ -41,6 +41,12 @@ class Round:
     requests: dict[str, Request]
     # A round that writes is left out once an earlier one of its list has failed.
     writes: bool = False
+    # Of a wave: its number, and how many there are.
+    wave: tuple[int, int] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"Wave {self.wave[0]} of {self.wave[1]}: {self.title}" if self.wave else self.title
 
 
 # By place: a Reply, or what `read` took from it.

@@ -15,6 +15,7 @@ from .._base.rounds import Replies, Reply, Request, Round, not_run
 
 if TYPE_CHECKING:
     from .._cluster.context import Context
+    from .._report.outcome import Report
 
 
 class RoundLabel(TypedDict):
@@ -22,6 +23,16 @@ class RoundLabel(TypedDict):
 
     key: str
     title: str
+    # For the task: the title, after the wave's number if it has one.
+    name: str
+
+
+class Ending(TypedDict):
+    changed: bool
+    report: Report
+    text: str
+    # Why the reports could not be written.
+    error: str | None
 
 
 class _StoredRequest(TypedDict):
@@ -73,7 +84,7 @@ class Store:
         writing: list[tuple[str, list[str]]] = []
         for index, round_ in enumerate(rounds):
             key = f"{turn}-{index}"
-            labels.append(RoundLabel(key=key, title=round_.title))
+            labels.append(RoundLabel(key=key, title=round_.title, name=round_.name))
             after = (writing[-1][0], len(writing[-1][1])) if round_.writes and writing else None
             for place, request in round_.requests.items():
                 stored = _StoredRequest(request=request, writes=round_.writes, after=after)
@@ -143,16 +154,26 @@ class Store:
                     stored: _StoredRequest = self._load(self._name("request", key, place))
                     yield place, stored["request"], dict(self._reply(key, place))
 
-    def defer(self, result: dict[str, Any]) -> None:
-        """Keep a result for the next call to give."""
-        self._save("deferred", result)
+    def set_turn(self, rounds: list[RoundLabel], driver: str) -> None:
+        self._save("rounds", rounds)
+        self._save("driver", driver)
 
-    def take_deferred(self) -> Any:
-        result = self._load("deferred")
-        # An ending stays, since under a strategy that ignores run_once every host comes to be told of its refusal.
-        if result and result["rounds"]:
-            (self.directory / "deferred").unlink()
-        return result
+    def driver(self) -> str | None:
+        """The play's first host, whose task also answers for the controller."""
+        return self._load("driver")
 
-    def remove(self) -> None:
-        shutil.rmtree(self.directory, ignore_errors=True)
+    def rounds_of(self, host: str) -> list[RoundLabel]:
+        """Those of this turn in which the host has work. The driver has all, which gives Ansible their order."""
+        rounds: list[RoundLabel] = self._load("rounds")
+        if host == self.driver():
+            return rounds
+        return [label for label in rounds if (self.directory / self._name("request", label["key"], host)).exists()]
+
+    def end(self, ending: Ending) -> None:
+        """Only this is kept. Ansible removes its temporary directory when it exits."""
+        shutil.rmtree(self.directory)
+        self.directory.mkdir(0o700)
+        self._save("ending", ending)
+
+    def ending(self) -> Ending | None:
+        return self._load("ending")

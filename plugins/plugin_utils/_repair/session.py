@@ -81,10 +81,11 @@ class _Writes(NamedTuple):
 
     title: str
     requests: dict[str, ApplyRequest]
+    wave: tuple[int, int] | None = None
 
 
 def _send(rounds: list[_Writes]) -> Conversation[list[dict[str, ApplyReply]]]:
-    replies = yield [Round(title, cast(dict[str, Any], requests), writes=True) for title, requests in rounds]
+    replies = yield [Round(title, cast(dict[str, Any], requests), True, wave) for title, requests, wave in rounds]
     return cast(list[dict[str, ApplyReply]], replies)
 
 
@@ -173,7 +174,8 @@ class Session:
             (replied,) = yield from _send([lock])
             _raise(_failures(lock.title, replied))
             waves = _keeping_pods(waves, replied[via]["refused"])
-        replies = yield from _send([*ahead, *map(self._round, waves)])
+        rounds = [self._round(wave, number, len(waves)) for number, wave in enumerate(waves, 1)]
+        replies = yield from _send([*ahead, *rounds])
         for wave, replied in zip(waves, replies[len(ahead) :], strict=True):
             self.changed = self.changed or any(map(has_changed, replied.values()))
             for planned in wave:
@@ -198,12 +200,13 @@ class Session:
         }
         return _Writes("Take the lock", requests)
 
-    def _round(self, wave: Wave) -> _Writes:
+    def _round(self, wave: Wave, number: int, total: int) -> _Writes:
         steps: dict[str, list[StepRequest]] = {}
         for planned in wave:
             steps.setdefault(planned.place, []).append(planned.request)
         title = f"{_title(wave)}, on {some(list(steps))}"
-        return _Writes(title, {place: {"run": self._run(), "steps": listed} for place, listed in steps.items()})
+        requests: dict[str, ApplyRequest] = {place: {"run": self._run(), "steps": own} for place, own in steps.items()}
+        return _Writes(title, requests, (number, total))
 
     def adopt(self, cluster: Cluster) -> Conversation[None]:
         """Take over a run that was cut short after its last step, so that it can be closed."""

@@ -7,4 +7,4 @@
 
 - name: Take another turn
   ansible.builtin.include_tasks: turn.yml
-  when: _internal_engine_run.rounds | length > 0
+  when: not _internal_engine_run.ended

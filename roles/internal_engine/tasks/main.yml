@@ -18,20 +18,30 @@
 - name: Make the first round, which is all that a healthy cluster needs
   ansible.builtin.import_tasks: round.yml
   vars:
-    internal_engine_round: "{{ _internal_engine_start.rounds[0] }}"
+    internal_engine_round: "{{ _internal_engine_start.round }}"
 
 - name: Go on from there
   ansible.builtin.import_tasks: decide.yml
 
-- name: Set apiwire_result # noqa: run-once[task] var-naming[no-role-prefix]
-  ansible.builtin.set_fact:
-    apiwire_result: "{{ _internal_engine_run.report }}"
-  run_once: true
+# The report comes last, so that nothing that Ansible prints for a failure pushes it off the screen.
+- name: End the run
+  block:
+    # After a failure under run_once, `rescue` puts only the first host back into the play, so each host fails by
+    # itself. The collection's playbooks have no `rescue`.
+    - name: Give the verdict # noqa: run-once[task]
+      ansible.builtin.fail:
+        msg: "{{ _internal_engine_run.summary }}"
+      run_once: "{{ _internal_engine_own_play | default(false) }}"
+      when: not _internal_engine_run.passed
+  always:
+    - name: Show the report # noqa: run-once[task]
+      apiwire.k8s.internal_decide:
+        directory: "{{ _internal_engine_start.directory }}"
+        show: true
+      run_once: true
+      register: _internal_engine_end
 
-# After a failure under run_once, `rescue` puts only the first host back into the play, so each host fails by itself.
-# The collection's playbooks have no `rescue`, and keep the report on the screen with one line.
-- name: Give the verdict # noqa: run-once[task]
-  ansible.builtin.fail:
-    msg: "{{ _internal_engine_run.report.summary }}"
-  run_once: "{{ _internal_engine_own_play | default(false) }}"
-  when: not _internal_engine_run.report.passed
+    - name: Set apiwire_result # noqa: run-once[task] var-naming[no-role-prefix]
+      ansible.builtin.set_fact:
+        apiwire_result: "{{ _internal_engine_end.report }}"
+      run_once: true

@@ -1,6 +1,6 @@
 ---
-- name: "{{ internal_engine_round.title }}"
+- name: "{{ internal_engine_round.name }}"
   apiwire.k8s.internal_visit:
     directory: "{{ _internal_engine_start.directory }}"
     key: "{{ internal_engine_round.key }}"
-    driver: "{{ _internal_engine_start.driver }}"
+  throttle: 0
