@@ -11,12 +11,21 @@ UNPRINTABLE = "\x00\x1b\udc80\ufffe"
 
 
 def stored_report():
-    return json.loads((CHECKOUT / "tests/unit/reports/data/format-1/report.json").read_text())
+    """With the keys that a report has gained since."""
+    report = json.loads((CHECKOUT / "tests/unit/reports/data/format-1/report.json").read_text())
+    report["coverage"], report["causes"] = [], []
+    for position, finding in enumerate(report["findings"]):
+        finding["steps"] = [{"text": "Look at the nodes.", "command": "kubectl get nodes"}]
+        cause = {key: finding[key] for key in ("rule", "severity", "cause")}
+        report["causes"].append({**cause, "findings": [position], "consequences": []})
+    for path in report["paths"]:
+        path["kind"] = "extensions" if path["client"] == "apiserver" else "nodes"
+    return report
 
 
 def spoilt(value):
     if isinstance(value, dict):
-        return {key: item if key in ("severity", "time") else spoilt(item) for key, item in value.items()}
+        return {key: item if key in ("severity", "time", "kind") else spoilt(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(spoilt, value))
     return f"{value}{HOSTILE}{UNPRINTABLE}" if isinstance(value, str) and value != "ok" else value

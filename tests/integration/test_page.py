@@ -21,6 +21,7 @@ const labels = all('.diagram g text'), text = (list) => list.map((one) => one.te
 const dashes = (kind) => all('.edge.' + kind).map((one) => getComputedStyle(one).strokeDasharray);
 document.body.dataset.seen = JSON.stringify({
   title: document.title, text: document.querySelector('main').textContent, labels: text(labels),
+  code: text(all('code')),
   tags: [...new Set(all('main *').map((one) => one.localName))],
   fetched: performance.getEntriesByType('resource').length,
   spilling: text(labels.filter((one) => !inside(box(one), box(one.parentNode.querySelector('.box'))))),
@@ -58,7 +59,8 @@ def in_browser(report, directory):
 
 
 def path(client, host, server, status="ok", backends=()):
-    return {"client": client, "host": host, "server": server, "status": status, "backends": list(backends)}
+    ends = {"kind": "extensions" if client == "apiserver" else "nodes", "client": client, "host": host}
+    return {**ends, "server": server, "status": status, "backends": list(backends)}
 
 
 def test_a_thousand_nodes_fold_and_the_odd_ones_stand_out_by_more_than_colour(report, tmp_path):
@@ -88,4 +90,5 @@ def test_text_stays_text_and_nodes_that_all_differ_stay_readable(report, tmp_pat
     assert seen["title"].startswith("Failed: apiwire.k8s.verify</title>")
     assert not {"img", "script", "style"} & set(seen["tags"])
     assert report["findings"][0]["cause"].removesuffix(UNPRINTABLE) in seen["text"]
+    assert report["findings"][0]["steps"][0]["command"].removesuffix(UNPRINTABLE) in "".join(seen["code"])
     assert len(seen["labels"]) < 200

@@ -13,8 +13,9 @@ from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine.start import P
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs.access import run as access
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs.verify import run
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.outcome import as_report
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.terminal import render
 
-__all__ = ["CONTROLLER", "ApiError", "access", "masked", "rule_ids", "run_query", "snapshot", "verify"]
+__all__ = ["CONTROLLER", "ApiError", "access", "masked", "render", "rule_ids", "run_query", "snapshot", "verify"]
 
 
 @cache

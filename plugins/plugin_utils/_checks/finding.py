@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -41,6 +41,10 @@ class Finding:
     accepted: bool = False
     # A rule whose finding, if there is one, is the cause of this one and is reported in its place.
     follows_from: str | None = None
+    # Likewise, but this one stays a finding, and is only shown under that one. The first rule that has any counts.
+    caused_by: Sequence[str] = ()
+    # Equal for findings that have one cause though their rules or sentences differ. They are shown as one.
+    same_cause: Hashable = None
     # Why the remedies cannot be applied now. Set by the judge.
     blocked: str | None = None
     # What `fix` takes, where that is more than one action.

@@ -33,7 +33,10 @@ def _add(parent: Element, tag: str, text: str | None = None, **attributes: objec
 
 def _describe(finding: ReportedFinding) -> str:
     fields = {**finding, "hosts": ", ".join(finding["hosts"])}
-    return "\n".join(f"{key}: {fields[key]}" for key in ("hosts", "found", "expected", "cause", "fix") if fields[key])
+    lines = [f"{key}: {fields[key]}" for key in ("hosts", "found", "expected", "cause", "fix") if fields[key]]
+    for number, step in enumerate(finding["steps"], 1):
+        lines += filter(None, [f"{number}. {step['text']}", step["command"]])
+    return "\n".join(lines)
 
 
 def _cases(suite: Element, report: Report) -> None:

@@ -13,6 +13,7 @@ from .._checks.judge import Judgement
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context, Goal, bears_on
 from .._cluster.intent import intent
+from .causes import Cause, group_by_cause
 from .coverage import Coverage, account_for_paths
 
 FORMAT = 1
@@ -69,6 +70,7 @@ class Report(TypedDict):
     nodes: dict[str, str]
     api_servers: dict[str, str]
     findings: list[ReportedFinding]
+    causes: list[Cause]
     coverage: list[Coverage]
     paths: list[ReportedPath]
     out_of_scope: list[NotExamined]
@@ -126,7 +128,7 @@ def _summary(context: Context, outcome: Outcome) -> str:
         parts.append(f"{accepted} accepted")
     if outcome.changes:
         parts.append(f"{counted(len(outcome.changes), 'step')} {'planned' if context.check_mode else 'done'}")
-    return ", ".join(parts) + "."
+    return ", ".join(parts) + (". Nothing was changed." if context.check_mode and outcome.changes else ".")
 
 
 def _next(context: Context, outcome: Outcome) -> str | None:
@@ -180,6 +182,7 @@ def as_report(context: Context, outcome: Outcome) -> Report:
             node.name: str(node.advertised) for node in (cluster.control_plane if cluster else []) if node.advertised
         },
         "findings": [_finding(finding) for finding in judgement.findings],
+        "causes": group_by_cause(judgement.findings),
         "coverage": account_for_paths(judgement, context.job),
         "paths": [
             ReportedPath(
@@ -200,8 +203,6 @@ def as_report(context: Context, outcome: Outcome) -> Report:
         "run_id": outcome.run_id,
         "notes": outcome.notes,
         "next": _next(context, outcome),
-        "rollback": context.command("rollback", run_id=outcome.run_id or "")
-        if rollback or (outcome.planned and outcome.changes)
-        else None,
+        "rollback": context.command("rollback", run_id=outcome.run_id or "") if rollback else None,
     }
     return cast("Report", {**report, **outcome.details, "notes": [*outcome.notes, *_withheld(context, report)]})

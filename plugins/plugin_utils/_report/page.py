@@ -14,6 +14,7 @@ from jinja2 import Environment, FileSystemLoader
 from .._base.text import counted, printable, some
 from .._cluster.path import PathKind
 from .outcome import Report, ReportedPath
+from .view import groups, split_commands, verdict
 
 _MOST_ROWS = 1000
 # The diagrams that follow that of the paths to the API server, each with its kinds of path and its headings.
@@ -315,8 +316,13 @@ def as_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(counted=counted, kind_of=kind_of, some=some)
+    environment.filters.update(counted=counted, kind_of=kind_of, some=some, split_commands=split_commands)
     page = environment.get_template("page.html.j2").render(
-        report=report, diagrams=_diagrams(report), path_rows=_path_rows(report["paths"]), most_rows=_MOST_ROWS
+        report=report,
+        verdict=verdict(report),
+        groups=groups(report),
+        diagrams=_diagrams(report),
+        path_rows=_path_rows(report["paths"]),
+        most_rows=_MOST_ROWS,
     )
     return printable(page).lstrip()

@@ -1,42 +1,100 @@
-"""The report as a tired operator reads it: what is wrong, where, why, and the next command."""
+"""The report as a tired operator reads it: each cause once, its fix, the places that it affects, and what to run."""
 
 from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._base.text import some
+from .._base.text import counted, some
+from .coverage import CHECKED, NOT_EXAMINED, PARTLY_CHECKED
 from .outcome import NotExamined, Report, ReportedFinding
+from .view import Group, groups, split_commands, verdict
 
 _WIDTH = 110
-_MOST_FINDINGS = 20
-_MOST_STEPS = 60
+# What one rule may fill, which leaves the rest of a 24-line screen to the verdict.
+_RULE_LINES = 19
+_MOST_PLACES, _MOST_RULES, _MOST_STEPS = 8, 20, 60
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 
 
-def _row(label: str, text: str) -> str:
-    indent = f"  {label:<7}"
-    wrapper = textwrap.TextWrapper(_WIDTH, indent, " " * len(indent), break_long_words=False, break_on_hyphens=False)
-    # A command must stay on one line, so that it can be pasted.
-    words, marker, command = text.partition("ansible-playbook ")
-    return wrapper.fill(words) + (f"\n{' ' * len(indent)}{marker}{command}" if marker else "")
+def _wrap(head: str, text: str) -> list[str]:
+    """No command is broken, so that each can be pasted. One that ends the text has a line of its own."""
+    parts, indent = split_commands(text), " " * len(head)
+    last = [indent + parts.pop().text] if parts and parts[-1].is_command and not text.endswith("`") else []
+    words = "".join(f"`{part.text.replace(' ', _NO_BREAK)}`" if part.is_command else part.text for part in parts)
+    lines = textwrap.wrap(
+        words, _WIDTH, initial_indent=head, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return [line.replace(_NO_BREAK, " ") for line in lines] + last
 
 
-def _finding(finding: ReportedFinding) -> Iterator[str]:
-    severity = "accepted" if finding["accepted"] else finding["severity"].upper()
-    yield f"{severity:<8} {finding['rule']}  {finding['subject']}"
-    if finding["hosts"]:
-        yield _row("where", some(finding["hosts"]))
-    if finding["expected"] and finding["found"]:
-        yield _row("found", f"{finding['found']}, expected {finding['expected']}")
-    yield _row("why", finding["cause"])
-    yield _row("fix", finding["fix"])
+def _row(label: str, text: str) -> list[str]:
+    return _wrap(f"  {label:<7}", text)
+
+
+def _fix(finding: ReportedFinding) -> Iterator[str]:
+    yield from _row("fix", finding["fix"])
     for number, step in enumerate(finding["steps"], 1):
-        yield _row(f"{number:>5}.", step["text"])
-        if step["command"]:
-            yield textwrap.indent(step["command"], " " * 11)
-    yield ""
+        yield from _wrap(f"{number:>10}. ", step["text"])
+        yield from (f"{'':<14}{line}" for line in (step["command"] or "").splitlines())
+
+
+def _place(finding: ReportedFinding) -> str:
+    return finding["subject"] + (f" on {some(finding['hosts'])}" if finding["hosts"] else "")
+
+
+def _places(findings: Sequence[ReportedFinding]) -> Iterator[str]:
+    shown = findings if len(findings) <= _MOST_PLACES else findings[: _MOST_PLACES - 1]
+    for number, finding in enumerate(shown):
+        yield from _row("" if number else "where", _place(finding))
+    if rest := len(findings) - len(shown):
+        yield from _row("", f"and {rest:,} more")
+
+
+def _group(group: Group) -> list[str]:
+    first, places = group.first, sum(map(len, group.by_fix))
+    severity = "accepted" if first["accepted"] else first["severity"].upper()
+    lines = [f"{severity:<8} {first['rule']}  {first['subject'] if places == 1 else counted(places, 'place')}"]
+    if places == 1 and first["hosts"]:
+        lines += _row("where", some(first["hosts"]))
+    if first["expected"] and first["found"]:
+        lines += _row("found", f"{first['found']}, expected {first['expected']}")
+    lines += _row("why", first["cause"])
+    if group.consequences:
+        lines += _row("hence", some(list(dict.fromkeys(finding["rule"] for finding in group.consequences))))
+    for number, alike in enumerate(group.by_fix):
+        more = [*_fix(alike[0]), *(_places(alike) if places > 1 else ())]
+        if number and len(lines) + len(more) >= _RULE_LINES:
+            left = sum(map(len, group.by_fix[number:]))
+            return [*lines, *_row("", f"The report has {counted(left, 'more place')}, each with its fix.")]
+        lines += more
+    return lines
+
+
+def _rule(of_rule: Sequence[Group]) -> list[str]:
+    """A fault that every node has in its own words must not fill the screen either."""
+    lines: list[str] = []
+    for number, group in enumerate(of_rule):
+        more = _group(group)
+        if number and len(lines) + len(more) >= _RULE_LINES:
+            rest = [finding for left in of_rule[number:] for alike in left.by_fix for finding in alike]
+            places = dict.fromkeys(place for finding in rest for place in finding["hosts"] or [finding["subject"]])
+            also = f"{counted(len(rest), 'more finding')} of this rule, in the report: {some(list(places))}"
+            return [*lines[:-1], *_row("also", also), ""]
+        lines += [*more, ""]
+    return lines
+
+
+def _findings(report: Report) -> Iterator[str]:
+    by_rule: dict[object, list[Group]] = {}
+    for group in groups(report):
+        by_rule.setdefault((group.first["rule"], group.first["severity"], group.first["accepted"]), []).append(group)
+    for of_rule in list(by_rule.values())[:_MOST_RULES]:
+        yield from _rule(of_rule)
+    if len(by_rule) > _MOST_RULES:
+        yield f"The findings of {counted(len(by_rule) - _MOST_RULES, 'more rule')} are in the report.\n"
 
 
 def _step(number: int, change: dict[str, Any]) -> str:
@@ -44,36 +102,44 @@ def _step(number: int, change: dict[str, Any]) -> str:
     return f"{number:>3}. {change['status']:<8}{change['host']}: {change['title']} ({change['subject']}{restarts})"
 
 
-def _lines(report: Report, directory: str) -> Iterator[str]:
-    yield ""
+def _left_out(entry: NotExamined) -> str:
+    return f"{entry['subject']} {some(entry['hosts'])}" if entry["subject"] in ("node", "host") else entry["subject"]
+
+
+def _scope(report: Report) -> Iterator[str]:
+    """What the verdict speaks for. It stands first, since it is the same whatever was found."""
     if report["endpoint"]:
         yield f"Endpoint: {report['endpoint']['address']}, from {report['endpoint']['source']}"
     if api := report["api"]:
         yield f"API:      {api['server']} from {api['via']}, as {api['identity']}"
+    if not (report["paths"] or report["out_of_scope"]):
+        return
+    checked, left_out = [], []
+    for kind in report["coverage"]:
+        if kind["status"] in (CHECKED, PARTLY_CHECKED):
+            checked.append(kind["description"] + ("" if kind["status"] == CHECKED else " (in part)"))
+        else:
+            left_out.append(kind["description"] + ("" if kind["status"] == NOT_EXAMINED else " (unknown)"))
+    left_out += map(_left_out, report["out_of_scope"])
+    yield from _wrap("Checked:  ", "; ".join(checked))
+    yield from _wrap("Not examined: ", "; ".join(list(dict.fromkeys(left_out))[:12]))
+
+
+def _lines(report: Report, directory: str) -> Iterator[str]:
+    yield from _scope(report)
     yield ""
-    for finding in report["findings"][:_MOST_FINDINGS]:
-        yield from _finding(finding)
-    if len(report["findings"]) > _MOST_FINDINGS:
-        yield f"{len(report['findings']) - _MOST_FINDINGS} more findings are in the report.\n"
+    yield from _findings(report)
     yield from (_step(number, change) for number, change in enumerate(report["changes"][:_MOST_STEPS], 1))
     if len(report["changes"]) > _MOST_STEPS:
         yield f"{len(report['changes']) - _MOST_STEPS} more steps are in the report."
     if report["changes"]:
         yield ""
     yield from report["notes"]
-    if left_out := list(dict.fromkeys(_left_out(entry) for entry in report["out_of_scope"])):
-        yield textwrap.fill(
-            f"Not examined: {'; '.join(left_out[:12])}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False
-        )
-    yield f"{'PASSED' if report['passed'] else 'FAILED'}: {report['summary']}"
+    yield f"{verdict(report).upper()}: {report['summary']}"
     yield f"Reports:  {directory}"
     for label, command in (("Next:", report["next"]), ("To undo:", report["rollback"])):
         if command:
             yield f"{label:<10}{command}"
-
-
-def _left_out(entry: NotExamined) -> str:
-    return f"node {some(entry['hosts'])}" if entry["subject"] == "node" else entry["subject"]
 
 
 def render(report: Report, directory: str) -> str:

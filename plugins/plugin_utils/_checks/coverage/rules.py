@@ -33,6 +33,7 @@ _KUBEADM_CERTIFICATES = frozenset(
     {"ca", "apiserver", "apiserver-kubelet-client", "apiserver-etcd-client"}
     | {"front-proxy-ca", "front-proxy-client", "server", "peer"}
 )
+_OUTAGES = ("ca-expired", "certificate-expired", "node-address-changed", "api-server-down", "unknown-layout")
 _TIDY = "Move the file out of its directory, or correct it if you still use it."
 
 
@@ -127,13 +128,19 @@ def _unexamined(rule_id: str, cause: str, fix: str, host: str, accepted: bool) -
 @rule("node-unreachable", "unknown-layout", "not-a-node")
 def hosts_were_examined(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     accepted = {absent.name for absent in absent_nodes(cluster) if absent.accepted}
-    for host in [*cluster.context.lost, *(host for host in cluster.context.hosts if host not in cluster.nodes)]:
-        survey = cluster.reading(host, "survey") or {"error": "it failed earlier in this playbook"}
-        excused = host in accepted or accepts(cluster, host)
+    hosts = [*cluster.context.lost, *(host for host in cluster.context.hosts if host not in cluster.nodes)]
+    surveys = {
+        host: cluster.reading(host, "survey") or {"error": "it failed earlier in this playbook"} for host in hosts
+    }
+    accepted.update(host for host in hosts if accepts(cluster, host))
+    lost = [host for host, survey in surveys.items() if "error" in survey]
+    gap = ",".join(lost) if len(lost) <= 5 else "node-unreachable"
+    for host, survey in surveys.items():
+        excused = host in accepted
         if "error" in survey:
             # Without the address, so that nodes that are lost in the same way make one finding.
-            why = survey["error"].replace(cluster.snapshot.hosts.get(host, {}).get("address") or "\0", "HOST")
-            fix = "Restore access, or accept the gap with -e apiwire_accept_unchecked=HOST."
+            why = survey["error"].replace(cluster.snapshot.hosts.get(host, {}).get("address") or "\0", "(its address)")
+            fix = f"Restore access, or accept the gap with `-e apiwire_accept_unchecked={gap}`."
             cause = f"These nodes could not be examined: {why}"
             yield _unexamined("node-unreachable", cause, fix, host, excused)
         elif "other_layout" in survey:
@@ -183,6 +190,7 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
                 cause,
                 fix,
                 follows_from=SLOW if errors else None,
+                caused_by=_OUTAGES,
                 leaves_unchecked=(PathKind.KUBELETS, PathKind.EXTENSIONS),
             )
         elif cluster.nodes:

@@ -103,11 +103,12 @@ def stale_finding(cluster: Cluster, copy: Copy, target: Address | None, move: ty
         severity=WARNING if works and copy.client == "root" and cluster.context.goal is not Goal.MOVE else ERROR,
         subject=copy.subject,
         cause=cause,
-        fix=f"Set it to {expected}." if expected else "Declare the endpoint with apiwire_endpoint.",
+        fix=f"Point it at {target}." if expected else "Declare the endpoint with apiwire_endpoint.",
         hosts=hosts,
         expected=expected,
         found=copy.written,
         remedies=[move(copy, target)] if target and settled else [],
+        same_cause=("wrong server", copy.address, works),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterator
 
 from ..._cluster.cluster import Cluster
@@ -10,7 +11,7 @@ from ..._cluster.copies import Use
 from ..._cluster.node import Node
 from ..._cluster.servers import down_servers, lost_addresses
 from ..._cluster.wiring import wrong_servers
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, rule
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep, rule
 from ..kube_proxy.collect import KUBE_PROXY, nodes_with_a_pod
 from ..kube_proxy.repair import RestartKubeProxy
 from .collect import (
@@ -205,9 +206,17 @@ def each_pod_has_one_manifest(cluster: Cluster) -> Iterator[Finding]:
                     ERROR if differs else WARNING,
                     path,
                     f"It defines {name}, as {os.path.basename(own)} does, so the kubelet {effect}.",
-                    f"Check that {os.path.basename(own)} is what you want, then move this file out of the directory, "
-                    "on one node at a time: the pod restarts.",
+                    "Move it out of the directory, on one node at a time: the pod restarts.",
                     [node.name],
+                    steps=[
+                        FixStep(
+                            f"Check that {os.path.basename(own)} is what you want.", shlex.join(["diff", own, path])
+                        ),
+                        FixStep(
+                            "Move the other away.",
+                            shlex.join(["mv", "--backup=numbered", path, node.survey["directory"]]),
+                        ),
+                    ],
                 )
 
 
