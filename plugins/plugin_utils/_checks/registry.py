@@ -10,6 +10,7 @@ from .addons import kube_vip
 from .addons import rules as addons
 from .addons.collect import collect as collect_addons
 from .addons.copies import find_copies as find_in_addons
+from .api_servers import components
 from .api_servers import rules as api_servers
 from .certificates import rules as certificates
 from .certificates.collect import collect as collect_certificates
@@ -41,6 +42,7 @@ from .webhooks.collect import collect as collect_webhooks
 COPY_FINDERS = (find_in_addons, find_in_kubeadm, find_in_kubeconfigs, find_in_kube_proxy, find_in_cluster_info)
 COLLECTORS = (
     collect_addons,
+    components.collect,
     collect_certificates,
     collect_endpoint,
     collect_etcd,
@@ -68,6 +70,7 @@ RULES = (
     # Nodes and their files
     coverage.hosts_were_examined,
     coverage.files_were_read,
+    components.nodes_have_their_components,
     processes.each_pod_has_one_manifest,
     api_servers.nodes_have_their_addresses,
     api_servers.clocks_agree,

@@ -4,7 +4,7 @@ import pytest
 from snapshots.pki import NOW
 from snapshots.shapes import CLOSED, CP1, CP2, ENDPOINT, KUBE_PROXY, LB_NAME, NODES, OTHER_PORT, kubeadm
 from snapshots.table import error, fault, healthy, unknown, warning
-from snapshots.texts import KUBECONFIGS, KUBELET_CONF, MANIFESTS, manifest, manifest_path
+from snapshots.texts import KUBECONFIGS, KUBELET_CONF, MANIFESTS, PKI, manifest, manifest_path
 
 URL = f"https://{ENDPOINT}"
 API_SERVER, SCHEDULER = manifest_path("apiserver"), manifest_path("scheduler")
@@ -166,7 +166,7 @@ RUNNING = [
     ),
     healthy(
         "etcd is external",
-        lambda: kubeadm().stop("cp1 cp2", "etcd").remove("cp1 cp2", manifest_path("etcd")),
+        lambda: kubeadm().stop("cp1 cp2", "etcd").remove("cp1 cp2", manifest_path("etcd"), f"{PKI}/etcd/peer.crt"),
         "process-not-running",
     ),
 ]

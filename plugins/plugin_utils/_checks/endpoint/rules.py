@@ -91,6 +91,14 @@ def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str
     return list(copy.hosts), cause, True
 
 
+def _names_missing_server(cluster: Cluster, copy: Copy) -> bool:
+    """It names the API server of its own node, which has none set up."""
+    node = cluster.nodes.get(copy.edit_target.place)
+    if not node or node.own_server or not copy.address:
+        return False
+    return cluster.api_servers.get(copy.address) == node.node_name
+
+
 def stale_finding(cluster: Cluster, copy: Copy, target: Address | None, move: type[Move] = Move) -> Finding:
     settled = not intent(cluster).candidates
     hosts, cause, works = list(copy.hosts), "No endpoint is set, so the next join or upgrade uses one node's.", False
@@ -109,6 +117,7 @@ def stale_finding(cluster: Cluster, copy: Copy, target: Address | None, move: ty
         found=copy.written,
         remedies=[move(copy, target)] if target and settled else [],
         same_cause=("wrong server", copy.address, works),
+        follows_from="component-missing" if _names_missing_server(cluster, copy) else None,
     )
 
 
