@@ -131,6 +131,8 @@ def _is_compatible(key, then, now):
         return then or not now
     if key == "always":
         return now or not then
+    if key == "type" and now == "raw":
+        return True
     if key == "holds":
         return None in (then, now) or then == now
     return then == now

@@ -103,11 +103,22 @@ def _list_or_all(value: Any, name: str) -> list[str]:
     return as_list(value, name)
 
 
+def _count_or_percentage(value: Any, name: str) -> int | str:
+    text = as_text(value, name)
+    if re.fullmatch(r"(100|[1-9][0-9]?) ?%", text):
+        return text
+    try:
+        return as_int(text, name, 1)
+    except VariableError:
+        raise VariableError(name, f"must be a whole number of at least 1, or 1% to 100%, not {text!r}") from None
+
+
 # By an option's `read_as`, else by its type.
 _READERS: dict[str, Callable[[Any, str], Any]] = {
     "str": as_text,
     "bool": as_bool,
     "int": lambda value, name: as_int(value, name, SPEC[name].get("minimum", 0)),
+    "count_or_percentage": _count_or_percentage,
     "list": as_list,
     "list_or_all": _list_or_all,
     "locations": _locations,
@@ -139,7 +150,7 @@ class Settings:
     snapshots: list[str] = _default("snapshots")
     timeout: int = _default("timeout")
     step_timeout: int = _default("step_timeout")
-    batch_size: int = _default("batch_size")
+    batch_size: int | str = _default("batch_size")
     preflight_wait: int = _default("preflight_wait")
     canary_pause: int = _default("canary_pause")
     run_id: str = _default("run_id")

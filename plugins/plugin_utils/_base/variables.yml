@@ -167,11 +167,13 @@ Changes:
       roles: [repair, migrate]
       description: Rules whose repair is opt-in, which are warnings and objects that someone else owns.
     apiwire_batch_size:
-      type: int
+      type: raw
+      read_as: count_or_percentage
       default: 10
-      minimum: 1
       roles: [repair, migrate, rollback]
-      description: How many workers change at once after the canary. Ansible's `forks` caps it.
+      description: >-
+        How many workers change at once after the canary: a number, or a percentage of the run's workers such as `25%`.
+        Ansible's `forks` caps it.
     apiwire_canary_pause:
       type: int
       default: 0

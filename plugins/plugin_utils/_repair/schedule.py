@@ -15,6 +15,14 @@ from .._cluster.cluster import Cluster
 from .model import STORED_PHASES, Phase, Reload, Scheduled, Step, Wave
 
 
+def _batch_size(cluster: Cluster) -> int:
+    size = cluster.settings.batch_size
+    if isinstance(size, int):
+        return size
+    # Rounded as Ansible rounds `serial`: down, but never to none.
+    return max(1, (len(cluster.nodes) - len(cluster.control_plane)) * int(size.rstrip("%")) // 100)
+
+
 def _waves(cluster: Cluster, steps: list[Step]) -> Iterator[tuple[list[Step], bool]]:
     """The waves of one phase, and whether each is the canary."""
     if together := [step for step in steps if step.together]:
@@ -25,7 +33,7 @@ def _waves(cluster: Cluster, steps: list[Step]) -> Iterator[tuple[list[Step], bo
             by_place.setdefault(step.place, []).append(step)
     alone = [node.name for node in cluster.control_plane if node.name in by_place]
     workers = [name for name, node in cluster.nodes.items() if name in by_place and not node.is_control_plane]
-    size = cluster.settings.batch_size
+    size = _batch_size(cluster)
     # A worker is the cheapest place to learn that a change does harm, so the canary goes first.
     batches = [
         workers[:1],

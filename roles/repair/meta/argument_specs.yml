@@ -91,8 +91,9 @@ argument_specs:
         type: list
         elements: str
       apiwire_batch_size:
-        description: How many workers change at once after the canary. Ansible's C(forks) caps it.
-        type: int
+        description: 'How many workers change at once after the canary: a number, or a percentage of the run''s
+          workers such as C(25%). Ansible''s C(forks) caps it.'
+        type: raw
         default: 10
       apiwire_canary_pause:
         description: Seconds to wait after each canary. Stop the run then with Ctrl-C if you dislike what you

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from ansible_collections.apiwire.k8s.plugins.module_utils._errors import StepError
+from ansible_collections.apiwire.k8s.plugins.module_utils._errors import InputError, StepError
 from ansible_collections.apiwire.k8s.plugins.module_utils._files import Edit, apply_edits
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.rounds import API
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.edit_target import editing, in_file
@@ -38,6 +38,8 @@ def requests(waves):
 WAVES = {
     "a worker is the canary, and control-plane nodes go alone": (on(EVERY_NODE), 10, "w1 | cp1 | cp2 | w2 w3 w4"),
     "workers go in batches": (on(EVERY_NODE), 2, "w1 | cp1 | cp2 | w2 w3 | w4"),
+    "a percentage is of the workers, rounded down": (on(EVERY_NODE), "70%", "w1 | cp1 | cp2 | w2 w3 | w4"),
+    "and is at least one": (on("w1 w2 w3"), "1%", "w1 | w2 | w3"),
     "a batch of one": (on("w1 w2 w3"), 1, "w1 | w2 | w3"),
     "no batch size joins control-plane nodes": (on("cp1 cp2"), 10, "cp1 | cp2"),
     "the inventory gives the order": (on("w3 cp2 w2 cp1"), 10, "w2 | cp1 | cp2 | w3"),
@@ -49,6 +51,12 @@ WAVES = {
     "a step that two remedies give runs once": (on("w1 w1"), 10, "w1"),
     "steps that only read alike both run": (on("w1") + on("w1", reload=Reload([{"op": "hold"}])), 10, "w1 w1"),
 }
+
+
+@pytest.mark.parametrize("size", [0, "0%", "101%", "2.5%", "half"])
+def test_a_batch_size_that_means_nothing_is_refused(size):
+    with pytest.raises(InputError, match="apiwire_batch_size must be a whole number of at least 1, or 1% to 100%"):
+        cluster(apiwire_batch_size=size)
 
 
 @pytest.mark.parametrize(("steps", "batch_size", "expected"), WAVES.values(), ids=WAVES)
