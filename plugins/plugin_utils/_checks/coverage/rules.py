@@ -33,7 +33,7 @@ _KUBEADM_CERTIFICATES = frozenset(
     {"ca", "apiserver", "apiserver-kubelet-client", "apiserver-etcd-client"}
     | {"front-proxy-ca", "front-proxy-client", "server", "peer"}
 )
-_OUTAGES = ("ca-expired", "certificate-expired", "node-address-changed", "api-server-down", "unknown-layout")
+_OUTAGES = ("ca-expired", "certificate-expired", "node-address-changed", "api-server-down", "unknown-layout", SLOW)
 _TIDY = "Move the file out of its directory, or correct it if you still use it."
 
 
