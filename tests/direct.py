@@ -57,11 +57,13 @@ def _hosts(inventory):
 
 @cache
 def _node_code():
+    """Compiled too, which halves the cost of a visit. A node with another Python reads the source."""
     archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as files:
+    with zipfile.PyZipFile(archive, "w") as files:
         files.writestr("module_utils/__init__.py", "")
         for path in CHECKOUT.glob("plugins/module_utils/*.py"):
             files.write(path, f"module_utils/{path.name}")
+            files.writepy(path, "module_utils")
     return base64.b64encode(archive.getvalue()).decode()
 
 
