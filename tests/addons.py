@@ -31,6 +31,30 @@ def workload(kind, name, *containers, metadata=None, spec=None, **pod):
     }
 
 
+KINDS = ("DaemonSet", "Deployment", "StatefulSet", "CronJob", "Job", "Pod")
+
+
+def of_kind(kind, name, main):
+    item = workload(kind, name, main)
+    template = item["spec"]["template"]
+    if kind == "Pod":
+        return {**item, "apiVersion": "v1", "spec": {**template["spec"], "serviceAccountName": "kube-proxy"}}
+    if kind.endswith("Job"):
+        job = {"template": {"spec": {**template["spec"], "restartPolicy": "Never"}}}
+        spec = job if kind == "Job" else {"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job}}
+        return {**item, "apiVersion": "batch/v1", "spec": spec}
+    return item
+
+
+def by_reference(name, address):
+    """A DaemonSet that takes the address from a ConfigMap, as Calico's manifest for eBPF does."""
+    main, data = container("main"), dict(zip(("host", "port"), address.rsplit(":", 1), strict=True))
+    for key in data:
+        source = {"configMapKeyRef": {"name": "settings", "key": key}}
+        main["env"].append({"name": f"KUBERNETES_SERVICE_{key.upper()}", "valueFrom": source})
+    return [configmap("settings", data), workload("DaemonSet", name, main)]
+
+
 def configmap(name, data, metadata=None):
     metadata = {"name": name, "namespace": "kube-system", **(metadata or {})}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}

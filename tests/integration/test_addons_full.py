@@ -5,6 +5,8 @@ import time
 
 import addons
 import pytest
+from direct import job
+from following import follow
 from lab.full.images import BASE_IMAGE
 from lab.system import write
 from leaks import leaked, real_secrets
@@ -13,6 +15,7 @@ from leaks import leaked, real_secrets
 _AGENT = 'until nc -w 2 "$HOST" "$PORT" </dev/null; do sleep 1; done; exec nc -ll -p {port} -e /busybox/true'
 _FROM_ENVIRONMENT = "HOST=$KUBERNETES_SERVICE_HOST PORT=$KUBERNETES_SERVICE_PORT; "
 _FROM_FILE = r"""eval "$(sed -n 's|.*server: https://\(.*\):\(.*\)|HOST=\1 PORT=\2|p' /config/kubeconfig)"; """
+ADMIN_CONF = "/etc/kubernetes/admin.conf"
 ROUTER_FILE = "/var/lib/kube-router/kubeconfig"
 
 
@@ -27,7 +30,7 @@ def agent(name, port, script=_FROM_ENVIRONMENT, volumes=(), **fields):
 
 def states(lab):
     """For each agent's pod, whether it runs and whether it is ready."""
-    selector = "k8s-app in (cilium,calico-node,kube-router)"
+    selector = "k8s-app in (cilium,calico-node,kube-router,antrea-agent,watcher)"
     pods = json.loads(lab.kubectl("get", "pods", "-n", "kube-system", "-l", selector, "-o", "json"))["items"]
     return [
         ("running" in one["state"], one["ready"]) for pod in pods for one in pod["status"].get("containerStatuses", [])
@@ -68,3 +71,51 @@ def test_a_configmap_that_was_repaired_by_hand_under_running_pods(full):
     assert states(full) == [(True, False)]
     run = full.playbook("repair", {"apiwire_also_repair": "addon-not-restarted"})
     assert (run.rc, run.findings(), states(full)) == (0, [], [(True, True)]), run.output
+
+
+@pytest.mark.long
+def test_pods_whose_copy_hides_are_cut_off_and_come_back(full):
+    dead = f"{full.lb_host}:{full.bind_port}"
+    settings, referring = addons.by_reference("calico-node", dead)
+    antrea = {"name": "config", "configMap": {"name": "antrea-config"}}
+    from_file = _FROM_FILE.replace("server", "kubeAPIServerOverride").replace("kubeconfig", "agent.conf")
+    objects = [
+        settings,
+        agent("calico-node", 9001, env=referring["spec"]["template"]["spec"]["containers"][0]["env"]),
+        addons.configmap("antrea-config", {"agent.conf": f"kubeAPIServerOverride: https://{dead}\n"}),
+        agent("antrea-agent", 9002, from_file, [antrea], volumeMounts=[{"name": "config", "mountPath": "/config"}]),
+        agent("watcher", 9003, env=addons.container("main", **addons.service_env(dead))["env"]),
+    ]
+    addons.apply(full, objects)
+    full.wait_for("three pods that are cut off", lambda: states(full) == [(True, False)] * 3, 180)
+
+    run = job(full, "repair")
+    left = [(finding["subject"], finding["severity"]) for finding in run.findings()]
+    assert left == [("ConfigMap/kube-system/antrea-config", "error"), ("DaemonSet/kube-system/watcher", "error")]
+    assert sorted(states(full)) == [(True, False), (True, False), (True, True)], run.output
+    for finding in run.findings():
+        follow(full, finding)
+    full.wait_for("three pods that are ready", lambda: states(full) == [(True, True)] * 3, 180)
+    assert job(full, "verify").findings() == []
+
+
+@pytest.mark.long
+def test_the_login_users_kubeconfig_moves_and_a_static_pod_is_named(full):
+    user, old, new = full.sudo_user, full.endpoint, f"{full.lb_host}:{full.open_port()}"
+    config = f"/home/{user}/.kube/config"
+    full.run("cp1", "install", "-D", "-o", user, "-m", "640", ADMIN_CONF, config)
+    before = full.run("cp1", "stat", "-c", "%U:%G %a", config)
+    main = {**addons.container("main", API=f"https://{old}"), "image": BASE_IMAGE, "command": ["sleep", "3600"]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "watcher"}, "spec": {"containers": [main]}}
+    write(full.path("w1", "/etc/kubernetes/manifests/watcher.yaml"), json.dumps(pod))
+    full.wait_for("the mirror pod", lambda: full.kubectl("get", "pod/watcher-w1"))
+
+    moved = full.playbook("migrate", {"apiwire_endpoint": new}, inventory=full.inventory(user))
+    assert moved.rc == 0, moved.output
+    assert full.run("cp1", "stat", "-c", "%U:%G %a", config) == before
+    (finding,) = moved.findings("unlisted-copy")
+    assert (finding["subject"], "manifest on w1" in finding["fix"]) == ("Pod/default/watcher-w1", True)
+    (entry,) = moved.report["old_endpoints"]
+    assert "Pod/default/watcher-w1" in " ".join(entry["reasons"])
+    full.close_port(full.lb_port)
+    assert "APIVersions" in full.run("cp1", "kubectl", f"--kubeconfig={config}", "get", "--raw=/api")

@@ -463,7 +463,7 @@ KUBE_VIP = [
     ),
     fault(
         "kube-vip's DaemonSet connects to its own address",
-        lambda: vip_daemonset(**service_env(f"{LB_IP}:6443")),
+        lambda: vip_daemonset(**service_env(f"{LB_IP}:6443")).serve(f"{LB_IP}:6443", CP1),
         error("addon-depends-on-itself", VIP, BOTH),
     ),
     fault(

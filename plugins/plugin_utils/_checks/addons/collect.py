@@ -18,7 +18,9 @@ from ..local_proxy.collect import hosts_entry
 from . import objects
 from .copies import AddonCopy, addon_addresses, is_the_service, uses_other_dns
 from .objects import KUBE_PROXY, Object, objects_at, workloads
+from .search import collect_search
 from .table import BUILT_IN, TUNNEL, Fields, containers, search, variable
+from .unlisted import collect_probes
 
 _STARTS = ["metadata.creationTimestamp", "metadata.deletionTimestamp", "status.containerStatuses.state.running"]
 _FELIX = "addons: FelixConfiguration"
@@ -196,6 +198,8 @@ def _collect_tunnels(cluster: Cluster) -> Iterator[Request]:
 
 def collect(cluster: Cluster) -> Iterator[Request]:
     yield from objects.queries(cluster)
+    yield from collect_search(cluster)
+    yield from collect_probes(cluster)
     yield from _collect_tunnels(cluster)
     if any(addon == "calico" for addon, _ in _on_the_service(cluster)):
         yield query(_FELIX, "/apis/crd.projectcalico.org/v1/felixconfigurations/default", ["spec.bpfEnabled"])

@@ -103,6 +103,7 @@ def _copy(cluster: Cluster, location: Location, holder: Object, alike: list[Valu
         rewrite=partial(_rewrite, location, holder.subject, alike),
         spell=str if location.host else lambda address: address.url,
         server_name=first.server_name,
+        in_kubeconfig=bool(location.kubeconfig),
         listed=first.listed,
         host_network=all(user.pod.get("hostNetwork") for user in users),
         location=location,
@@ -171,6 +172,7 @@ def find_copies(cluster: Cluster) -> Iterator[Copy]:
                 address=client.address,
                 rewrite=rewrite_server(file),
                 server_name=client.config.tls_server_name,
+                in_kubeconfig=True,
             )
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from ....module_utils._mentions import SERVICE_HOST
 from ..._base.settings import CONFIGMAP, DAEMONSET, DEPLOYMENT
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.owners import ADDON_MANAGER, OWNER_FIELDS, Owner, owner_of
 from ..._cluster.requests import Request, query
 from ..._installers.model import CONTROL_PLANE_LABEL
-from .table import BUILT_IN, Fields, Location, as_location
+from .search import mentions
+from .table import BUILT_IN, IN_ENVIRONMENT, Fields, Location, as_location
 
 SERVICE, KUBE_PROXY = "addons: Service", "kube-proxy"
 _ROLES = {CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"}
@@ -23,6 +25,7 @@ _POD_FIELDS = [
     "dnsPolicy",
     "hostAliases",
     "containers.envFrom.configMapRef.name",
+    "containers.envFrom.secretRef.name",
     "volumes.configMap.name",
     *(f"{group}.{name}" for group in ("containers", "initContainers") for name in ("name", "command", "args", "env")),
 ]
@@ -75,10 +78,43 @@ def _path(kind: str, namespace: str, name: str) -> str:
     return f"/{'api' if kind == CONFIGMAP else 'apis/apps'}/v1/namespaces/{namespace}/{kind.lower()}s/{name}"
 
 
+def _referenced(cluster: Cluster) -> Iterator[Location]:
+    """The ConfigMaps from which add-ons take KUBERNETES_SERVICE_HOST, by `valueFrom` or `envFrom`."""
+    listed = {(location.name, location.host) for location in BUILT_IN if location.kind == CONFIGMAP}
+    for mention in mentions(cluster):
+        _, namespace, name = mention["subject"].split("/", 2)
+        users = [f"{kind}/{user}" for kind, _, user in (entry.split("/", 2) for entry in mention.get("overrides", []))]
+        known = [user for user in users if user in IN_ENVIRONMENT]
+        if "key" in mention and mention["port"] and known and (name, mention["key"]) not in listed:
+            host, port = mention["key"], mention.get("port_key")
+            yield replace(
+                IN_ENVIRONMENT[known[0]],
+                kind=CONFIGMAP,
+                name=name,
+                namespaces=[namespace],
+                host=f'"{host}"',
+                port=f'"{port}"' if port else "",
+                default_port=mention["port"],
+                restart=known,
+                helm="",
+                keys=(host, port) if port else (host,),
+            )
+
+
+def secret_environments(cluster: Cluster) -> Iterator[tuple[str, str]]:
+    """The add-ons that may take KUBERNETES_SERVICE_HOST from a whole Secret, each with that Secret's name."""
+    for location in IN_ENVIRONMENT.values():
+        for workload in workloads(cluster, location.kind, location.name):
+            for container in workload.pod.get("containers", []):
+                if all(entry.get("name") != SERVICE_HOST for entry in container.get("env", [])):
+                    secrets = (source.get("secretRef") for source in container.get("envFrom", []))
+                    yield from ((workload.subject, secret.get("name", "")) for secret in secrets if secret)
+
+
 @derived
 def locations(cluster: Cluster) -> list[Location]:
     extra = sorted(map(as_location, cluster.settings.extra_locations), key=lambda location: location.kind != CONFIGMAP)
-    return [*BUILT_IN, *extra]
+    return [*_referenced(cluster), *BUILT_IN, *extra]
 
 
 def workload_names(cluster: Cluster, kind: str) -> list[str]:
@@ -131,7 +167,7 @@ def readers(cluster: Cluster, location: Location, namespace: str | None = None) 
 def _namespaces(cluster: Cluster, location: Location) -> list[str]:
     # Tigera's operator copies its ConfigMap's values into the workloads that it owns.
     beside = (user.namespace for user in readers(cluster, location) if not user.data["metadata"].get("ownerReferences"))
-    return list(dict.fromkeys([*location.namespaces, *(() if location.is_extra else beside)]))
+    return list(dict.fromkeys([*location.namespaces, *(() if location.is_extra or location.keys else beside)]))
 
 
 def objects_at(cluster: Cluster, location: Location) -> list[Object]:
@@ -141,7 +177,7 @@ def objects_at(cluster: Cluster, location: Location) -> list[Object]:
     namespaces = _namespaces(cluster, location)
     # One that no known workload reads is left over from an add-on that is gone.
     used = [namespace for namespace in namespaces if location.is_extra or readers(cluster, location, namespace)]
-    maps = (cluster.object(query_name(CONFIGMAP, namespace, location.name)) for namespace in used)
+    maps = (cluster.object(query_name(CONFIGMAP, namespace, location.name, *location.keys)) for namespace in used)
     return [Object(CONFIGMAP, data) for data in maps if data]
 
 
@@ -165,8 +201,12 @@ def configmap_queries(cluster: Cluster) -> Iterator[Request]:
         # Only a kubeconfig is edited while masked, and so needs the digest of its real text.
         digests = any(other.kubeconfig for other in maps if other.name == location.name)
         for namespace in _namespaces(cluster, location):
-            name, path = query_name(CONFIGMAP, namespace, location.name), _path(CONFIGMAP, namespace, location.name)
-            yield query(name, path, [*_METADATA, *_WRITES, "data"], digests=digests)
+            name = query_name(CONFIGMAP, namespace, location.name, *location.keys)
+            path, about = _path(CONFIGMAP, namespace, location.name), [*_METADATA, *_WRITES]
+            if location.keys:
+                yield query(name, path, [*about, *(["data", key] for key in location.keys)], public=True)
+            else:
+                yield query(name, path, [*about, "data"], digests=digests)
 
 
 def owner(cluster: Cluster, holder: Object) -> Owner | None:

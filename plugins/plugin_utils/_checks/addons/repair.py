@@ -56,6 +56,11 @@ class MoveAddon(Move):
         if not copy.traced:
             return "its expression computes the value, so there is no field to write"
         if not copy.has_port and copy.address and copy.address.port != self.to.port:
+            if copy.location.keys:
+                readers = some([user.subject for user in copy.users])
+                return (
+                    f"its port is set apart from it, in {readers}. Keep both in this ConfigMap, or change both by hand"
+                )
             return "it has a host and no port. Add the port beside it"
         return why_pods_cannot_reach(cluster, copy, self.to) or _not_rolling(copy.users)
 

@@ -39,6 +39,7 @@ from .copies import (
 )
 from .objects import locations, objects_at, owner, rollout, was_read, workloads
 from .repair import MoveAddon, MoveRouterFile, MoveTunnel, RestartReader, stale_in_objects
+from .search import mentions
 from .table import API_SERVER, Indirect, Location, Unclear, search
 
 _OWN_ADDRESS = {
@@ -125,8 +126,11 @@ def _matches(cluster: Cluster, location: Location) -> bool:
 @rule("addon-unreadable")
 def addon_copies_were_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     failures = addon_addresses(cluster).failures
+    followed = {user for mention in mentions(cluster) for user in mention.get("overrides", [])}
     for _, holder, error in failures:
         if isinstance(error, Indirect):
+            if holder.subject in followed:
+                continue
             reason = (
                 f"Its address was not checked: {error}. apiwire_extra_locations can name a ConfigMap that holds it."
             )

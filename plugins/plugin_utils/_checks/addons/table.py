@@ -10,6 +10,7 @@ from typing import Any
 
 from ....module_utils._errors import InputError
 from ....module_utils._mask import is_masked
+from ....module_utils._mentions import SERVICE_HOST, SERVICE_PORT
 from ....module_utils._scan import flag_items
 from ..._base.address import Address, canonical_host, parse_port, parse_server
 from ..._base.settings import CONFIGMAP, DAEMONSET, DEPLOYMENT, expressions
@@ -56,6 +57,8 @@ class Location:
     holds: str = API_SERVER
     default_port: int = 443
     is_extra: bool = False
+    # Set for a ConfigMap that a workload's variables refer to, of which no other key is read.
+    keys: tuple[str, ...] = ()
 
 
 def variable(name: str) -> str:
@@ -65,7 +68,7 @@ def variable(name: str) -> str:
 
 def _in_environment(addon: str, workloads: list[str], helm: str = "") -> list[Location]:
     """client-go reads these two in place of the `kubernetes` Service's address."""
-    host, port = variable("KUBERNETES_SERVICE_HOST"), variable("KUBERNETES_SERVICE_PORT")
+    host, port = variable(SERVICE_HOST), variable(SERVICE_PORT)
     named = (workload.split("/") for workload in workloads)
     return [Location(addon, kind, name, host=host, port=port, helm=helm) for kind, name in named]
 
@@ -111,6 +114,10 @@ BUILT_IN = [
         for kind in (DAEMONSET, DEPLOYMENT)
     ),
 ]
+# By Kind/name, the workloads that may be given the address in client-go's own variables.
+IN_ENVIRONMENT = {
+    f"{location.kind}/{location.name}": location for location in BUILT_IN if location.host == variable(SERVICE_HOST)
+}
 
 
 def as_location(entry: dict[str, Any]) -> Location:
