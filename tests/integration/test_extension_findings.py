@@ -7,6 +7,7 @@ import re
 import pytest
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from direct import job
+from following import follow
 from lab.extensions import objects
 from lab.extensions.access import PATIENT, api_alone
 from lab.extensions.network import NO_ROUTE, pod_network
@@ -136,6 +137,12 @@ def healthy_external_name(site):
 @case("valid for localhost", ("extension-certificate", "error", "is valid for localhost, not hook"))
 def certificate_for_the_external_name(site):
     external_name(site, issue("localhost", CA))
+
+
+@case("parent certificate cannot sign", ("extension-ca-bundle", "error", "is not marked as a CA"))
+def issuer_that_is_no_ca(site):
+    issuer = issue("Unmarked CA", sans=False)
+    site.pod(issue(site.host, issuer)).service().webhook(issuer.pem)
 
 
 @case("not localhost", ("extension-certificate", "error", "is valid for elsewhere.test, not localhost"))
@@ -389,3 +396,12 @@ def test_a_missing_permission_is_unknown_and_named_once(network, sites):
     subjects = [one["subject"] for one in run.findings("api-forbidden", "unknown")]
     assert sorted(subjects) == ["get and create pods/portforward", "list pods"]
     assert "ok" not in {one["status"] for one in run.report["paths"]}
+
+
+@pytest.mark.parametrize("name", ["issuer-that-is-no-ca"])
+def test_the_steps_lead_to_calls_that_work(network, sites, verified, name):
+    site = sites[name]
+    (finding,) = about(verified, site)
+    follow(network.lab, finding)
+    network.route(objects.service(name, "hook", APP), 1)
+    network.lab.wait_for("calls to work", lambda: not any(call() for call in site.calls))

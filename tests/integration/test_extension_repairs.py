@@ -8,6 +8,7 @@ import shutil
 import pytest
 import yaml
 from direct import job
+from following import follow
 from lab.base import KUBEADM_CONFIG
 from lab.extensions import objects
 from lab.extensions.access import PATIENT, api_alone
@@ -274,3 +275,23 @@ def test_an_api_server_with_a_proxy_and_without_its_flags_is_named(network):
     assert flags["hosts"] == ["cp2"]
     assert "--proxy-client-cert-file" in flags["cause"]
     assert "hunter2" not in "".join(file.read_text() for file in result.report_dir.iterdir())
+
+
+@pytest.mark.long
+def test_an_external_name_under_aggregator_routing_gets_endpoints(network):
+    lab, address = network.lab, "10.244.200.1"
+    lab.replace_in_file("cp2", MANIFEST, FLAG, f"{FLAG}\n    - --enable-aggregator-routing=true")
+    restart(network)
+    network.serve((address, 443), own("routed"))
+    spec = {"type": "ExternalName", "externalName": address}
+    service = network.create(objects.made("v1", "Service", "hook", "routed", spec=spec))
+    network.create(objects.webhook("routed", objects.client_config("routed", "hook", CA.pem)))
+    lab.wait_for("calls from cp2 to fail", lambda: network.admission_failure("routed", api=1))
+    assert network.admission_failure("routed", api=0) is None
+
+    (finding,) = run(network, "verify").findings(severity="error")
+    assert (finding["rule"], finding["hosts"]) == ("extension-service", ["cp2"])
+    follow(lab, finding)
+    network.route(service, 1)
+    lab.wait_for("calls to work", lambda: not any(network.admission_failure("routed", api) for api in (0, 1)))
+    assert run(network, "verify").findings(severity="error") == []

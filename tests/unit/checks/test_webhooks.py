@@ -3,7 +3,7 @@
 from functools import partial
 
 import pytest
-from snapshots import pki
+from snapshots import pki, texts
 from snapshots.extensions import (
     API_SERVICE,
     APP,
@@ -89,7 +89,18 @@ def routing_to_endpoints(cluster):
     cluster.flags(BOTH, "apiserver", enable_aggregator_routing="true")
 
 
+def on_release(cluster, release, hosts=BOTH):
+    cluster.replace(
+        hosts, texts.manifest_path("apiserver"), "image: kube-apiserver", f"image: kube-apiserver:{release}"
+    )
+
+
 SERVICES = [
+    fault(
+        "an ExternalName, where one API server picks endpoints itself",
+        lambda: behind_external_name(server_pair(HOST)).flags("cp2", "apiserver", enable_aggregator_routing="true"),
+        error("extension-service", SERVICE, "cp2"),
+    ),
     healthy(
         "every kind of caller, on two pods",
         lambda: (
@@ -301,6 +312,41 @@ CONNECTIONS = [
 
 PROXIES = [
     fault(
+        "one node has 1.37, which matches a webhook by its cluster IP",
+        lambda: hooked().then(on_release, "v1.37.0", "cp2").then(behind_proxy, ".svc"),
+        error("extension-no-proxy", SERVICE, "cp2"),
+    ),
+    fault(
+        "1.37 matches a webhook by its pod's address, where it picks an endpoint itself",
+        lambda: hooked().then(routing_to_endpoints).then(on_release, "v1.37.1").then(behind_proxy, ".svc,10.96.0.0/12"),
+        error("extension-no-proxy", SERVICE, BOTH),
+    ),
+    healthy(
+        "1.37 needs no .svc",
+        lambda: hooked().then(on_release, "v1.37.0").then(behind_proxy, "10.96.0.0/12"),
+        "extension-no-proxy",
+    ),
+    *(
+        healthy(
+            f"1.37 with {flags} matches a webhook by name",
+            lambda flags=flags: (
+                hooked().flags(BOTH, "apiserver", **flags).then(on_release, "v1.37.0").then(behind_proxy, ".svc")
+            ),
+            "extension-no-proxy",
+        )
+        for flags in ({"feature_gates": "A=true,WebhookRoundTripLoadBalancing=false"}, {"emulated_version": "1.36"})
+    ),
+    fault(
+        "a proxy is asked for an ExternalName by the Service's name",
+        lambda: behind_external_name(server_pair(HOST)).then(behind_proxy, EXTERNAL_NAME),
+        error("extension-no-proxy", SERVICE, BOTH),
+    ),
+    healthy(
+        "1.37 asks a proxy for an ExternalName by its own name",
+        lambda: behind_external_name(server_pair(HOST)).then(on_release, "v1.37.0").then(behind_proxy, "other.test"),
+        "extension-no-proxy",
+    ),
+    fault(
         "NO_PROXY omits .svc on one node",
         lambda: hooked().then(behind_proxy, ".cluster.local,10.96.0.0/12", "cp2"),
         error("extension-no-proxy", SERVICE, "cp2"),
@@ -433,7 +479,14 @@ STALE_CERTIFICATES = [
     ),
 ]
 
+NOT_A_CA = pki.issue("Unmarked CA", usage=None)
+
 BUNDLES = [
+    fault(
+        "the caBundle's issuer is not marked as a CA",
+        lambda: hooked(server_pair(by=NOT_A_CA), ca=NOT_A_CA, bundle=NOT_A_CA),
+        error("extension-ca-bundle", WEBHOOK, BOTH),
+    ),
     *(
         fault(
             f"the caBundle {name}",
@@ -620,3 +673,14 @@ def test_a_stale_bundle_on_a_kops_cluster_is_repairable_without_a_rolling_update
     report = (cluster if hosts else cluster.api_only()).verify()
     check(report, error("extension-ca-bundle", WEBHOOK, hosts, repairable=True, opt_in=True))
     assert "kops" not in report["findings"][0]["fix"]
+
+
+def test_a_port_forward_is_not_the_api_servers_path():
+    report = hooked().api_only().verify()
+    assert [path["status"] for path in report["paths"] if path["kind"] == "extensions"] == ["unchecked"]
+    assert "extensions" in [gap["kind"] for gap in report["out_of_scope"]]
+
+
+def test_a_cluster_without_extensions_says_so():
+    gaps = bare().verify()["out_of_scope"]
+    assert [gap["reason"] for gap in gaps if gap["kind"] == "extensions"] == ["The cluster has none."]

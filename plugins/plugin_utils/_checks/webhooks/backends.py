@@ -11,6 +11,7 @@ from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from ....module_utils._probe import SYSTEM
+from ..._base.address import Address
 from ..._base.text import some
 from ..._base.x509 import Certificate, issued_by, show_time, trusted
 from ..._cluster.cluster import Cluster, derived
@@ -18,7 +19,7 @@ from ..._cluster.node import Node
 from ..._cluster.path import AnyCertificate, Attempt, Kind, Path, Reach, State
 from ..._cluster.requests import Request
 from . import queries
-from .queries import ApiObject, calling_nodes, is_managed, proxied, routes_to_endpoints
+from .queries import ApiObject, calling_nodes, is_managed, proxied, resolves_webhooks_first, routes_to_endpoints
 from .targets import Backend, Target, certificates_in, targets
 
 _UNREACHED = (State.UNRESOLVED, State.NO_ROUTE, State.TIMEOUT)
@@ -81,9 +82,17 @@ class BackendProbes:
     def __init__(self, cluster: Cluster, target: Target) -> None:
         self.cluster, self.target = cluster, target
         self.nodes = calling_nodes(cluster)
-        if target.is_external and target.address:
+        if target.is_external and target.backends:
             # What a proxy would find at an address says nothing about what the node finds there.
-            self.nodes = [node for node in self.nodes if proxied(node, target.address) is False]
+            self.nodes = [node for node in self.nodes if proxied(node, self._in_url(node)) is False]
+
+    def _in_url(self, node: Node) -> Address:
+        """Of a URL or an ExternalName, what the API server matches against NO_PROXY."""
+        target = self.target
+        by_name = any(not caller.discovery for caller in target.callers)
+        if target.address and by_name and not resolves_webhooks_first(self.cluster, node):
+            return target.address
+        return target.backends[0].address
 
     @cached_property
     def paths(self) -> list[BackendPath]:
@@ -211,6 +220,17 @@ def current(bundle: tuple[Certificate, ...], now: float) -> list[Certificate]:
     return [certificate for certificate in bundle if certificate.valid_at(now)]
 
 
+def may_sign(issuer: Certificate) -> bool:
+    """Go's rule, which holds for a certificate in the caBundle too. One of version 1 has no extensions to go by."""
+    usages = (extension.value for extension in issuer.parsed.extensions if isinstance(extension.value, x509.KeyUsage))
+    is_marked = issuer.is_authority or issuer.parsed.version is x509.Version.v1
+    return is_marked and all(usage.key_cert_sign for usage in usages)
+
+
+def _issuers(certificates: tuple[Certificate, ...], now: float) -> list[Certificate]:
+    return list(filter(may_sign, current(certificates, now)))
+
+
 def bundles(target: Target) -> list[Bundle]:
     return list(dict.fromkeys(caller.bundle for caller in target.callers if caller.verifies))
 
@@ -235,7 +255,7 @@ def is_trusted(cluster: Cluster, probe: BackendProbe, served: Certificate, bundl
         if bundle is None:
             # No public CA signs for .svc, and a provider's API server has no other.
             return False if is_managed(cluster) or issued_by(served, served) else None
-        return served in bundle or trusted(served, current(bundle, cluster.now))
+        return served in bundle or trusted(served, _issuers(bundle, cluster.now))
     verdicts = set()
     for attempt in probe.verifying(bundle).reach(cluster).attempts:
         detail = attempt.detail
@@ -259,7 +279,8 @@ class Secret:
         return self.chain[0]
 
     def is_trusted_by(self, bundle: tuple[Certificate, ...], now: float) -> bool:
-        return trusted(self.leaf, current(bundle, now), current(self.chain[1:], now))
+        is_pinned = self.leaf in current(bundle, now)
+        return is_pinned or trusted(self.leaf, _issuers(bundle, now), _issuers(self.chain[1:], now))
 
     def authority(self, now: float) -> tuple[Certificate, ...]:
         """ca.crt, or else the root that ends tls.crt. Empty unless that vouches for the certificate."""

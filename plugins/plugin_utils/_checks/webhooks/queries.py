@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -32,6 +33,9 @@ _WORKLOAD = [
 ]
 # Go tries these in this order.
 _SPELLINGS = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")
+_TRUE = ("true", "t", "1")
+_RELEASE = re.compile(r"(?:kube=|v)?(\d+)\.(\d+)")
+_RESOLVING_FROM = 1, 37
 # A Kubernetes object from the API, or a part of one.
 ApiObject = dict[str, Any]
 
@@ -109,7 +113,28 @@ def calling_nodes(cluster: Cluster) -> list[Node]:
 
 def routes_to_endpoints(node: Node) -> bool:
     """Whether its API server picks an endpoint itself, and so does without the cluster IP."""
-    return node.api_server_flags.get("enable-aggregator-routing", "false").lower() in ("true", "t", "1")
+    return node.api_server_flags.get("enable-aggregator-routing", "false").lower() in _TRUE
+
+
+def _release(cluster: Cluster, node: Node) -> tuple[int, int]:
+    """The one whose behaviour its API server has. During an upgrade, each node's may differ."""
+    containers = (
+        node.manifests[node.api_server_manifest].document["spec"]["containers"] if node.api_server_manifest else []
+    )
+    tags = [str(container.get("image", "")).partition("@")[0].rpartition(":")[2] for container in containers[:1]]
+    recorded = [cluster.kubeadm.kubernetes_version or ""] if cluster.kubeadm else []
+    for text in (node.api_server_flags.get("emulated-version", ""), *tags, *recorded):
+        if match := _RELEASE.match(text):
+            return int(match[1]), int(match[2])
+    return 0, 0
+
+
+def resolves_webhooks_first(cluster: Cluster, node: Node) -> bool:
+    """Whether its API server puts a Service's address in a webhook's URL, so that NO_PROXY no longer sees the name."""
+    gates = node.api_server_flags.get("feature-gates", "").replace(" ", "").split(",")
+    settings = dict(gate.removeprefix("kube:").partition("=")[::2] for gate in gates)
+    setting = settings.get("WebhookRoundTripLoadBalancing") or settings.get("AllBeta", "true")
+    return setting.lower() in _TRUE and _release(cluster, node) >= _RESOLVING_FROM
 
 
 def environment(node: Node) -> dict[str, str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..._base.x509 import Certificate, show_time, trusted
+from ..._base.x509 import Certificate, issued_by, show_time, trusted
 from ..._cluster.cluster import Cluster
 from ..._cluster.owners import Owner, owner_of
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
+from ..._cluster.path import PathKind
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep, OutOfScope, PathStatus, rule
+from ..kubectl import kubectl, patch
 from . import queries
 from .backends import (
     BackendProbe,
@@ -19,16 +21,18 @@ from .backends import (
     bundles,
     current,
     is_trusted,
+    may_sign,
     own_fault,
     secret_lookups,
     source,
 )
 from .collect import mixes
 from .front_proxy import rejections
-from .queries import calling_nodes
+from .queries import api_server_nodes, calling_nodes
 from .repair import RefreshBundle, RestartWorkload
 from .service_rules import (
     connection_faults,
+    external_name_faults,
     fault,
     lasting,
     listed,
@@ -40,9 +44,11 @@ from .service_rules import (
     unchecked,
     unread,
 )
-from .targets import Backend, Caller, Target, Workload
+from .targets import LISTINGS, Backend, Caller, Target, Workload
 
 _SOON = 30 * 86400
+_ALL = "webhooks and aggregated APIs"
+_ROUTE = f"the API server's route to {_ALL}"
 _IDS = (
     "extension-service",
     "extension-selector",
@@ -169,6 +175,12 @@ def _stale(cluster: Cluster, probes: BackendProbes, served: list[_Served]) -> It
             yield Finding("extension-stale-certificate", WARNING, subject, cause, fix, hosts, remedies=remedies)
 
 
+def _unmarked_issuer(bundle: Bundle, failing: list[_Served]) -> Certificate | None:
+    """The certificate in the bundle that did sign, and is not allowed to."""
+    leaves = [entry.successor.leaf if entry.successor else entry.certificate for entry in failing[:1]]
+    return next((ca for ca in bundle or () if not may_sign(ca) and any(issued_by(leaf, ca) for leaf in leaves)), None)
+
+
 def _why_untrusted(bundle: Bundle, failing: list[_Served], now: float) -> str:
     if bundle == ():
         return "The caBundle holds no certificate."
@@ -182,6 +194,9 @@ def _why_untrusted(bundle: Bundle, failing: list[_Served], now: float) -> str:
     if lapsed := [ca for ca in bundle if not ca.valid_at(now) and trusted(certificate, [ca])]:
         dates = f"{show_time(lapsed[0].not_before)} to {show_time(lapsed[0].not_after)}"
         return f"The caBundle's CA {lapsed[0].common_name} has expired or is not yet valid: its dates are {dates}."
+    if issuer := _unmarked_issuer(bundle, failing):
+        lack = "its key usage lacks keyCertSign" if issuer.is_authority else "its basic constraints lack CA:TRUE"
+        return f"The caBundle's {issuer.common_name} signed {what}, but is not marked as a CA: {lack}."
     holds = listed(ca.common_name for ca in bundle)
     return f"No CA in the caBundle ({holds}) signed {what}. That was issued by {certificate.issuer}."
 
@@ -203,6 +218,20 @@ def _fresh_bundle(
     return tuple(dict.fromkeys([*fresh, *(current(bundle or (), now) if needed or not seen_all else [])]))
 
 
+def _pin(served: list[_Served], calling: list[Caller]) -> list[FixStep]:
+    """Go asks nothing of the issuer of a certificate that the caBundle itself holds."""
+    secrets = {entry.secret.subject if entry.secret and not entry.successor else "" for entry in served}
+    if len(secrets) != 1 or not (secret := secrets.pop()):
+        return []
+    read = kubectl(secret, "get", "-o", r"jsonpath={.data.tls\.crt}")
+    steps = []
+    for caller in calling:
+        change = patch(caller.subject, [{"op": "add", "path": caller.pointer("caBundle"), "value": "@"}], "json")
+        text = f"For now, have {caller.hook or caller.subject} trust the certificate in {secret} itself."
+        steps.append(FixStep(text, f"crt=$({read}) && " + change.replace('"@"', "\"'$crt'\"")))
+    return steps
+
+
 def _untrusted(
     cluster: Cluster,
     probes: BackendProbes,
@@ -220,9 +249,15 @@ def _untrusted(
             yield unchecked(target, f"The certificate of {listed(unsure)} could not be checked against {against}.")
         return
     fresh = _fresh_bundle(now, target, served, failing, bundle)
-    fix = "Set the caBundle to the CA that the server is configured with."
+    fix, steps = "Set the caBundle to the CA that the server is configured with.", []
     if fresh:
         fix = f"Set the caBundle to the CA in {listed(entry.secret.subject for entry in failing if entry.secret)}."
+    elif issuer := _unmarked_issuer(bundle, failing):
+        fix = (
+            f"Issue {issuer.common_name} again with its key and subject, and with CA:TRUE and keyCertSign. "
+            "Set the caBundle to that."
+        )
+        steps = [*pinning, FixStep(fix)] if (pinning := _pin(served, calling)) else []
     subjects = {caller.subject for caller in calling}
     yield fault(
         "extension-ca-bundle",
@@ -232,6 +267,7 @@ def _untrusted(
         fix + lasting(owner),
         hosts=probes.hosts_meeting([entry.backend for entry in failing]),
         remedies=[RefreshBundle(caller, fresh) for caller in calling],
+        steps=steps,
     )
 
 
@@ -249,6 +285,9 @@ def _diagnose(cluster: Cluster, probes: BackendProbes) -> Iterator[Finding]:
         return
     if not target.is_external:
         yield from service_faults(cluster, target)
+    elif target.reference:
+        yield from external_name_faults(cluster, probes)
+    if target.reference:
         yield from proxy_faults(cluster, target)
     if mix := mixes(cluster).get(target):
         yield mixed_pods(cluster, mix)
@@ -279,19 +318,30 @@ def _failed_calls(cluster: Cluster, target: Target) -> Iterator[Finding]:
         yield fault("apiservice-unavailable", caller.subject, [caller], f"{cause}: {said.rstrip('.')}.", fix)
 
 
+def _not_examined(subject: str, reason: str, hosts: Sequence[str] = ()) -> OutOfScope:
+    return OutOfScope(subject, reason, hosts, PathKind.EXTENSIONS)
+
+
 def _left_out(cluster: Cluster, probes: BackendProbes) -> Iterator[OutOfScope]:
     target = probes.target
     if target.is_external:
         if proxied := [node.name for node in calling_nodes(cluster) if node not in probes.nodes]:
-            yield OutOfScope(target.subject, "These API servers call it through their HTTPS_PROXY.", proxied)
+            yield _not_examined(target.subject, "These API servers call it through their HTTPS_PROXY.", proxied)
         elif not probes.nodes:
-            yield OutOfScope(target.subject, "It is outside the cluster, and only the API server's host can show it.")
+            yield _not_examined(
+                target.subject, "It is outside the cluster, and only the API server's host can show it."
+            )
     elif not probes.nodes:
         if probes.paths:
             reason = "A port-forward shows each pod's certificate, but not the API server's own route to the pod."
-            yield OutOfScope("the API server's route to webhooks and aggregated APIs", reason)
+            yield _not_examined(_ROUTE, reason)
         if others := [backend for backend in target.backends if not backend.pod]:
-            yield OutOfScope(target.subject, f"No port-forward reaches an endpoint that is no pod: {listed(others)}.")
+            yield _not_examined(
+                target.subject, f"No port-forward reaches an endpoint that is no pod: {listed(others)}."
+            )
+    tunnelled = [node.name for node in api_server_nodes(cluster) if node not in calling_nodes(cluster)]
+    if tunnelled and probes.nodes:
+        yield _not_examined(_ROUTE, "These API servers call through their egress selector.", tunnelled)
 
 
 def _paths(cluster: Cluster, probes: BackendProbes, findings: list[Finding]) -> Iterator[PathStatus]:
@@ -308,14 +358,22 @@ def _paths(cluster: Cluster, probes: BackendProbes, findings: list[Finding]) -> 
             status = errors[0].removeprefix("extension-")
         elif refused:
             status = "front-proxy"
+        elif host and met and not any(finding.severity == UNKNOWN for finding in here):
+            status = "ok"
         else:
-            status = "ok" if met and not any(finding.severity == UNKNOWN for finding in here) else "unchecked"
+            # A port-forward can show a fault, but it is not the API server's path.
+            status = "unchecked"
         server = target.address.url if target.address else target.subject
-        yield PathStatus("apiserver" if host else "port-forward", host, server, status, list(dict.fromkeys(met)))
+        client = "apiserver" if host else "port-forward"
+        yield PathStatus(client, host, server, status, list(dict.fromkeys(met)), PathKind.EXTENSIONS)
 
 
 @rule(*_IDS)
 def extensions_can_be_called(cluster: Cluster) -> Iterator[Finding | PathStatus | OutOfScope]:
+    if any(cluster.items(listing.name) is None for listing in LISTINGS):
+        yield _not_examined(_ALL, "They could not all be listed.")
+    elif all(probes.target.is_api_server for probes in backend_probes(cluster)):
+        yield _not_examined(_ALL, "The cluster has none.")
     for probes in backend_probes(cluster):
         if probes.target.is_api_server:
             continue  # The APIService that such a call ends at is checked as itself.

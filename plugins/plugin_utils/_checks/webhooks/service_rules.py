@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import json
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..._base.address import as_ip
 from ..._base.text import some
 from ..._cluster.cluster import Cluster
 from ..._cluster.owners import Owner, owner_of
-from ..._cluster.path import State
+from ..._cluster.path import PathKind, State
 from ..._cluster.requests import Request
-from ..finding import ERROR, UNKNOWN, WARNING, Finding
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep
+from ..kubectl import patch
 from . import queries
 from .backends import BackendProbe, BackendProbes
 from .collect import Mix, applications, narrowed
-from .queries import api_server_nodes, proxied, routes_to_endpoints
+from .queries import api_server_nodes, proxied, resolves_webhooks_first, routes_to_endpoints
 from .repair import NarrowSelector
-from .targets import Backend, Caller, Target, what_is_blocked
+from .targets import Backend, Caller, Target, targets, what_is_blocked
 
+_KIND = (PathKind.EXTENSIONS,)
 _RESOURCE = re.compile(r"/namespaces/([^/]+)/(\w+)")
 _HOW = {
     State.UNRESOLVED: "the name does not resolve",
@@ -56,16 +61,18 @@ def unread(cluster: Cluster, request: Request) -> list[Finding]:
         permission = f"{'list' if request.spec.get('list') else 'get'} {match[2] if match else request.spec['path']}"
     if answer.get("status") == 403:
         cause = f"This identity may not {permission}, so webhooks and aggregated APIs were not checked in full."
-        return [Finding("api-forbidden", UNKNOWN, permission, cause, "Grant it, as examples/rbac.yaml does.")]
+        fix = "Grant it, as examples/rbac.yaml does."
+        return [Finding("api-forbidden", UNKNOWN, permission, cause, fix, leaves_unchecked=_KIND)]
     if "path" not in request.spec or request.spec.get("op"):
         return []
     subject = request.spec["path"].partition("?")[0]
-    return [Finding("object-unreadable", UNKNOWN, subject, answer["error"], "Run again once the API answers.")]
+    fix = "Run again once the API answers."
+    return [Finding("object-unreadable", UNKNOWN, subject, answer["error"], fix, leaves_unchecked=_KIND)]
 
 
 def unchecked(target: Target, why: str, hosts: Sequence[str] = ()) -> Finding:
     fix = "Run again with an inventory of the control-plane nodes, or accept the gap with apiwire_accept_unchecked."
-    return Finding("extension-unchecked", UNKNOWN, target.subject, why, fix, hosts)
+    return Finding("extension-unchecked", UNKNOWN, target.subject, why, fix, hosts, leaves_unchecked=_KIND)
 
 
 def _dead_port(target: Target, state: State, dead: list[BackendProbe]) -> Finding:
@@ -133,7 +140,7 @@ def connection_faults(cluster: Cluster, probes: BackendProbes, own: list[Backend
 
 
 def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
-    """A webhook's request is matched against NO_PROXY by its Service's name, and an aggregated API's by address."""
+    """NO_PROXY is matched by address, but until Kubernetes 1.37 by the Service's name for a webhook."""
     if not target.address:
         raise AssertionError("the caller passes only targets that have an address")
     hooks = [caller for caller in target.callers if not caller.discovery]
@@ -143,7 +150,10 @@ def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
         endpoints = routes_to_endpoints(node) or not target.cluster_ip
         addresses = [backend.address for backend in target.backends] if endpoints else [target.cluster_ip]
         network = "the pod network's CIDR" if endpoints else "the Service network's CIDR"
-        for affected, called, entry in ((hooks, [target.address], ".svc"), (apis, addresses, network)):
+        # A proxy may well reach what an ExternalName stands for.
+        addresses = [] if target.is_external else addresses
+        by_hook = (addresses, network) if resolves_webhooks_first(cluster, node) else ([target.address], ".svc")
+        for affected, called, entry in ((hooks, *by_hook), (apis, addresses, network)):
             verdicts = {address: proxied(node, address) for address in called if address and affected}
             if sent := [address.host for address, verdict in verdicts.items() if verdict]:
                 cause = f"These API servers have HTTPS_PROXY set, and their NO_PROXY omits {listed(sent)}."
@@ -155,6 +165,43 @@ def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
             elif None in verdicts.values():
                 why = "These API servers have HTTPS_PROXY set, and a part of their NO_PROXY could not be read."
                 yield unchecked(target, why, [node.name])
+
+
+def _to_endpoints(cluster: Cluster, probes: BackendProbes) -> list[FixStep]:
+    """From an ExternalName to a Service whose endpoints are what that name resolves to."""
+    key = probes.target.reference
+    resolved = filter(None, (as_ip(text) for path in probes.paths for text in path.reach(cluster).addresses))
+    # An endpoint may not be on loopback, and a slice has addresses of one family.
+    ips = list(dict.fromkeys(ip for ip in resolved if not ip.is_loopback))
+    has_one_port = sum(other.subject == probes.target.subject for other in targets(cluster)) == 1
+    if not (key and ips and has_one_port):
+        return []
+    family, ports = f"IPv{ips[0].version}", [{"name": "https", "port": key.port}]
+    labels = {"kubernetes.io/service-name": key.name}
+    endpoint_slice = {
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": key.name, "namespace": key.namespace, "labels": labels},
+        "addressType": family,
+        "ports": ports,
+        "endpoints": [{"addresses": [str(ip)]} for ip in ips if ip.version == ips[0].version],
+    }
+    spec = {"type": "ClusterIP", "externalName": None, "selector": None, "ipFamilies": [family], "ports": ports}
+    create = f"echo {shlex.quote(json.dumps(endpoint_slice, separators=(',', ':')))} | kubectl create -f -"
+    return [
+        FixStep("Give it the addresses that its name has now. They do not follow a change in DNS.", create),
+        FixStep("Make it a ClusterIP Service.", patch(probes.target.subject, {"spec": spec})),
+    ]
+
+
+def external_name_faults(cluster: Cluster, probes: BackendProbes) -> Iterator[Finding]:
+    target = probes.target
+    if hosts := [node.name for node in api_server_nodes(cluster) if routes_to_endpoints(node)]:
+        cause = "It is an ExternalName, and with --enable-aggregator-routing the API server calls only endpoints."
+        fix = "Make it a ClusterIP Service with no selector, and give it the server's address as its endpoint."
+        fix += lasting(owner_of((target.service or {}).get("metadata", {})))
+        steps = _to_endpoints(cluster, probes)
+        yield fault("extension-service", target.subject, target.callers, cause, fix, hosts=hosts, steps=steps)
 
 
 def missing_service(target: Target) -> Iterator[Finding]:

@@ -89,6 +89,10 @@ class Caller:
             return str(self.config["url"])
         return ServicePort(service["namespace"], service["name"], service.get("port", 443))
 
+    def pointer(self, *keys: str) -> str:
+        """To a field beside its caBundle, for a JSON patch."""
+        return "".join(f"/{key}" for key in (*self.place, *keys))
+
     @property
     def verifies(self) -> bool:
         return not self.config.get("insecureSkipTLSVerify")
