@@ -7,6 +7,7 @@ import addons
 import pytest
 from addons import container, installed, read_back, workload
 from direct import job, judge_snapshots
+from following import follow
 from lab import faults
 from lab.system import write
 
@@ -153,10 +154,18 @@ def test_kube_router_is_restarted_when_the_kube_proxy_configmap_that_it_mounts_i
 
 
 def test_a_network_that_replaces_kube_proxy_needs_an_address_of_its_own(light, no_kube_proxy):
-    with installed(light, addons.cilium()):
-        (finding,) = job(light, "verify").findings("addon-depends-on-itself", "error")
-    assert finding["subject"] == "DaemonSet/kube-system/cilium"
-    assert f"k8sServiceHost={light.lb_host}" in finding["fix"]
+    objects = [*addons.cilium(metadata=addons.HELM), *addons.calico(FELIX_BPFENABLED="true")]
+    with installed(light, objects):
+        cilium, calico = job(light, "verify").findings("addon-depends-on-itself", "error")
+        assert cilium["subject"] == "DaemonSet/kube-system/cilium"
+        assert f"k8sServiceHost={light.lb_host}" in cilium["steps"][-1]["text"]
+        follow(light, cilium)
+        follow(light, calico)
+        after = read_back(light, objects)
+        assert job(light, "verify").findings("addon-depends-on-itself") == []
+    assert after["kubernetes-services-endpoint"] == addons.service_env(light.endpoint)
+    # The agent and its three init containers, and the operator.
+    assert [json.dumps(after[name]).count(light.lb_host) for name in ("cilium", "cilium-operator")] == [4, 1]
 
 
 def test_kube_vip_must_announce_the_endpoint_and_not_need_it(light):

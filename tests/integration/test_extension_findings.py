@@ -7,7 +7,6 @@ import re
 import pytest
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from direct import job
-from following import follow
 from lab.extensions import objects
 from lab.extensions.access import PATIENT, api_alone
 from lab.extensions.network import NO_ROUTE, pod_network
@@ -396,12 +395,3 @@ def test_a_missing_permission_is_unknown_and_named_once(network, sites):
     subjects = [one["subject"] for one in run.findings("api-forbidden", "unknown")]
     assert sorted(subjects) == ["get and create pods/portforward", "list pods"]
     assert "ok" not in {one["status"] for one in run.report["paths"]}
-
-
-@pytest.mark.parametrize("name", ["issuer-that-is-no-ca"])
-def test_the_steps_lead_to_calls_that_work(network, sites, verified, name):
-    site = sites[name]
-    (finding,) = about(verified, site)
-    follow(network.lab, finding)
-    network.route(objects.service(name, "hook", APP), 1)
-    network.lab.wait_for("calls to work", lambda: not any(call() for call in site.calls))

@@ -173,6 +173,9 @@ def test_a_front_proxy_certificate_from_another_ca_is_named_on_its_node(network)
         for file, text in zip(files, (other.pem, other.key_pem), strict=True):
             file.write_text(text)
         (finding,) = run(network, "verify").findings(severity="error")
+        follow(network.lab, finding)
+        authority = files[0].with_name("front-proxy-ca.crt")
+        network.lab.run("cp2", "openssl", "verify", "-purpose", "sslclient", "-CAfile", authority, files[0])
     finally:
         for file, text in zip(files, before, strict=True):
             file.write_text(text)
@@ -269,7 +272,7 @@ def test_an_api_server_with_a_proxy_and_without_its_flags_is_named(network):
     assert {tuple(one["hosts"]) for one in result.findings("extension-no-proxy")} == {("cp2",)}
     assert sorted(one["fix"].partition(" to NO_PROXY")[0] for one in result.findings("extension-no-proxy")) == [
         "Add .svc",
-        "Add the Service network's CIDR",
+        "Add 10.96.0.0/12",
     ]
     (flags,) = result.findings("front-proxy-flags", "error")
     assert flags["hosts"] == ["cp2"]

@@ -19,5 +19,9 @@ def patch(subject: str, change: object, kind: str = "merge") -> str:
     return kubectl(subject, "patch", f"--type={kind}", "-p", json.dumps(change, separators=(",", ":")))
 
 
+def restart(subject: str) -> FixStep:
+    return FixStep(f"Restart {subject}.", kubectl(subject, "rollout restart"))
+
+
 def make_it_last(owner: Owner | None, change: str = "make the same change") -> list[FixStep]:
     return [FixStep(f"{owner} would undo that, so {change} in {owner.source}.")] if owner else []

@@ -283,3 +283,25 @@ def test_a_home_on_a_network_file_system_is_not_the_nodes():
     mounts = "/dev/sda1 / ext4 rw 0 0\nfiles:/home /home nfs4 rw 0 0\n/dev/sdb /home/local xfs rw 0 0\n"
     homes = ["/home/ubuntu", "/home/local", "/home/localadmin", "/home2/ubuntu"]
     assert [home for home in homes if is_shared(home, mounts)] == ["/home/ubuntu", "/home/localadmin"]
+
+
+def test_copies_of_one_closed_address_have_one_cause():
+    cluster = having(*by_reference("calico-node", CLOSED), agent(**service_env(CLOSED)))
+    (cause,) = cluster.verify()["causes"]
+    assert len(cause["findings"]) == 2
+
+
+def test_the_steps_for_a_helm_release_end_with_its_values():
+    config, daemonset = by_reference("other", CLOSED)
+    config["metadata"].update(addons.HELM)
+    change, restart, values = having(config, daemonset).verify()["findings"][0]["steps"]
+    assert change["command"].endswith(f"""{{"host":"{LB_NAME}","port":"8443"}}}}'""")
+    assert restart["command"] == "kubectl -n kube-system rollout restart daemonset/other"
+    assert "Helm release kube-system/cilium" in values["text"]
+
+
+def test_kube_vip_is_not_sent_to_the_endpoint():
+    (finding,) = having(workload("DaemonSet", "kube-vip", container("main", **service_env(CLOSED)))).verify()[
+        "findings"
+    ]
+    assert ("its own node's API server" in finding["fix"], finding["steps"]) == (True, [])

@@ -29,7 +29,7 @@ from snapshots.extensions import (
     with_chain,
 )
 from snapshots.kops import kops
-from snapshots.shapes import kubeadm
+from snapshots.shapes import CLOSED, CP1, kubeadm
 from snapshots.table import check, error, fault, healthy, unknown, warning
 from snapshots.wire import DROPPED, NO_ROUTE, PLAIN_HTTP, REFUSED, Answer, serving
 
@@ -675,12 +675,26 @@ def test_a_stale_bundle_on_a_kops_cluster_is_repairable_without_a_rolling_update
     assert "kops" not in report["findings"][0]["fix"]
 
 
+def extension_coverage(report):
+    return next(kind for kind in report["coverage"] if kind["kind"] == "extensions")
+
+
 def test_a_port_forward_is_not_the_api_servers_path():
     report = hooked().api_only().verify()
     assert [path["status"] for path in report["paths"] if path["kind"] == "extensions"] == ["unchecked"]
-    assert "extensions" in [gap["kind"] for gap in report["out_of_scope"]]
+    assert extension_coverage(report)["status"] == "not-examined"
 
 
 def test_a_cluster_without_extensions_says_so():
-    gaps = bare().verify()["out_of_scope"]
-    assert [gap["reason"] for gap in gaps if gap["kind"] == "extensions"] == ["The cluster has none."]
+    assert extension_coverage(bare().verify())["reasons"] == ["The cluster has none."]
+
+
+def test_a_missing_service_is_one_cause_for_all_that_call_it():
+    report = bare().then(webhook).then(api_service).verify()
+    assert [len(cause["findings"]) for cause in report["causes"]] == [2]
+
+
+def test_a_cluster_ip_that_fails_follows_from_a_kube_proxy_only_if_that_is_cut_off():
+    for server, consequences in ((CLOSED, [1]), (CP1, [0, 0])):
+        cluster = hooked().serve(f"{CLUSTER_IP}:443", REFUSED, on="cp1").point_configmap("kube-proxy", server)
+        assert [len(cause["consequences"]) for cause in cluster.verify()["causes"]] == consequences

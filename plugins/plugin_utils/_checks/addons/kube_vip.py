@@ -64,6 +64,10 @@ def _leads_to(cluster: Cluster, address: Address | None, vip: _Announcer) -> boo
     return vip.address.host in (address.host, *resolved)
 
 
+def _pace(vip: _Announcer) -> str:
+    return ", on one node at a time: the pod restarts" if vip.is_static else ""
+
+
 @rule("kube-vip-address")
 def kube_vip_announces_the_endpoint(cluster: Cluster) -> Iterator[Finding]:
     endpoint = intent(cluster).endpoint
@@ -87,7 +91,12 @@ def kube_vip_announces_the_endpoint(cluster: Cluster) -> Iterator[Finding]:
         else:
             severity, cause = WARNING, "It announces an address that is not the endpoint, so no node uses it."
         actual = str(vip.address.port) if vip in serving else vip.address.host
-        fix = "Correct it one node at a time. If it is for external clients, add it to apiwire_external_endpoints."
+        name = "port" if vip in serving else "address" if vip.setting("address") else "vip_address"
+        # kube-vip takes a name too, but then asks DNS or DHCP for its address.
+        resolved = [] if vip in serving else cluster.reach(vip.hosts[0], endpoint).addresses if vip.hosts else []
+        fix = f"Set its variable {name} to {next(iter(resolved), expected)}{_pace(vip)}."
+        if severity == WARNING:
+            fix = f"If it is for external clients, add {vip.address.host} to apiwire_external_endpoints. Or else: {fix}"
         yield Finding("kube-vip-address", severity, vip.subject, cause, fix, vip.hosts, expected, actual)
 
 
@@ -97,6 +106,18 @@ def _own_server(vip: _Announcer) -> Address | None:
             host, port = split_address(written)
             return Address(host, port or parse_port(vip.setting("KUBERNETES_SERVICE_PORT") or vip.address.port))
     return None
+
+
+def _to_own_server(cluster: Cluster, vip: _Announcer) -> str:
+    if vip.setting("kubernetes_addr"):
+        return "Remove its variable kubernetes_addr"
+    if vip.is_static and not _own_server(vip):
+        return "Set its hostAliases to [{ip: 127.0.0.1, hostnames: [kubernetes]}]"
+    if vip.is_static:
+        return "Remove its variables KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT"
+    # Each API server's certificate has its node's address, and under kubeadm no loopback name.
+    host = "KUBERNETES_SERVICE_HOST to a fieldRef of status.hostIP"
+    return f"Set its variables {host}, and KUBERNETES_SERVICE_PORT to {cluster.bind_port}"
 
 
 def _loop(cluster: Cluster, vip: _Announcer) -> tuple[str, str] | None:
@@ -125,5 +146,5 @@ def kube_vip_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
         if vip.setting("vip_leaderelection").lower() == "true" and (loop := _loop(cluster, vip)):
             severity, how = loop
             cause = f"{how}. Without the API, no node can take the lease that brings the address up."
-            fix = "Have it connect to its own node's API server, as the manifest from `kube-vip manifest pod` does."
+            fix = f"Have it connect to its own node's API server. {_to_own_server(cluster, vip)}{_pace(vip)}."
             yield Finding("addon-depends-on-itself", severity, vip.subject, cause, fix, vip.hosts)

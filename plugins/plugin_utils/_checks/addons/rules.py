@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ..._base.address import Address
-from ..._base.settings import DAEMONSET
+from ..._base.settings import DAEMONSET, DEPLOYMENT
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import Copy, copies
 from ..._cluster.intent import intent
@@ -14,7 +15,8 @@ from ..._cluster.owners import HELM, OPERATOR
 from ..._cluster.wiring import wrong_servers
 from ..endpoint.repair import Move
 from ..endpoint.rules import stale_finding
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep, OutOfScope, rule
+from ..kubectl import kubectl, make_it_last, restart
 from .collect import (
     is_reachable_from_nodes,
     not_restarted,
@@ -37,24 +39,18 @@ from .copies import (
     node_kubeconfigs,
     stays_in_cluster,
 )
-from .objects import locations, objects_at, owner, rollout, was_read, workloads
+from .objects import Object, locations, objects_at, owner, rollout, was_read, workloads
 from .repair import MoveAddon, MoveRouterFile, MoveTunnel, RestartReader, stale_in_objects
 from .search import mentions
-from .table import API_SERVER, Indirect, Location, Unclear, search
+from .table import API_SERVER, IN_ENVIRONMENT, Indirect, Location, Unclear, search, service_variables
 
-_OWN_ADDRESS = {
-    "cilium": "Set the Helm values k8sServiceHost={host},k8sServicePort={port}.",
-    "calico": "Set KUBERNETES_SERVICE_HOST={host} and KUBERNETES_SERVICE_PORT={port} in the ConfigMap "
-    "kubernetes-services-endpoint, in the namespace of the operator or else of calico-node.",
-    "kube-router": "Give it --master={url}, or a kubeconfig with that server.",
-}
+_CALICO_CONFIG = "kubernetes-services-endpoint"
 
 
-def _filled(template: str, address: Address | None) -> str:
-    values = {"host": address.host, "port": str(address.port), "url": address.url} if address else {}
-    for name in ("host", "port", "url"):
-        template = template.replace(f"{{{name}}}", values.get(name, name.upper()))
-    return template
+def _helm_values(location: Location, address: Address) -> str:
+    # Not str.format, since the operator's own entry may hold other braces.
+    values = location.helm.replace("{host}", address.host).replace("{port}", str(address.port))
+    return values.replace("{url}", address.url)
 
 
 def _lasting(cluster: Cluster, copy: AddonCopy, to: Address, finding: Finding) -> Finding:
@@ -70,7 +66,7 @@ def _lasting(cluster: Cluster, copy: AddonCopy, to: Address, finding: Finding) -
         return finding
     fix = f"{owned} would undo a patch, so set it to {copy.spell(to)} in {owned.source}."
     if owned.chart and copy.location.helm and not copy.listed:
-        setting = _filled(copy.location.helm, to)
+        setting = _helm_values(copy.location, to)
         fix = f"{owned} would undo a patch, so set {setting} in {owned.source}."
         if owned.tool == HELM:
             fix += " Upgrade the release at the chart version that it has now."
@@ -83,7 +79,9 @@ def _stale(cluster: Cluster, copy: Copy, to: Address | None) -> Finding:
     finding = stale_finding(cluster, copy, to)
     if isinstance(copy, AddonCopy) and copy.address and (doubt := why_not_checked(cluster, copy, copy.address)):
         fix = f"Try it from one of its pods. If it is right, add {RULE}:{copy.subject} to apiwire_ignore."
-        return replace(finding, severity=UNKNOWN, cause=f"{doubt}.", fix=fix, expected=None, remedies=[])
+        return replace(
+            finding, severity=UNKNOWN, cause=f"{doubt}.", fix=fix, expected=None, remedies=[], same_cause=None
+        )
     if not to or not finding.remedies:
         return finding
     if isinstance(copy, AddonCopy):
@@ -105,9 +103,8 @@ def addon_servers_are_acceptable(cluster: Cluster) -> Iterator[Finding | OutOfSc
             for router in workloads(cluster, DAEMONSET, "kube-router"):
                 if router.namespace == "kube-system" and router.mounts("kube-proxy"):
                     cause, fix = f"It mounts {copy.subject}, which is wrong.", "Restart it once that is repaired."
-                    yield Finding(
-                        RULE, ERROR, router.subject, cause, fix, remedies=[RestartReader(router, Move(copy, to))]
-                    )
+                    remedies = [RestartReader(router, Move(copy, to))]
+                    yield Finding(RULE, ERROR, router.subject, cause, fix, remedies=remedies, caused_by=[copy.rule])
     for addon in addon_addresses(cluster).copies:
         is_checked = addon.location.holds == API_SERVER and addon.address and not is_the_service(cluster, addon.address)
         if is_checked and addon.address and (inside := stays_in_cluster(addon.users, addon.address)):
@@ -157,7 +154,7 @@ def addon_pods_have_their_template(cluster: Cluster) -> Iterator[Finding]:
         desired, updated, _ = rollout(user)
         if updated < desired:
             cause = f"Its address is right, but {desired - updated} of {desired} pods are older, and may use another."
-            fix = f"Let the rollout finish: kubectl -n {user.namespace} rollout status {user.kind.lower()}/{user.name}"
+            fix = f"Let the rollout finish: `{kubectl(user.subject, 'rollout status')}`."
             yield Finding("addon-not-rolled-out", UNKNOWN, user.subject, cause, fix)
 
 
@@ -168,15 +165,38 @@ def addon_pods_have_read_their_configmap(cluster: Cluster) -> Iterator[Finding]:
         # The API tells when a writer last changed the ConfigMap, and not which key, so this is no proof.
         if copy.address and updated >= desired:
             cause = f"Some of its pods started before the last edit of {copy.subject}, and may use an earlier address."
-            fix = f"Restart them: kubectl -n {user.namespace} rollout restart {user.kind.lower()}/{user.name}"
+            fix = f"Restart them: `{kubectl(user.subject, 'rollout restart')}`."
             remedies = [RestartReader(user, Move(copy, copy.address))]
             yield Finding("addon-not-restarted", WARNING, user.subject, cause, fix, remedies=remedies)
+
+
+def _in_calicos_configmap(namespace: str, reader: str, to: Address) -> list[FixStep]:
+    literals = (f"--from-literal={setting}" for setting in service_variables(to))
+    create = shlex.join(["kubectl", "-n", namespace, "create", "configmap", _CALICO_CONFIG, *literals])
+    command = f"{create} --dry-run=client -o yaml | kubectl apply -f -"
+    return [FixStep(f"Put it in ConfigMap/{namespace}/{_CALICO_CONFIG}.", command), restart(reader)]
+
+
+def _own_address(cluster: Cluster, addon: str, agent: Object, to: Address) -> list[FixStep]:
+    owned = owner(cluster, agent)
+    if addon == "calico" and owned and owned.tool == OPERATOR:
+        return _in_calicos_configmap("tigera-operator", "Deployment/tigera-operator/tigera-operator", to)
+    if agent.takes_environment_from(_CALICO_CONFIG):
+        return _in_calicos_configmap(agent.namespace, agent.subject, to)
+    # Cilium's agent waits for its operator, which has no Service either.
+    operators = workloads(cluster, DEPLOYMENT, "cilium-operator") if addon == "cilium" else []
+    steps = [
+        FixStep(f"Set it on {user.subject}.", kubectl(user.subject, "set env", *service_variables(to)))
+        for user in (*operators, agent)
+    ]
+    values = _helm_values(IN_ENVIRONMENT[f"{agent.kind}/{agent.name}"], to) if owned and owned.chart else ""
+    return [*steps, *(make_it_last(owned, f"set {values}") if values else make_it_last(owned))]
 
 
 @rule("addon-depends-on-itself")
 def network_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
     for addon, agent in self_dependent(cluster):
-        meant = intent(cluster)
+        to = intent(cluster).local or intent(cluster).endpoint
         yield Finding(
             "addon-depends-on-itself",
             # Some distributions build kube-proxy into another program, which the API does not show.
@@ -184,7 +204,8 @@ def network_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
             agent.subject,
             "It replaces kube-proxy, yet reaches the API through the `kubernetes` Service, which it must itself "
             "set up first. It cannot start on a node that has just booted.",
-            _filled(_OWN_ADDRESS[addon], meant.local or meant.endpoint),
+            f"Give it {to} as its own address." if to else "Declare the endpoint with apiwire_endpoint.",
+            steps=_own_address(cluster, addon, agent, to) if to else (),
         )
 
 

@@ -66,6 +66,10 @@ def variable(name: str) -> str:
     return f"env[?name=='{name}'] | [-1] | value || valueFrom"
 
 
+def service_variables(address: Address) -> tuple[str, str]:
+    return f"{SERVICE_HOST}={address.host}", f"{SERVICE_PORT}={address.port}"
+
+
 def _in_environment(addon: str, workloads: list[str], helm: str = "") -> list[Location]:
     """client-go reads these two in place of the `kubernetes` Service's address."""
     host, port = variable(SERVICE_HOST), variable(SERVICE_PORT)

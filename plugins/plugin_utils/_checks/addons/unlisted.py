@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ....module_utils._mentions import SERVICE_HOST, SERVICE_PORT, join
+from ....module_utils._mentions import SERVICE_HOST, join
 from ....module_utils._search import Mention
 from ..._base.address import LOCALHOST, Address
-from ..._base.settings import CONFIGMAP, KINDS
+from ..._base.settings import CONFIGMAP
 from ..._base.text import counted, some
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.context import Goal
@@ -19,11 +19,11 @@ from ..._cluster.path import NO_HANDSHAKE, Kind, Path, State
 from ..._cluster.requests import Request
 from ..endpoint.diagnosis import SLOW
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep, OutOfScope, rule
-from ..kubectl import kubectl, make_it_last, patch
+from ..kubectl import kubectl, make_it_last, patch, restart
 from .copies import addon_addresses, is_the_service
 from .objects import secret_environments
 from .search import left_by_moves, mentions, search_error, search_result
-from .table import VIP
+from .table import service_variables
 
 RULE = "unlisted-copy"
 _SEARCH = "copies of the address in other ConfigMaps and workloads"
@@ -76,7 +76,7 @@ class Unlisted:
 def unlisted_copies(cluster: Cluster) -> list[Unlisted]:
     listed: dict[str, list[Address]] = {}
     for copy in addon_addresses(cluster).copies:
-        if copy.address and copy.location.holds != VIP:
+        if copy.address:
             listed.setdefault(copy.subject, []).append(copy.address)
     alike: dict[tuple[str, str, int | None], list[Mention]] = {}
     for mention in mentions(cluster):
@@ -175,17 +175,20 @@ def _field(mention: Mention) -> str:
     return f"{mention.get('variable', 'the command line')} of container {mention['container']}"
 
 
+def _fields(copy: Unlisted) -> str:
+    return some(list(dict.fromkeys(map(_field, copy.mentions))))
+
+
 def _where(copy: Unlisted) -> str:
     users = [user for user in copy.users if user != copy.subject]
     given = f", which is given to {some(users)}" if users else ""
-    return f"in {some(list(dict.fromkeys(map(_field, copy.mentions))))}{given}"
+    return f"in {_fields(copy)}{given}"
 
 
 def _edit(copy: Unlisted, to: Address) -> str:
     if all(mention.get("variable") == SERVICE_HOST for mention in copy.mentions):
-        variables = f"{SERVICE_HOST}={to.host}", f"{SERVICE_PORT}={to.port}"
         containers = (mention["container"] for mention in copy.mentions)
-        return " && ".join(kubectl(copy.subject, "set env", "-c", name, *variables) for name in containers)
+        return " && ".join(kubectl(copy.subject, "set env", "-c", name, *service_variables(to)) for name in containers)
     if all("port_key" in mention for mention in copy.mentions):
         data = {mention["key"]: to.host for mention in copy.mentions}
         data.update({mention["port_key"]: str(to.port) for mention in copy.mentions})
@@ -198,29 +201,28 @@ def _edit(copy: Unlisted, to: Address) -> str:
 
 
 def _fix(copy: Unlisted, to: Address) -> tuple[str, list[FixStep]]:
-    kind = copy.subject.partition("/")[0]
+    kind, owner, change = copy.subject.partition("/")[0], copy.owner, f"Point {_fields(copy)} at {to}"
+    if copy.subject.rpartition("/")[2].startswith("kube-vip"):
+        # The endpoint may be the address that it has yet to announce.
+        return f"Point {_fields(copy)} at its own node's API server.", []
     if copy.static_on:
-        return f"Set it to {to} in the static pod's manifest on {copy.static_on}.", []
-    if (owner := copy.owner) and owner.tool != HELM:
-        return f"{owner} would undo a patch, so set it to {to} in {owner.source}.", []
+        return f"{change}, in the static pod's manifest on {copy.static_on}.", []
+    # Helm leaves a patch alone until its next upgrade.
+    if owner and owner.tool != HELM:
+        return f"{change}, in {owner.source}. {owner} would undo a patch.", []
     if kind in ("Job", "Pod"):
-        return f"A {kind} cannot be changed, so create it again with {to}.", []
-    steps = [FixStep(f"Set it to {to}.", _edit(copy, to))]
-    for user in copy.users if kind == CONFIGMAP else ():
-        if user.startswith(_RESTARTABLE):
-            steps.append(FixStep(f"Have {user} read it again.", kubectl(user, "rollout restart")))
-    if owner:
-        # Helm leaves a patch alone until its next upgrade.
-        return f"Set it to {to}, here and in {owner.source}.", [*steps, *make_it_last(owner)]
-    adopt = " To have `repair` and `migrate` keep it right, name it in apiwire_extra_locations."
-    return f"Set it to {to}.{adopt if kind in KINDS else ''}", steps
+        return f"{change}. A {kind} cannot be changed, so create it again.", []
+    steps = [FixStep("Change it.", _edit(copy, to))]
+    steps += (restart(user) for user in copy.users if kind == CONFIGMAP and user.startswith(_RESTARTABLE))
+    return f"{change}.", [*steps, *make_it_last(owner)]
 
 
 def _finding(cluster: Cluster, copy: Unlisted, dead: str | None) -> Finding:
     meant = intent(cluster)
     to = None if meant.candidates else meant.endpoint
-    what = "an address that the cluster has left" if _is_former(cluster, copy) else "as an API server's address"
-    cause = f"It has {copy.written}, {what}, {_where(copy)}."
+    cause = f"It has {copy.written} as an API server's address."
+    if _is_former(cluster, copy):
+        cause = f"It has {copy.written}, which the cluster has left."
     cause += f" {dead}." if dead else " Whatever connects to that fails once it is closed."
     fix, steps = _fix(copy, to) if to else ("Declare the endpoint with apiwire_endpoint.", [])
     # Elsewhere it may be another cluster's address, which a pod with a network of its own does reach.
@@ -228,8 +230,17 @@ def _finding(cluster: Cluster, copy: Unlisted, dead: str | None) -> Finding:
     is_broken = dead and copy.is_used_as_api_server and (on_host or _is_own_host(cluster, copy))
     if not is_broken:
         fix += f" If it is meant to stay, add {RULE}:{copy.subject} to apiwire_ignore."
-    severity, expected = ERROR if is_broken else WARNING, str(to) if to else None
-    return Finding(RULE, severity, copy.subject, cause, fix, (), expected, copy.written, steps=steps)
+    return Finding(
+        RULE,
+        ERROR if is_broken else WARNING,
+        copy.subject,
+        cause,
+        fix,
+        expected=str(to) if to else None,
+        found=copy.written,
+        steps=steps,
+        same_cause=("wrong server", copy.address or copy.host, not dead),
+    )
 
 
 def _unread(cluster: Cluster) -> dict[str, str]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import csv
 import json
+import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,7 +28,7 @@ from ..._formats.kubeadm import set_api_server_arg
 from ..._formats.manifest import set_flag
 from ..._repair.model import Action, Phase, Reload, Remedy, Step
 from ..certificates.pki import is_out_of_date
-from ..finding import ERROR, WARNING, Finding, rule
+from ..finding import ERROR, WARNING, Finding, FixStep, rule
 from . import queries
 from .backends import allows, backend_probes
 from .collect import mixes
@@ -233,12 +235,25 @@ def _whose_flags(cluster: Cluster) -> str:
     return "" if cluster.control_plane else " To have them checked, run with an inventory of the control-plane nodes."
 
 
+def _as_kubeadm_sets(proxy: FrontProxy) -> str:
+    directory = os.path.dirname(proxy.node.serving_path or "/etc/kubernetes/pki/")
+    values = (
+        f"{directory}/front-proxy-ca.crt",
+        "X-Remote-User",
+        *(f"{directory}/{_KUBEADM_DEFAULT}.{end}" for end in ("crt", "key")),
+    )
+    return " ".join(
+        f"--{flag}={value}" for flag, value in zip(NEEDED_FLAGS, values, strict=True) if flag in proxy.missing
+    )
+
+
 def _flags(cluster: Cluster) -> Iterator[Finding]:
     severity = ERROR if aggregated(cluster) else WARNING
     for proxy in front_proxies(cluster):
         if proxy.missing:
             cause = f"These API servers lack {', '.join('--' + flag for flag in proxy.missing)}. {_blocked(cluster)}"
-            subject, fix = proxy.node.api_server_manifest or "kube-apiserver", "Set the flags as kubeadm does."
+            subject = proxy.node.api_server_manifest or "kube-apiserver"
+            fix = f"Add {_as_kubeadm_sets(proxy)}, on one node at a time: the API server restarts."
             yield Finding("front-proxy-flags", severity, subject, cause, fix + _whose_flags(cluster), [proxy.node.name])
     data = published(cluster)
     if data is not None and not data.get(CA) and not any(CA in proxy.missing for proxy in front_proxies(cluster)):
@@ -246,18 +261,36 @@ def _flags(cluster: Cluster) -> Iterator[Finding]:
         yield Finding("front-proxy-flags", severity, SUBJECT, cause, f"Set --{CA}.{_whose_flags(cluster)}")
 
 
+def _renewal(proxy: FrontProxy, accepted: tuple[Certificate, ...]) -> list[FixStep]:
+    """kubeadm signs with the CA that lies beside the certificate, so that must be the right one, with its key."""
+    directory, name = os.path.split(proxy.path)
+    authority = os.path.join(directory, "front-proxy-ca.crt")
+    has_key = proxy.node.survey["certificates"].get(authority, {}).get("key") == "match"
+    if (
+        name != f"{_KUBEADM_DEFAULT}.crt"
+        or not has_key
+        or set(proxy.node.certificates.get(authority, ())).isdisjoint(accepted)
+    ):
+        return []
+    command = shlex.join(["kubeadm", "certs", "renew", _KUBEADM_DEFAULT, "--cert-dir", directory])
+    return [FixStep("On each of these nodes, have its front-proxy CA sign it again.", command)]
+
+
 def _certificates(cluster: Cluster) -> Iterator[Finding]:
     proxies = [proxy for proxy in front_proxies(cluster) if proxy.chain]
     accepted = certificates_in((published(cluster) or {}).get(CA, ""))
     usual = Counter(frozenset(proxy.authority) for proxy in proxies).most_common(1)
-    fix = "Give every control-plane node the same front-proxy CA, and run `kubeadm certs renew front-proxy-client`."
     for proxy in proxies:
         leaf, *above = proxy.chain
-        severity, subject = ERROR, proxy.path
+        severity, subject, steps = ERROR, proxy.path, []
+        fix = "Give every control-plane node the same front-proxy CA, and run `kubeadm certs renew front-proxy-client`."
         if accepted and not trusted(leaf, accepted, above):
             cause = f"No CA in {SUBJECT} signed this certificate, so aggregated APIs reject it. {_blocked(cluster)}"
+            if steps := _renewal(proxy, accepted):
+                fix = "Renew it. The API server loads the new one by itself."
         elif not allows(leaf, ExtendedKeyUsageOID.CLIENT_AUTH):
             cause = f"This certificate is not for clients: its extended key usage lacks clientAuth. {_blocked(cluster)}"
+            fix = "Have the front-proxy CA issue it again, with clientAuth."
         elif proxy.authority and not any(trusted(leaf, other.authority, above) for other in front_proxies(cluster)):
             # The ConfigMap is made from every API server's flags, so one that was not seen may make up for the others.
             severity = ERROR if sees_every_server(cluster) else WARNING
@@ -267,7 +300,7 @@ def _certificates(cluster: Cluster) -> Iterator[Finding]:
             cause = f"These nodes have another front-proxy CA than the rest. That works while {SUBJECT} holds both."
         else:
             continue
-        yield Finding("front-proxy-certificate", severity, subject, cause, fix, [proxy.node.name])
+        yield Finding("front-proxy-certificate", severity, subject, cause, fix, [proxy.node.name], steps=steps)
 
 
 def _about_names(cluster: Cluster, severity: str, cause: str, fix: str, **more: Any) -> Finding:

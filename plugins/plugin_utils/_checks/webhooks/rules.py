@@ -158,7 +158,7 @@ def _stale(cluster: Cluster, probes: BackendProbes, served: list[_Served]) -> It
         cause = f"{secret.subject} was renewed, but the old certificate is still served by {listed(backends)}."
         fix = "Delete these pods one at a time, so that they start again with the new certificate."
         if workload.has_template:
-            fix = f"Run `kubectl -n {target.namespace} rollout restart {workload.kind.lower()}/{workload.name}`."
+            fix = f"Restart it: `{kubectl(subject, 'rollout restart')}`."
         accepted = all(entry.lasts_under(bundle, cluster.now) for entry in stale for bundle in bundles(target))
         remedies, hosts = [RestartWorkload(target, workload, accepted)], probes.hosts_meeting(backends)
         why = next((entry.fault for entry in stale if entry.fault), None)
@@ -268,6 +268,7 @@ def _untrusted(
         hosts=probes.hosts_meeting([entry.backend for entry in failing]),
         remedies=[RefreshBundle(caller, fresh) for caller in calling],
         steps=steps,
+        same_cause=("caBundle", target.subject, bundle),
     )
 
 
@@ -315,7 +316,8 @@ def _failed_calls(cluster: Cluster, target: Target) -> Iterator[Finding]:
             said = call["error"].partition(": ")[2]
         cause = f"GET {caller.discovery} fails" + (f" with HTTP {call['status']}" if call["status"] else "")
         fix = f"See the log of the server behind {target.subject}, and the way to it from the API server."
-        yield fault("apiservice-unavailable", caller.subject, [caller], f"{cause}: {said.rstrip('.')}.", fix)
+        cause += f": {said.rstrip('.')}."
+        yield fault("apiservice-unavailable", caller.subject, [caller], cause, fix, caused_by=["front-proxy-flags"])
 
 
 def _not_examined(subject: str, reason: str, hosts: Sequence[str] = ()) -> OutOfScope:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..._base.address import as_ip
 from ..._base.text import some
 from ..._cluster.cluster import Cluster
+from ..._cluster.node import Node
 from ..._cluster.owners import Owner, owner_of
 from ..._cluster.path import PathKind, State
 from ..._cluster.requests import Request
+from ..._cluster.wiring import wrong_servers
+from ..._plan.policy import KUBE_PROXY
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep
-from ..kubectl import patch
+from ..kubectl import kubectl, make_it_last, patch
 from . import queries
 from .backends import BackendProbe, BackendProbes
 from .collect import Mix, applications, narrowed
@@ -60,7 +63,7 @@ def unread(cluster: Cluster, request: Request) -> list[Finding]:
         match = _RESOURCE.search(request.spec["path"])
         permission = f"{'list' if request.spec.get('list') else 'get'} {match[2] if match else request.spec['path']}"
     if answer.get("status") == 403:
-        cause = f"This identity may not {permission}, so webhooks and aggregated APIs were not checked in full."
+        cause = "This identity lacks a permission, so webhooks and aggregated APIs were not checked in full."
         fix = "Grant it, as examples/rbac.yaml does."
         return [Finding("api-forbidden", UNKNOWN, permission, cause, fix, leaves_unchecked=_KIND)]
     if "path" not in request.spec or request.spec.get("op"):
@@ -70,9 +73,23 @@ def unread(cluster: Cluster, request: Request) -> list[Finding]:
     return [Finding("object-unreadable", UNKNOWN, subject, answer["error"], fix, leaves_unchecked=_KIND)]
 
 
-def unchecked(target: Target, why: str, hosts: Sequence[str] = ()) -> Finding:
+def unchecked(target: Target, why: str, hosts: Sequence[str] = (), same_cause: Hashable = None) -> Finding:
     fix = "Run again with an inventory of the control-plane nodes, or accept the gap with apiwire_accept_unchecked."
-    return Finding("extension-unchecked", UNKNOWN, target.subject, why, fix, hosts, leaves_unchecked=_KIND)
+    return Finding(
+        "extension-unchecked", UNKNOWN, target.subject, why, fix, hosts, leaves_unchecked=_KIND, same_cause=same_cause
+    )
+
+
+def _to_declared_port(target: Target) -> list[FixStep]:
+    """Where the pods declare one port between them, that is the one that was meant."""
+    declared = {port for pod in (target.pods or {}).values() for port in pod.ports if isinstance(port, int)}
+    port = target.port or {}
+    if len(declared) != 1 or any(port.get("targetPort") in pod.ports for pod in (target.pods or {}).values()):
+        return []
+    (number,) = declared
+    change = patch(target.subject, {"spec": {"ports": [{"port": port["port"], "targetPort": number}]}}, "strategic")
+    owner = owner_of((target.service or {}).get("metadata", {}))
+    return [FixStep(f"Send it to port {number}, which the pods declare.", change), *make_it_last(owner)]
 
 
 def _dead_port(target: Target, state: State, dead: list[BackendProbe]) -> Finding:
@@ -85,12 +102,26 @@ def _dead_port(target: Target, state: State, dead: list[BackendProbe]) -> Findin
     if declared := listed(port for pod in pods for port in pod.ports if isinstance(port, int)):
         cause += f" The pods declare {declared}."
     fix = f"Start the server, or set {'the address' if target.is_external else 'targetPort'} to where it serves TLS."
+    if steps := _to_declared_port(target):
+        fix = "Correct its targetPort."
     hosts = list(dict.fromkeys(host for probe in dead for host in probe.hosts))
-    return fault("extension-port", target.subject, target.callers, cause, fix, hosts=hosts)
+    return fault("extension-port", target.subject, target.callers, cause, fix, hosts=hosts, steps=steps)
 
 
-def _no_route(target: Target, cause: str, fix: str, host: str | None) -> Finding:
-    return fault("extension-route", target.subject, target.callers, cause, fix, hosts=[host] if host else [])
+def _no_route(target: Target, cause: str, fix: str, host: str | None, **more: object) -> Finding:
+    return fault("extension-route", target.subject, target.callers, cause, fix, hosts=[host] if host else [], **more)
+
+
+def _no_cluster_ip(cluster: Cluster, target: Target, probe: BackendProbe) -> Finding:
+    cause = f"Its pods answer these nodes, but its cluster IP {probe.backend} does not: {_HOW[probe.state]}."
+    fix = "Run kube-proxy, or what replaces it, on these nodes."
+    cut_off = [
+        copy.rule
+        for copy in wrong_servers(cluster)
+        if copy.client == KUBE_PROXY and copy.address and probe.host in copy.hosts
+        if not cluster.reach(probe.host or "", copy.address).usable
+    ]
+    return _no_route(target, cause, fix, probe.host, same_cause=("no cluster IPs", probe.host), caused_by=cut_off)
 
 
 def connection_faults(cluster: Cluster, probes: BackendProbes, own: list[BackendProbe]) -> Iterator[Finding]:
@@ -114,7 +145,8 @@ def connection_faults(cluster: Cluster, probes: BackendProbes, own: list[Backend
             cut_off.setdefault((probe.host, probe.state), []).append(probe)
     yield from (_dead_port(target, state, failing) for state, failing in dead.items())
     for (host, why), backends in unseen.items():
-        yield unchecked(target, f"No certificate of {listed(backends)} was seen: {why}.", [host] if host else [])
+        cause = f"No certificate of {listed(backends)} was seen: {why}."
+        yield unchecked(target, cause, [host] if host else [], ("no certificate", why))
 
     reaching = {probe.host for probe in own if probe.state is State.OK}
     through_service = {probe.host for probe in probes.of_cluster_ip if probe.state is State.OK}
@@ -129,14 +161,22 @@ def connection_faults(cluster: Cluster, probes: BackendProbes, own: list[Backend
         else:
             cause = f"These API servers cannot reach {where}: {_HOW[state]}."
             fix = "Open the way from these nodes: see their routes, the pod network, firewalls and NetworkPolicies."
-            yield _no_route(target, cause, fix, host)
+            beyond = target.backends[0].address.host if target.is_external else "the pod network"
+            yield _no_route(target, cause, fix, host, same_cause=("no route", host, beyond, state))
 
     troubled = {probe.host for probe in probes.all if probe.state is not State.OK}
     for probe in probes.of_cluster_ip:
         if probe.host not in troubled and probe.state in _HOW:
-            cause = f"Its pods answer these nodes, but its cluster IP {probe.backend} does not: {_HOW[probe.state]}."
-            fix = "Run kube-proxy, or what replaces it, on these nodes, or set --enable-aggregator-routing=true."
-            yield _no_route(target, cause, fix, probe.host)
+            yield _no_cluster_ip(cluster, target, probe)
+
+
+def _pod_network(node: Node) -> str:
+    manager = node.process("controller-manager")
+    return (manager and manager["flags"].get("cluster-cidr")) or "the pod network's CIDR"
+
+
+def _service_network(node: Node) -> str:
+    return node.api_server_flags.get("service-cluster-ip-range") or "the Service network's CIDR"
 
 
 def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
@@ -149,7 +189,7 @@ def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
     for node in api_server_nodes(cluster):
         endpoints = routes_to_endpoints(node) or not target.cluster_ip
         addresses = [backend.address for backend in target.backends] if endpoints else [target.cluster_ip]
-        network = "the pod network's CIDR" if endpoints else "the Service network's CIDR"
+        network = _pod_network(node) if endpoints else _service_network(node)
         # A proxy may well reach what an ExternalName stands for.
         addresses = [] if target.is_external else addresses
         by_hook = (addresses, network) if resolves_webhooks_first(cluster, node) else ([target.address], ".svc")
@@ -157,8 +197,10 @@ def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
             verdicts = {address: proxied(node, address) for address in called if address and affected}
             if sent := [address.host for address, verdict in verdicts.items() if verdict]:
                 cause = f"These API servers have HTTPS_PROXY set, and their NO_PROXY omits {listed(sent)}."
-                fix = f"Add {entry} to NO_PROXY in the API server's manifest, and where your installer takes it from."
-                finding = fault("extension-no-proxy", target.subject, affected, cause, fix, hosts=[node.name])
+                where = node.api_server_manifest or "the API server's environment"
+                fix = f"Add {entry} to NO_PROXY in {where}, on one node at a time, and where your installer sets it."
+                more = {"hosts": [node.name], "same_cause": "NO_PROXY"}
+                finding = fault("extension-no-proxy", target.subject, affected, cause, fix, **more)
                 if affected is apis and answering:
                     finding = replace(finding, severity=WARNING, cause=f"{cause} Calls succeed, but through the proxy.")
                 yield finding
@@ -205,15 +247,16 @@ def external_name_faults(cluster: Cluster, probes: BackendProbes) -> Iterator[Fi
 
 
 def missing_service(target: Target) -> Iterator[Finding]:
-    cause = f"{target.subject} does not exist."
+    cause, same = f"{target.subject} does not exist.", ("no Service", target.subject)
     if hooks := [caller for caller in target.callers if not caller.discovery]:
         fix = "Install what serves it again, or correct the name in the webhook's clientConfig."
-        yield fault("extension-service", target.subject, hooks, cause, fix + lasting(owner_of(hooks[0].metadata)))
+        fix += lasting(owner_of(hooks[0].metadata))
+        yield fault("extension-service", target.subject, hooks, cause, fix, same_cause=same)
     for caller in target.callers:
         if caller.discovery:
             name, owner = caller.metadata["name"], owner_of(caller.metadata)
             fix = f"Install what serves it again. If that was removed for good: `kubectl delete apiservice {name}`."
-            yield fault("apiservice-orphaned", caller.subject, [caller], cause, fix + lasting(owner))
+            yield fault("apiservice-orphaned", caller.subject, [caller], cause, fix + lasting(owner), same_cause=same)
 
 
 def _why_no_endpoint(target: Target) -> tuple[str, str]:
@@ -226,7 +269,19 @@ def _why_no_endpoint(target: Target) -> tuple[str, str]:
         return f"Its selector {selector} matches no pod.", "Start its workload, or correct the selector."
     if isinstance(port, str) and not any(port in pod.ports for pod in target.pods.values()):
         return f"Its targetPort is {port}, but no pod that it selects has a port of that name.", "Correct targetPort."
-    return f"None of its pods is ready ({listed(target.pods)}).", "See why with `kubectl describe pod`."
+    describe = kubectl(f"Pod/{target.namespace}/{min(target.pods)}", "describe")
+    return f"None of its pods is ready ({listed(target.pods)}).", f"See why: `{describe}`."
+
+
+def _to_only_port(target: Target, ports: list[int]) -> list[FixStep]:
+    steps = []
+    for caller in target.callers if len(ports) == 1 else ():
+        change = patch(
+            caller.subject, [{"op": "add", "path": caller.pointer("service", "port"), "value": ports[0]}], "json"
+        )
+        steps += [FixStep(f"Change it in {caller.hook or caller.subject}.", change)]
+        steps += make_it_last(owner_of(caller.metadata))
+    return steps
 
 
 def service_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
@@ -239,12 +294,14 @@ def service_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
         return fault("extension-service", target.subject, target.callers, cause, fix, **more)
 
     if not target.port:
-        ports = some([str(port["port"]) for port in target.spec.get("ports") or [] if port.get("protocol") == "TCP"])
+        ports = [port["port"] for port in target.spec.get("ports") or [] if port.get("protocol") == "TCP"]
         cause = f"It is called on port {target.address.port}, which it does not have."
-        fix = "Add that port to it, or correct the caller's." + owned
-        yield finding(cause, fix, expected=f"port {target.address.port}", found=f"port {ports}" if ports else "no port")
+        steps, found = _to_only_port(target, ports), f"port {some(list(map(str, ports)))}" if ports else "no port"
+        fix = f"Have it called on {found}." if steps else "Add that port to it, or correct the caller's." + owned
+        yield finding(cause, fix, expected=f"port {target.address.port}", found=found, steps=steps)
     elif not target.backends:
-        yield finding(*_why_no_endpoint(target))
+        is_named = isinstance(target.port.get("targetPort"), str)
+        yield finding(*_why_no_endpoint(target), steps=_to_declared_port(target) if is_named else ())
     elif not target.cluster_ip and (
         hosts := [node.name for node in api_server_nodes(cluster) if not routes_to_endpoints(node)]
     ):
