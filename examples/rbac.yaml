@@ -57,9 +57,31 @@ metadata: {name: apiwire-verify}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apiwire-verify}
 subjects: [{kind: ServiceAccount, name: apiwire-verify, namespace: kube-system}]
 ---
-# Used only in the namespaces that serve a webhook or an aggregated API, and for the pods of an add-on whose ConfigMap
-# was edited. Reading Secrets and forwarding ports are strong rights, so consider a RoleBinding in each of those
-# namespaces in place of the binding below.
+# To search for copies of the address in places that no table lists. Only the names of the objects that hold one are
+# kept. Without this role the report lists the search as not examined.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: apiwire-verify-search}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: apiwire-verify-search}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apiwire-verify-search}
+subjects: [{kind: ServiceAccount, name: apiwire-verify, namespace: kube-system}]
+---
+# Used only in the namespaces that serve a webhook or an aggregated API, and to list pods for the search and for an
+# add-on whose ConfigMap was edited. Reading Secrets and forwarding ports are strong rights, so consider a RoleBinding
+# in each of those namespaces in place of the binding below.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: apiwire-verify-backends}

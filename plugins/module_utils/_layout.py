@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ._api import Api, ApiError, node_api
 from ._errors import ApiwireError
 from ._files import read_text
+from ._login import login_home
 from ._processes import Process, find_processes, running_distribution
 from ._scan import flags, values
 
@@ -70,6 +71,8 @@ INSTALLER_FILES = {
 }
 KUBEADM_FILES = tuple(name for files in INSTALLER_FILES.values() for name in files.kubeadm)
 PROXY_FILES = tuple(path for files in INSTALLER_FILES.values() for path in files.proxies)
+# The ~/.kube/config of root and of the login user. Either may be for another cluster.
+HOME_CLIENTS = ("root", "user")
 _OTHER_KUBECONFIGS = {
     "root": "/root/.kube/config",
     "calico": "/etc/cni/net.d/calico-kubeconfig",
@@ -134,6 +137,8 @@ class Layout:
             for client, path in table.items():
                 full = self.under_root(path) if os.path.isabs(path) else os.path.join(self.directory, path)
                 candidates.setdefault(client, []).append(full)
+        if home := login_home():
+            candidates["user"] = [self.under_root(os.path.join(home, ".kube/config"))]
         # Not kube-proxy, whose flag may name a path in its pod.
         for client in ("kubelet", "controller-manager", "scheduler"):
             running = self.flag_of(client, "kubeconfig")

@@ -228,6 +228,8 @@ FLAGS: dict[str, Any] = {
     "service-cluster-ip-range": keep_addresses,
     "service-account-issuer": keep_urls,
     "enable-aggregator-routing": keep_switch,
+    "feature-gates": keep_name,
+    "emulated-version": keep_name,
     "egress-selector-config-file": keep_path,
     "encryption-provider-config": keep_path,
     "client-ca-file": keep_path,
@@ -246,6 +248,7 @@ FLAGS: dict[str, Any] = {
     "kubeconfig": keep_path,
     "master": keep_addresses,
     "leader-elect": keep_switch,
+    "cluster-cidr": keep_addresses,
     "hostname-override": keep_addresses,
     "node-ip": keep_addresses,
     # etcd

@@ -14,6 +14,7 @@ from ._port_forward import forwarded_probe
 from ._preflight import await_backends, describe_network, listen, stop_listening
 from ._probe import probe
 from ._queries import LONGEST, QueriesRequest, read_as_kubelet, run_queries, unsigned_tokens, watch_leases
+from ._search import search_cluster
 from ._signing import public_blocks, public_key, sign
 from ._survey import connections_to, read_certificate, read_file, survey
 
@@ -29,6 +30,7 @@ def _query(layout: Layout, spec: QueriesRequest) -> dict[str, Any]:
 READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "survey": survey,
     "query": _query,
+    "search": search_cluster,
     "as_kubelet": read_as_kubelet,
     "probe": lambda layout, spec: probe(spec, layout.seconds),
     "forwarded_probe": lambda layout, spec: forwarded_probe(layout.open_api(), spec),

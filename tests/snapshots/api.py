@@ -36,7 +36,10 @@ def _is_selected(item, selectors):
         return (term.split("=") for term in selectors.get(name, "").split(",") if term)
 
     labels = item["metadata"].get("labels", {})
-    has_labels = all(labels.get(key) == value for key, value in terms("labelSelector"))
+    has_labels = all(
+        labels.get(key) == value[0] if value else key.removeprefix("!") not in labels
+        for key, *value in terms("labelSelector")
+    )
     return has_labels and all(_field(item, key) == value for key, value in terms("fieldSelector"))
 
 

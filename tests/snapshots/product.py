@@ -6,6 +6,7 @@ from functools import cache
 from ansible_collections.apiwire.k8s.plugins.module_utils._api import ApiError
 from ansible_collections.apiwire.k8s.plugins.module_utils._mask import mask, mask_hosts, mask_proxy_config
 from ansible_collections.apiwire.k8s.plugins.module_utils._queries import run_query
+from ansible_collections.apiwire.k8s.plugins.module_utils._search import search_api
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.rounds import CONTROLLER, carry_out
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._checks.judge import rule_ids
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.snapshot import dump_snapshot
@@ -15,7 +16,18 @@ from ansible_collections.apiwire.k8s.plugins.plugin_utils._jobs.verify import ru
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.outcome import as_report
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report.terminal import render
 
-__all__ = ["CONTROLLER", "ApiError", "access", "masked", "render", "rule_ids", "run_query", "snapshot", "verify"]
+__all__ = [
+    "CONTROLLER",
+    "ApiError",
+    "access",
+    "masked",
+    "render",
+    "rule_ids",
+    "run_query",
+    "search_api",
+    "snapshot",
+    "verify",
+]
 
 
 @cache

@@ -9,7 +9,7 @@ from collections import Counter
 from . import pki, texts, wire
 from .api import Api
 from .pki import NOW
-from .product import ApiError, masked, run_query
+from .product import ApiError, masked, run_query, search_api
 
 _KUBEADM_FILES = (texts.KUBEADM_FILE, texts.JOIN_FILE, f"{texts.ETC}/kubeadm-controlplane.yaml")
 _KEY_FLAGS = {
@@ -197,6 +197,11 @@ def query(cluster, host, spec):
     return {"server": server, "identity": identity, "results": _results(cluster, spec["queries"])}
 
 
+def search(cluster, host, spec):
+    _way_to_the_api(cluster, host)
+    return search_api(Api(cluster), spec["addresses"], spec["owner_fields"])
+
+
 def leases(cluster, host, spec):
     """Of the leases that were seen to be overdue, those that their holders do not renew."""
     return {"stale": {path: sorted(cluster.stalled.intersection(seen)) for path, seen in spec["leases"].items()}}
@@ -233,6 +238,7 @@ READINGS = {
     "probe": probe,
     "handshake": probe,
     "query": query,
+    "search": search,
     "as_kubelet": lambda cluster, host, spec: {"results": _results(cluster, spec["queries"])},
     "file": lambda cluster, host, spec: read_file(host, spec["path"], spec["kind"]),
     "certificate": lambda cluster, host, spec: read_certificate(host, spec["path"], spec.get("key_path")),

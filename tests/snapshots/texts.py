@@ -21,6 +21,7 @@ KUBECONFIGS = {
     "kube-proxy": "/var/lib/kube-proxy/kubeconfig",
     "discovery": f"{ETC}/cluster-info-discovery-kubeconfig.yaml",
     "root": ROOT_CONFIG,
+    "user": "/home/ubuntu/.kube/config",
     "calico": "/etc/cni/net.d/calico-kubeconfig",
     "kube-router": "/var/lib/kube-router/kubeconfig",
 }

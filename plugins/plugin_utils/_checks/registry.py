@@ -6,7 +6,7 @@ from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._cluster.snapshot import Snapshot
 from .._repair.model import Hooks
-from .addons import kube_vip
+from .addons import kube_vip, unlisted
 from .addons import rules as addons
 from .addons.collect import collect as collect_addons
 from .addons.copies import find_copies as find_in_addons
@@ -95,6 +95,7 @@ RULES = (
     api_servers.tokens_do_not_name_the_endpoint,
     # Copies of its address
     addons.addon_servers_are_acceptable,
+    unlisted.unlisted_copies_are_current,
     addons.network_can_start_without_itself,
     addons.agents_reach_their_server,
     endpoint.kubeconfigs_and_kubeadm_have_the_right_server,

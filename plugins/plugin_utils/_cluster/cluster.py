@@ -8,6 +8,7 @@ from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...module_utils._errors import InputError
+from ...module_utils._layout import HOME_CLIENTS
 from .._base.address import Address, as_ip
 from .._base.x509 import Certificate, read_certificates, trusted
 from .._formats.kubeadm import KubeadmConfig, read_kubeadm
@@ -43,7 +44,7 @@ class Cluster:
         for host in context.hosts:
             readings = snapshot.readings.get(host, {})
             survey = readings.get("survey", {})
-            if survey.get("kubeconfigs", {}).keys() - {"root"} or survey.get("own_server"):
+            if survey.get("kubeconfigs", {}).keys() - set(HOME_CLIENTS) or survey.get("own_server"):
                 self.nodes[host] = Node(host, readings, snapshot.hosts.get(host, {}))
         self.nodes = dict(sorted(self.nodes.items(), key=lambda entry: not entry[1].is_control_plane))
         self.control_plane = [node for node in self.nodes.values() if node.is_control_plane]
@@ -102,7 +103,12 @@ class Cluster:
     @cached_property
     def authority(self) -> tuple[Certificate, ...]:
         """This cluster's CA: the one most kubeconfigs trust, among those that accept an API server's certificate."""
-        clients = (client for node in self.nodes.values() for client in node.clients.values() if client.name != "root")
+        clients = (
+            client
+            for node in self.nodes.values()
+            for client in node.clients.values()
+            if client.name not in HOME_CLIENTS
+        )
         bundles = [bundle for bundle, _ in Counter(client.authority for client in clients).most_common() if bundle]
         leaves = [
             node.certificates[path][0]

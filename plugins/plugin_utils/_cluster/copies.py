@@ -47,6 +47,12 @@ class Copy:
     host_network: bool = True
     # Only people use it, so nothing that runs depends on it.
     is_personal: bool = False
+    in_kubeconfig: bool = False
+
+    @property
+    def is_plain_http(self) -> bool:
+        """client-go takes a kubeconfig's server with no scheme for http, whatever CA and credentials the file has."""
+        return self.in_kubeconfig and "://" not in self.written
 
     @property
     def subject(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from ...module_utils._layout import HOME_CLIENTS
 from .._base.address import LOCALHOST, Address
 from .._base.variables import VariableError, as_version
 from .._installers.installer import EarlierReleases
@@ -209,7 +210,7 @@ def route_of(cluster: Cluster, copy: Copy, address: Address) -> Route:
         return Route.ONE_SERVER
     if address == meant.endpoint:
         return Route.ENDPOINT
-    if copy.client == "root" and str(address) in cluster.context.declared.external_endpoints:
+    if copy.client in HOME_CLIENTS and str(address) in cluster.context.declared.external_endpoints:
         return Route.EXTERNAL
     if address in (meant.declared, meant.balancer, *meant.aliases, *meant.candidates):
         return Route.ALTERNATIVE
@@ -233,7 +234,7 @@ def _has_listeners(cluster: Cluster, copy: Copy, address: Address) -> bool:
 
 def _is_blameless(cluster: Cluster, copy: Copy, address: Address, route: Route) -> bool:
     """Whether an address that fails is right all the same, because the fault lies at its far end."""
-    if address == intent(cluster).endpoint or (route is Route.EXTERNAL and copy.client == "root"):
+    if address == intent(cluster).endpoint or (route is Route.EXTERNAL and copy.client in HOME_CLIENTS):
         return True
     if route in (Route.OWN_SERVER, Route.OWN_SERVER_AS_OLD_ENDPOINT):
         # If the API server is down, that is the fault. Only a name that its certificate lacks makes the copy wrong.
@@ -249,7 +250,7 @@ def is_acceptable(cluster: Cluster, copy: Copy) -> bool:
     if address is None:
         # kubeadm needs no controlPlaneEndpoint while clients connect to the one API server.
         return endpoint is None or endpoint in cluster.api_servers
-    if address.host in LOCALHOST and not copy.host_network:
+    if copy.is_plain_http or (address.host in LOCALHOST and not copy.host_network):
         return False
     if address == target(cluster, copy):
         return True

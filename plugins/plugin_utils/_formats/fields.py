@@ -104,8 +104,8 @@ class Field:
 
 def same_server(written: str, expected: str) -> bool:
     try:
-        # client-go cannot parse a URL with spaces around it.
-        return written == written.strip() and parse_server(written) == parse_server(expected)
+        # client-go cannot parse a URL with spaces around it, and takes one with no scheme for http.
+        return written == written.strip() and "://" in written and parse_server(written) == parse_server(expected)
     except InputError:
         return False
 

@@ -9,6 +9,7 @@ from ...module_utils._errors import InputError
 from .._base.address import Address
 from .._base.rounds import Conversation, Replies, read
 from .._base.text import some
+from .._checks.addons.unlisted import why_still_needed
 from .._checks.certificates.repair_sans import san_gate
 from .._checks.endpoint.diagnosis import SLOW
 from .._checks.endpoint.repair import Move
@@ -49,6 +50,7 @@ def _assess(cluster: Cluster, judgement: Judgement, old: Address, replies: Repli
         reasons.append(f"{sum(process['count'] for process in connections)} connections to it are still open")
     if holding:
         reasons.append(f"{some(list(dict.fromkeys(holding)))} still names it")
+    reasons += why_still_needed(cluster, old)
     if unchecked:
         reasons.append(f"{some(unchecked)} could not be checked")
     if judgement.failing:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from ...module_utils._layout import HOME_CLIENTS
 from .._base.address import Address
 from .._installers.installer import Convention
 
@@ -15,7 +16,7 @@ KUBELET, KUBE_PROXY = "kubelet", "kube-proxy"
 # kubeadm's configuration on a control-plane node's disk, and a node's own JoinConfiguration.
 KUBEADM_FILE, KUBEADM_JOIN = "kubeadm-file", "kubeadm-join"
 _BESIDE_THE_SERVER = ("controller-manager", "scheduler")
-_PEOPLE = ("admin", "super-admin", "root")
+_PEOPLE = ("admin", "super-admin", *HOME_CLIENTS)
 # These are read by a node that has no proxy yet.
 _RECORDS = ("kubeadm", "cluster-info", KUBEADM_FILE)
 _JOINING = (KUBEADM_JOIN, "bootstrap-kubelet", "discovery")
@@ -138,7 +139,7 @@ def _acceptable(wiring: Wiring, client: str) -> set[Route]:
 def servers(wiring: Wiring, client: str, listed: bool = False) -> Servers:
     """`listed` is for one of several servers among which the client picks, so that a single API server will do."""
     routes = _acceptable_after_move(wiring, client) if wiring.moving else _acceptable(wiring, client)
-    if client == "root":
+    if client in HOME_CLIENTS:
         routes.add(Route.EXTERNAL)
     if listed:
         routes.add(Route.ONE_SERVER)

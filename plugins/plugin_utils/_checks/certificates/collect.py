@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ....module_utils._errors import InputError
+from ....module_utils._layout import HOME_CLIENTS
 from ..._base.address import LOCALHOST, Address, as_ip, canonical_host, covers, split_address
 from ..._base.rounds import CONTROLLER
 from ..._base.variables import VariableError
@@ -239,7 +240,7 @@ def _doubt(cluster: Cluster) -> str | None:
     for node in cluster.nodes.values():
         for client, path in node.survey["kubeconfigs"].items():
             process = None if client == "kube-proxy" else node.process(client)
-            if path in node.unreadable and client != "root":
+            if path in node.unreadable and client not in HOME_CLIENTS:
                 return f"{path} on {node.name} cannot be read, and may connect to it"
             if process and process["started"] < node.files[path].get("changed", 0) - 1:
                 return f"the {client} on {node.name} is older than {path}, and may still connect to it. Restart it"

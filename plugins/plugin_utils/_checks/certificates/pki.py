@@ -9,6 +9,7 @@ from enum import Enum, auto
 
 from ....module_utils._errors import InputError
 from ....module_utils._kubeconfig import referenced_path
+from ....module_utils._layout import HOME_CLIENTS
 from ....module_utils._survey import CertificateFile
 from ..._base.tbs_certificate import BACKDATE, DAY, LIFETIME, can_sign
 from ..._base.x509 import Certificate, issued_by, read_certificates, show_time, trusted
@@ -20,7 +21,7 @@ from ..._formats.kubeconfig import read_kubeconfig
 
 EXPIRED, EXPIRING = "certificate-expired", "certificate-expiring"
 _NOTICE = 30 * DAY
-_CLIENTS = ("admin", "super-admin", "root", "kubelet", "controller-manager", "scheduler", "kube-proxy")
+_CLIENTS = ("admin", "super-admin", *HOME_CLIENTS, "kubelet", "controller-manager", "scheduler", "kube-proxy")
 
 
 class Purpose(Enum):
@@ -93,8 +94,8 @@ def _leaves_of(cluster: Cluster, node: Node) -> list[Leaf]:
         if path and path in node.certificates:
             by_file.setdefault(path, Leaf(node.name, path, owner, purpose, node.certificates[path][0]))
     for client in filter(None, map(node.clients.get, _CLIENTS)):
-        # root's kubeconfig may be for another cluster.
-        if client.certificate and (client.name != "root" or set(client.authority) & set(cluster.authority)):
+        # A person's kubeconfig may be for another cluster.
+        if client.certificate and (client.name not in HOME_CLIENTS or set(client.authority) & set(cluster.authority)):
             reference = client.config.cert_path
             path = referenced_path(client.path, reference) if reference else client.path
             leaf = Leaf(node.name, path, client.name, Purpose.CLIENT, client.certificate, client)

@@ -16,6 +16,7 @@ from typing import cast
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
+from ....module_utils._layout import HOME_CLIENTS
 from ..._base.address import Address
 from ..._base.rounds import Conversation
 from ..._base.tbs_certificate import Revision
@@ -185,7 +186,7 @@ def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
     if pki.key_fault(cluster, leaf):
         return "it does not match its key"
     # Renewal must not hand back an access that someone let run out on purpose.
-    if leaf.client_name == "root":
+    if leaf.client_name in HOME_CLIENTS:
         admins = [node.clients[name].certificate for name in ("admin", "super-admin") if name in node.clients]
         if leaf.certificate.parsed.subject not in [admin.parsed.subject for admin in admins if admin]:
             return "it is a person's own credential, and not a copy of this node's admin.conf"
@@ -213,7 +214,7 @@ def _can_connect(cluster: Cluster, node: Node, client: Client) -> bool:
 
 def _accepted(client: Client, server: Address | None) -> list[Action]:
     # Using super-admin.conf sets off audit alarms.
-    if client.name in ("super-admin", "root") or not server:
+    if client.name in ("super-admin", *HOME_CLIENTS) or not server:
         return []
     name = client.config.tls_server_name
     return [{"op": "reaches", "server": server.url, "server_name": name, "credential": client.path}]

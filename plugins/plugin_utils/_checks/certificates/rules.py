@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from functools import lru_cache
 
+from ....module_utils._layout import HOME_CLIENTS
 from ..._base.address import covers
 from ..._base.rounds import API, CONTROLLER
 from ..._base.x509 import Certificate, issued_by, show_day, show_time, trusted
@@ -43,7 +44,7 @@ def _bundles(node: Node) -> Iterator[tuple[str, tuple[Certificate, ...]]]:
     paths = [*map(node.api_server_flags.get, _AUTHORITY_FLAGS), pki.etcd_flags(node).get("trusted-ca-file")]
     yield from ((path, node.certificates[path]) for path in paths if path and path in node.certificates)
     for client in node.clients.values():
-        if client.name not in ("root", "bootstrap-kubelet", "discovery") and client.authority:
+        if client.name not in (*HOME_CLIENTS, "bootstrap-kubelet", "discovery") and client.authority:
             yield client.path, client.authority
 
 
@@ -78,7 +79,7 @@ def authorities_last(cluster: Cluster) -> Iterator[Finding]:
 def _by_hand(cluster: Cluster, leaf: Leaf) -> str:
     if renewal := pki.installer_renewal(cluster, leaf):
         return renewal
-    if leaf.client_name == "root":
+    if leaf.client_name in HOME_CLIENTS:
         return "Replace it with a current kubeconfig, such as a copy of admin.conf."
     if leaf.client_name == "kubelet":
         return (
@@ -245,9 +246,8 @@ def kubeconfigs_trust_this_cluster(cluster: Cluster) -> Iterator[Finding]:
                 cause, remedies = "Both its CA and its client certificate belong to another cluster.", []
                 fix = "Take this host out of the inventory, or run `kubeadm reset` on it and join it to this cluster."
         yield Finding(rule_id, ERROR, copy.subject, cause, fix, hosts, expected, show_bundle(bundle), remedies)
-    # root's kubeconfig may be for any cluster, unless it names this one's endpoint.
-    for node in cluster.nodes.values():
-        root = node.clients.get("root")
+    # A person's kubeconfig may be for any cluster, unless it names this one's endpoint.
+    for node, root in ((node, node.clients.get(name)) for node in cluster.nodes.values() for name in HOME_CLIENTS):
         if not root or root.address != intent(cluster).endpoint or not (root.authority and cluster.authority):
             continue
         if set(root.authority).isdisjoint(cluster.authority) and not root.config.proxy_url:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....module_utils._errors import InputError
+from ....module_utils._layout import HOME_CLIENTS
 from ..._base.rounds import CONTROLLER
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import unreadable_copies
@@ -84,7 +85,7 @@ def _certificate(node: Node, path: str) -> str | None:
     flags += [process["flags"] for process in node.survey["processes"]]
     named = {value for given in flags for value in given.values()}
     for client in node.clients.values():
-        references = (client.config.ca_path, client.config.cert_path) if client.name != "root" else ()
+        references = (client.config.ca_path, client.config.cert_path) if client.name not in HOME_CLIENTS else ()
         named.update(os.path.join(os.path.dirname(client.path), reference) for reference in references if reference)
     # By name alone, since kubespray's certificate directory has two paths.
     name = os.path.basename(path)
@@ -103,13 +104,14 @@ def why_unused(node: Node, path: str) -> str | None:
 
 
 def serves_other_ends(cluster: Cluster, node: Node, path: str) -> bool:
-    """root's kubeconfig and a proxy's configuration may have nothing to do with this cluster."""
+    """A person's kubeconfig and a proxy's configuration may have nothing to do with this cluster."""
     if node.files.get(path, {}).get("kind") == "proxy":
         # A damaged file can make its clients look wrong, so what they hold now counts too.
-        written = [client.address for client in node.clients.values() if client.name != "root"]
+        written = [client.address for client in node.clients.values() if client.name not in HOME_CLIENTS]
         addresses = expect_a_proxy(cluster, node, [*addresses_in_use(cluster)[node.name], *written])
         return all(node.proxy_path(address.port) != path for address in addresses)
-    return [client for client, own in node.survey["kubeconfigs"].items() if own == path] == ["root"]
+    clients = {client for client, own in node.survey["kubeconfigs"].items() if own == path}
+    return bool(clients) and clients.issubset(HOME_CLIENTS)
 
 
 @rule("nothing-examined")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from ....module_utils._errors import InputError
 from ....module_utils._files import Edit
+from ....module_utils._layout import HOME_CLIENTS
 from ..._base.address import Address, parse_address, parse_server, without_empty_port
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import Copy, Unreadable, Use
@@ -23,10 +24,11 @@ _ON_NODES = {
     "admin": Use.NODE,
     "super-admin": Use.NODE,
     "root": Use.NODE,
+    "user": Use.NODE,
     "bootstrap-kubelet": Use.JOIN,
     "discovery": Use.JOIN,
 }
-_PERSONAL = ("admin", "super-admin", "root")
+_PERSONAL = ("admin", "super-admin", *HOME_CLIENTS)
 
 
 def rewrite_server(target: EditTarget) -> Callable[[Address], Rewrite]:
@@ -34,8 +36,10 @@ def rewrite_server(target: EditTarget) -> Callable[[Address], Rewrite]:
 
 
 def is_ours(cluster: Cluster, client: Client) -> bool:
-    """root's kubeconfig may be for another cluster, or go by a route of its owner's choosing."""
-    return client.name != "root" or bool(set(client.authority) & set(cluster.authority) and not client.config.proxy_url)
+    """A person's kubeconfig may be for another cluster, or go by a route of its owner's choosing."""
+    return client.name not in HOME_CLIENTS or bool(
+        set(client.authority) & set(cluster.authority) and not client.config.proxy_url
+    )
 
 
 def _on_node(cluster: Cluster, node: Node) -> Iterator[Copy]:
@@ -57,6 +61,7 @@ def _on_node(cluster: Cluster, node: Node) -> Iterator[Copy]:
                 credential=client.path,
                 server_name=client.config.tls_server_name,
                 is_personal=name in _PERSONAL,
+                in_kubeconfig=True,
             )
 
 
@@ -85,6 +90,7 @@ def find_in_configmap(cluster: Cluster, name: str, rule: str, use: Use) -> Itera
         address=address,
         rewrite=rewrite_server(target),
         server_name=config.tls_server_name,
+        in_kubeconfig=True,
     )
 
 

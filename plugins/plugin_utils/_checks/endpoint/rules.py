@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from ....module_utils._layout import HOME_CLIENTS
 from ..._base.address import LOCALHOST, Address, split_address, without_empty_port
 from ..._cluster.cluster import Cluster
 from ..._cluster.context import Goal
@@ -63,6 +64,8 @@ def endpoint_is_settled(cluster: Cluster) -> Iterator[Finding]:
 
 def _why(cluster: Cluster, copy: Copy, address: Address) -> tuple[list[str], str, bool]:
     """The hosts that suffer, the cause, and whether the copy works today."""
+    if copy.is_plain_http:
+        return list(copy.hosts), "Its server lacks https://, so its clients speak plain HTTP and are refused.", False
     if address.host in LOCALHOST and not copy.host_network:
         return list(copy.hosts), f"Its pods have no hostNetwork, so {address.host} is each pod itself.", False
     reached = {host: cluster.reach(host, address, name=copy.server_name) for host in copy.hosts}
@@ -107,8 +110,8 @@ def stale_finding(cluster: Cluster, copy: Copy, target: Address | None, move: ty
     expected = copy.spell(target) if target and settled else None
     return Finding(
         rule=copy.rule,
-        # root's own kubeconfig is a person's choice for as long as it works.
-        severity=WARNING if works and copy.client == "root" and cluster.context.goal is not Goal.MOVE else ERROR,
+        # A person's own kubeconfig is their choice for as long as it works.
+        severity=WARNING if works and copy.client in HOME_CLIENTS and cluster.context.goal is not Goal.MOVE else ERROR,
         subject=copy.subject,
         cause=cause,
         fix=f"Point it at {target}." if expected else "Declare the endpoint with apiwire_endpoint.",
