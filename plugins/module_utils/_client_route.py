@@ -62,17 +62,21 @@ def _fault_through(proxy: SplitResult, spec: Action, seconds: float) -> str | No
     return None if status in (200, 429) or (status in (401, 403) and not presented) else f"it answers HTTP {status}"
 
 
-def _address_filter(unit: str) -> dict[str, list[str]]:
+def unit_properties(unit: str, names: list[str]) -> list[tuple[str, str]]:
+    command = ["systemctl", "show", f"--property={','.join(names)}", "--", unit]
+    try:
+        shown = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30).stdout
+    except subprocess.TimeoutExpired:
+        raise StepError(f"`systemctl show {unit}` did not answer in 30 s") from None
+    return [line.partition("=")[::2] for line in shown.splitlines()]
+
+
+def address_filter(unit: str) -> dict[str, list[str]]:
     """systemd adds the lists of a unit's slices to its own."""
     lists: dict[str, list[str]] = {"IPAddressAllow": [], "IPAddressDeny": []}
     while unit:
-        command = ["systemctl", "show", f"--property=Slice,{','.join(lists)}", "--", unit]
-        try:
-            shown = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30).stdout
-        except subprocess.TimeoutExpired:
-            raise StepError(f"`systemctl show {unit}` did not answer in 30 s") from None
-        unit = ""
-        for name, _, value in (line.partition("=") for line in shown.splitlines()):
+        properties, unit = unit_properties(unit, ["Slice", *lists]), ""
+        for name, value in properties:
             if name == "Slice":
                 unit = value
             elif name in lists:
@@ -100,7 +104,7 @@ def _name_servers(host: str) -> list[str]:
 
 
 def _check_unit(unit: str, host: str, seconds: float) -> None:
-    lists = _address_filter(unit)
+    lists = address_filter(unit)
     if not lists["IPAddressDeny"]:
         return
     for addresses, what in ((resolve(host, seconds), host), (_name_servers(host), f"the name server for {host}")):
