@@ -41,6 +41,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list]
+  # Kubelets that wait for a serving certificate.
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [list]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list]
@@ -56,6 +60,16 @@ kind: ClusterRoleBinding
 metadata: {name: apiwire-verify}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apiwire-verify}
 subjects: [{kind: ServiceAccount, name: apiwire-verify, namespace: kube-system}]
+---
+# To have the API server call each kubelet. It is bound to nobody, because this right also lets its holder run commands
+# in any pod. Without it, the path to kubelets is reported as not examined. See docs/kubelets.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: apiwire-verify-kubelets}
+rules:
+  - apiGroups: [""]
+    resources: [nodes/proxy]
+    verbs: [get]
 ---
 # To search for copies of the address in places that no table lists. Only the names of the objects that hold one are
 # kept. Without this role the report lists the search as not examined.

@@ -236,6 +236,7 @@ FLAGS: dict[str, Any] = {
     "tls-cert-file": keep_path,
     "tls-sni-cert-key": keep_path,
     "kubelet-client-certificate": keep_path,
+    "kubelet-preferred-address-types": keep_name,
     "etcd-servers": keep_addresses,
     "etcd-cafile": keep_path,
     "etcd-certfile": keep_path,
@@ -249,6 +250,7 @@ FLAGS: dict[str, Any] = {
     "master": keep_addresses,
     "leader-elect": keep_switch,
     "cluster-cidr": keep_addresses,
+    "cloud-provider": keep_name,
     "hostname-override": keep_addresses,
     "node-ip": keep_addresses,
     # etcd

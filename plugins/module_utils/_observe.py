@@ -8,6 +8,8 @@ from typing import Any, Callable, Mapping
 from ._etcd_survey import survey_etcd
 from ._firewall import read_firewall
 from ._journal import describe_run
+from ._kubelet_calls import call_from_node, call_through_api
+from ._kubelet_setup import read_setup
 from ._layout import Layout
 from ._parallel import describe, run_all
 from ._port_forward import forwarded_probe
@@ -34,6 +36,9 @@ READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "as_kubelet": read_as_kubelet,
     "probe": lambda layout, spec: probe(spec, layout.seconds),
     "forwarded_probe": lambda layout, spec: forwarded_probe(layout.open_api(), spec),
+    "kubelet_calls": call_from_node,
+    "kubelet_calls_through_api": call_through_api,
+    "kubelet_setup": read_setup,
     "file": lambda _, spec: read_file(spec["path"], spec["kind"]),
     "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),
     "connections": connections_to,

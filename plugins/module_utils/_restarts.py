@@ -220,7 +220,7 @@ def _check_files(process: Process) -> None:
             raise StepError(f"the {process.name} would not come back: {path}, which its --{flag} names, is gone")
 
 
-def _config_files(flags: dict[str, str]) -> list[str]:
+def config_files(flags: dict[str, str]) -> list[str]:
     directory = flags.get("config-dir")
     drop_ins = glob.glob(os.path.join(glob.escape(directory), "**", "*.conf"), recursive=True) if directory else []
     return [path for path in (flags.get("config"), *sorted(drop_ins)) if path]
@@ -255,7 +255,7 @@ def obstacles(kubelet: Process, proc: str = "/proc") -> Iterator[str]:
     program = os.readlink(f"/proc/{kubelet.pid}/exe").replace(" (deleted)", "")
     if not os.access(program, os.X_OK):
         yield f"{program} is gone"
-    for path in _config_files(flags):
+    for path in config_files(flags):
         if not (os.path.isfile(path) and os.path.getsize(path)):
             yield f"{path} is missing or empty"
             return

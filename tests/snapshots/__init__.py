@@ -25,6 +25,7 @@ API object, `serve` says what answers at an address, and `answer` supplies anoth
     pki.py        certificates and keys
     wire.py       what a connection meets
     api.py        the API's objects
+    kubelets.py   what an API server meets when it calls a kubelet
     readings.py   the answers to the collection's requests
     table.py      rows and their findings
     product.py    every import of the collection

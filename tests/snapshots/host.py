@@ -130,5 +130,6 @@ class Host:
             process.server = texts.kubeconfig_values(config).get("server")
         if name == "kubelet":
             process.flags = {"kubeconfig": texts.KUBELET_CONF, "node-ip": self.address}
+            process.listens = [["127.0.0.1", 10248], ["::", 10250]]
         elif name == "kube-proxy":
             process.listens = [["127.0.0.1", 10249], ["::", 10256]]

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections import Counter
 
-from . import pki, texts, wire
+from . import kubelets, pki, texts, wire
 from .api import Api
 from .pki import NOW
 from .product import ApiError, masked, run_query, search_api
@@ -246,6 +246,8 @@ READINGS = {
     "public_key": lambda cluster, host, spec: {"public_key": pki.public_key(host.text(spec["key_path"]))},
     "leases": leases,
     "etcd": lambda cluster, host, spec: {},
+    **kubelets.READINGS,
+    "firewall": lambda cluster, host, spec: {"blocks": [], "tools": ["iptables"]},
     "signatures": lambda cluster, host, spec: {"unsigned": 0},
     "operator": operator,
     "external": external,

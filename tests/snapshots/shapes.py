@@ -25,6 +25,7 @@ NODES = "cp1 cp2 w1 w2"
 # The subjects of findings about the ConfigMaps.
 KUBE_PROXY, KUBEADM_CONFIG = "ConfigMap/kube-system/kube-proxy", "ConfigMap/kube-system/kubeadm-config"
 CLUSTER_INFO = "ConfigMap/kube-public/cluster-info"
+_READY = {"type": "Ready", "status": "True"}
 _SERVICE_NAMES = ("kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
 
 
@@ -56,6 +57,7 @@ def _api_server_flags(address, directory):
         "etcd-servers": "https://127.0.0.1:2379",
         "kubelet-client-certificate": f"{directory}/apiserver-kubelet-client.crt",
         "kubelet-client-key": f"{directory}/apiserver-kubelet-client.key",
+        "kubelet-preferred-address-types": "InternalIP,ExternalIP,Hostname",
         "proxy-client-cert-file": f"{directory}/front-proxy-client.crt",
         "proxy-client-key-file": f"{directory}/front-proxy-client.key",
         "requestheader-allowed-names": "front-proxy-client",
@@ -121,7 +123,7 @@ def add_node(cluster, name, server, by=CA):
         labels["node-role.kubernetes.io/control-plane"] = ""
     addresses = [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": name}]
     cluster.add(
-        resource("v1", "Node", name, labels, status={"addresses": addresses}),
+        resource("v1", "Node", name, labels, status={"addresses": addresses, "conditions": [_READY]}),
         resource("v1", "Pod", f"kube-system/kube-proxy-{name}", {"k8s-app": "kube-proxy"}, spec={"nodeName": name}),
     )
     cluster.resolve(name, address).lease(name).boot(name, "kubelet", "kube-proxy")

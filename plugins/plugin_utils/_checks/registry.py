@@ -28,6 +28,8 @@ from .kube_proxy import rules as kube_proxy
 from .kube_proxy.collect import collect as collect_kube_proxy
 from .kube_proxy.collect import find_copy as find_in_kube_proxy
 from .kube_proxy.repair import CLIENT as KUBE_PROXY_CLIENT
+from .kubelets import rules as kubelets
+from .kubelets.collect import collect as collect_kubelets
 from .local_proxy import rules as local_proxy
 from .local_proxy.collect import collect as collect_local_proxies
 from .local_proxy.collect import upstreams_by_file
@@ -51,6 +53,7 @@ COLLECTORS = (
     collect_for_installer,
     collect_processes,
     collect_kube_proxy,
+    collect_kubelets,
     collect_from_api_node,
     collect_retries,
     collect_local_proxies,
@@ -74,6 +77,7 @@ RULES = (
     processes.each_pod_has_one_manifest,
     api_servers.nodes_have_their_addresses,
     api_servers.clocks_agree,
+    kubelets.kubelets_are_their_nodes,
     # Certificates
     certificates.kubeconfigs_trust_this_cluster,
     certificates.certificates_have_their_sans,
@@ -121,11 +125,16 @@ RULES = (
     kube_proxy.kube_proxy_has_synced,
     processes.static_pods_run_as_written,
     api_servers.pods_reach_the_api,
+    # The path to kubelets
+    kubelets.api_servers_reach_kubelets,
+    kubelets.nodes_have_addresses_of_their_own,
+    kubelets.serving_requests_are_approved,
     # Webhooks and aggregated APIs
     webhooks.extensions_can_be_called,
     front_proxy.front_proxy_is_accepted,
     # What could not be checked
     addons.addon_copies_were_read,
+    kubelets.kubelets_were_called,
     coverage.left_out,
     coverage.api_was_read,
     local_proxy.local_proxies_were_read,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...module_utils._errors import InputError
 from .._base.address import Address, parse_address
@@ -147,6 +147,8 @@ class Installer:
     sans_setting: str | None = None
     upstreams_setting: str | None = None
     api_server_flags_setting: str | None = None
+    # By the flag, field or variable that it sets on the way to a kubelet.
+    kubelet_settings: Mapping[str, str] = field(default_factory=dict, hash=False)
     # Where the address that NAT gives a node belongs.
     nat_setting: str = "apiwire_external_endpoints"
     inventory_lines: Callable[[ClusterState], InventoryLines] | None = None

@@ -692,6 +692,15 @@ KUBESPRAY = Installer(
     sans_setting=EXTRA_SANS,
     upstreams_setting="its kube_control_plane group",
     api_server_flags_setting="kube_kubeadm_apiserver_extra_args",
+    kubelet_settings={
+        "node-ip": "ip",
+        "hostname-override": "kube_override_hostname",
+        "address": "kubelet_bind_address",
+        "serverTLSBootstrap": "kubelet_rotate_server_certificates",
+        "IPAddressAllow": "kubelet_secure_addresses",
+        "NO_PROXY": "additional_no_proxy",
+        "kubelet-preferred-address-types": "kubelet_preferred_address_types",
+    },
     nat_setting="access_ip",
     inventory_lines=_inventory_lines,
 )

@@ -14,6 +14,7 @@ from ..._cluster.wiring import wrong_servers
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep, rule
 from ..kube_proxy.collect import KUBE_PROXY, nodes_with_a_pod
 from ..kube_proxy.repair import RestartKubeProxy
+from ..kubelets.identity import misnamed
 from .collect import (
     ELECTED,
     LEADERS,
@@ -166,7 +167,8 @@ def leases_are_renewed(cluster: Cluster) -> Iterator[Finding]:
     stale, api_alone = stale_leases(cluster), not cluster.context.hosts
     for name in stale.get(NODES, ()):
         node = by_node_name(cluster).get(name)
-        restarts = _stalled(cluster, [node] if node else [], "kubelet")
+        # A kubelet under another name has a finding of its own, and a restart would not help it.
+        restarts = _stalled(cluster, [node] if node and node.name not in misnamed(cluster) else [], "kubelet")
         if restarts or api_alone:
             cause = "The kubelet on these nodes does not renew its lease, so they are or will be NotReady."
             fix = "Read `journalctl -u kubelet` there. If it has stalled, restart it."
