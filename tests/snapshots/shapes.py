@@ -170,10 +170,10 @@ def kubeadm(control_plane=2, workers=2, endpoint=ENDPOINT, sans=()):
     return cluster.serve(ENDPOINT, *api_servers(cluster))
 
 
-def kubespray(control_plane=2, workers=2, proxy="nginx"):
+def kubespray(control_plane=2, workers=2, proxy="nginx", sans=()):
     """kubespray's default: no load balancer, cp1 as the endpoint, and a proxy on each worker's loopback."""
     servers = [f"cp{number + 1}" for number in range(control_plane)]
-    sans = ["localhost", "127.0.0.1", *servers, *(ADDRESSES[name] for name in servers)]
+    sans = ["localhost", "127.0.0.1", *servers, *(ADDRESSES[name] for name in servers), *sans]
     cluster = _build(control_plane, workers, CP1, LOOPBACK, sans, f"{ETC}/ssl")
     for name in servers:
         config = texts.kubeadm_config(f"{ADDRESSES[name]}:6443", apiServer={"certSANs": sans})

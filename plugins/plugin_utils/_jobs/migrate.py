@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._errors import InputError
-from .._base.address import Address
+from .._base.address import LOCALHOST, Address
 from .._base.rounds import Conversation, Replies, read
 from .._base.text import some
 from .._checks.addons.unlisted import why_still_needed
@@ -34,12 +34,21 @@ def _users(cluster: Cluster, address: Address) -> list[str]:
     return [name for name, node in cluster.nodes.items() if not (local and node.is_control_plane)]
 
 
-def _assess(cluster: Cluster, judgement: Judgement, old: Address, replies: Replies) -> dict[str, Any]:
+def _listeners(cluster: Cluster) -> list[list[Address]]:
+    """The addresses that were left, with the names of one loopback port together. localhost covers the others."""
+    names: dict[object, list[Address]] = {}
+    for old in left_endpoints(cluster):
+        names.setdefault(old.port if old.host in LOCALHOST else old, []).append(old)
+    return [sorted(alike, key=lambda old: old.host != "localhost") for alike in names.values()]
+
+
+def _assess(cluster: Cluster, judgement: Judgement, names: list[Address], replies: Replies) -> dict[str, Any]:
+    old = names[0]
     new, hosts = intent(cluster).endpoint, _users(cluster, old)
     answers = {host: replies[host][str(old)] for host in hosts}
     connections = [{"host": host, **process} for host in hosts for process in answers[host].get("connections", [])]
     unchecked = [host for host in hosts if "error" in answers[host]] + [absent.name for absent in absent_nodes(cluster)]
-    holding = [copy.subject for copy in copies(cluster) if copy.address == old and set(copy.hosts) & set(hosts)]
+    holding = [copy.subject for copy in copies(cluster) if copy.address in names and set(copy.hosts) & set(hosts)]
     reasons = []
     same_addresses = new and any(
         set(cluster.reach(host, new).addresses) & set(answer.get("addresses", [])) for host, answer in answers.items()
@@ -50,7 +59,7 @@ def _assess(cluster: Cluster, judgement: Judgement, old: Address, replies: Repli
         reasons.append(f"{sum(process['count'] for process in connections)} connections to it are still open")
     if holding:
         reasons.append(f"{some(list(dict.fromkeys(holding)))} still names it")
-    reasons += why_still_needed(cluster, old)
+    reasons += dict.fromkeys(reason for name in names for reason in why_still_needed(cluster, name))
     if unchecked:
         reasons.append(f"{some(unchecked)} could not be checked")
     if judgement.failing:
@@ -61,11 +70,11 @@ def _assess(cluster: Cluster, judgement: Judgement, old: Address, replies: Repli
 def old_endpoints(cluster: Cluster, judgement: Judgement) -> Conversation[tuple[list[dict[str, Any]], list[str]]]:
     """The report's entry for each address that was left, and the same as lines to read."""
     readings: dict[str, dict[str, dict[str, Any]]] = {}
-    for old in left_endpoints(cluster):
+    for old, *_ in _listeners(cluster):
         for host in _users(cluster, old):
             readings.setdefault(host, {})[str(old)] = {"op": "connections", "server": old.url}
     replies = yield from read("Look for connections to the old endpoint", readings)
-    entries, lines = [_assess(cluster, judgement, old, replies) for old in left_endpoints(cluster)], []
+    entries, lines = [_assess(cluster, judgement, names, replies) for names in _listeners(cluster)], []
     for entry in entries:
         if entry["can_close"]:
             lines.append(f"{entry['address']} can be closed as far as the nodes can tell: none is connected to it.")

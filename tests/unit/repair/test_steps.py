@@ -1,7 +1,7 @@
 """The steps that nodes get for a repair and for its rollback."""
 
 import pytest
-from snapshots.shapes import CLOSED, CP1, CP2, ENDPOINT, LB_NAME, NOWHERE, OTHER_PORT, kubeadm, kubespray
+from snapshots.shapes import CLOSED, CP1, CP2, ENDPOINT, LB_IP, LB_NAME, NOWHERE, OTHER_PORT, kubeadm, kubespray
 from snapshots.texts import HOSTS, KUBELET_CONF, NGINX, nginx
 from unit.repair.nodes import Nodes
 
@@ -157,3 +157,9 @@ def test_a_rollback_leaves_what_someone_else_has_changed(tmp_path):
     back = nodes.run("rollback")
     assert back.lines == [KUBELET_GATE, "NODES w1 undo:kubelet.conf restart_service connected"]
     assert [(left["host"], left["subject"]) for left in back.report["left_in_place"]] == [("w2", KUBELET_CONF)]
+
+
+def test_a_loopback_listener_with_two_names_is_left_once(tmp_path):
+    nodes = Nodes(kubespray(sans=[LB_NAME, LB_IP]).serve(ENDPOINT, CP1, CP2), tmp_path)
+    moved = nodes.run("migrate", apiwire_endpoint=ENDPOINT, loadbalancer_apiserver_localhost=False)
+    assert [entry["address"] for entry in moved.report["old_endpoints"]] == ["localhost:6443"], moved.report["summary"]
