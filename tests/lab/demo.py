@@ -22,8 +22,8 @@ def _say(text: str) -> None:
     print(f"\n\033[1m== {text}\033[0m" if sys.stdout.isatty() else f"\n== {text}")
 
 
-def _play(lab: LightLab, playbook: str, *, should_pass: bool) -> None:
-    print(f"\n$ ansible-playbook -i inventory apiwire.k8s.{playbook}")
+def play(lab: LightLab, playbook: str, *, should_pass: bool) -> str:
+    """What the run printed, less Ansible's noise."""
     kubespray = {
         "loadbalancer_apiserver": {"address": lab.lb_host, "port": lab.lb_port},
         "apiserver_loadbalancer_domain_name": lab.lb_host,
@@ -31,9 +31,10 @@ def _play(lab: LightLab, playbook: str, *, should_pass: bool) -> None:
         "kube_apiserver_port": lab.bind_port,
     }
     run = lab.playbook(playbook, kubespray, env=_QUIET)
-    if (run.rc == 0) != should_pass or bool(run.findings(severity="error")) == should_pass:
-        raise LabError(f"{playbook} should have {'passed' if should_pass else 'found an error'}:\n{run.output}")
-    print(_INCLUDES.sub("", run.output.partition("PLAY RECAP")[0]).rstrip())
+    if (run.rc == 0) != should_pass or len(run.report["causes"]) != (0 if should_pass else 1):
+        raise LabError(f"{playbook} should have {'passed' if should_pass else 'found one cause'}:\n{run.output}")
+    shown = _INCLUDES.sub("", run.output.partition("PLAY RECAP")[0]).rstrip()
+    return f"\n$ ansible-playbook -i inventory apiwire.k8s.{playbook}\n{shown}"
 
 
 def main() -> None:
@@ -44,10 +45,10 @@ def main() -> None:
         for number, (fault, story) in enumerate(_STORIES.items(), 1):
             _say(f"Fault {number} of {len(_STORIES)}: {story}")
             fault(lab)
-            _play(lab, "verify", should_pass=False)
-            _play(lab, "repair", should_pass=True)
+            print(play(lab, "verify", should_pass=False))
+            print(play(lab, "repair", should_pass=True))
         _say("The repaired cluster")
-        _play(lab, "verify", should_pass=True)
+        print(play(lab, "verify", should_pass=True))
     _say(f"Each fault was found and repaired in {time.monotonic() - started:.0f} s. The cluster is gone.")
 
 
