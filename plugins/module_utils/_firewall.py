@@ -16,7 +16,7 @@ from . import _firewall_iptables as iptables
 from . import _firewall_nft as nft
 from ._errors import InputError
 from ._files import decode
-from ._firewall_trace import BaseChain, Packet, Rule, stops
+from ._firewall_trace import DNAT_PRIORITY, BaseChain, Packet, Rule, stops
 from ._layout import Layout
 
 _HOOKS = {
@@ -56,6 +56,8 @@ class Block(TypedDict):
     verdict: str
     # False if it has a condition that is not understood, or an earlier rule may let the connection through.
     certain: bool
+    # Whether its chain sees the destination as it was before DNAT.
+    before_dnat: bool
     # firewalld or ufw, if one of them wrote the chain.
     manager: str | None
 
@@ -191,11 +193,18 @@ def find_blocks(connection: Connection, retry: Callable[[], object] | None = Non
             "rule": _text(base, rule),
             "verdict": rule.verdict,
             "certain": certain,
+            "before_dnat": base.priority < DNAT_PRIORITY,
             "manager": _manager(base),
         }
         for certain, base, rule in likeliest
     ]
     return {"blocks": blocks, "tools": tools}
+
+
+def has_rules() -> bool:
+    """Whether this network namespace has any rule at all."""
+    saved = (_output(f"{tool}-save") or "" for version in (4, 6) for tool in _iptables_tools(version).values())
+    return any("\n-A " in text for text in saved) or '{"rule"' in (_output("nft", "--json", "list", "ruleset") or "")
 
 
 def read_firewall(_: Layout, spec: dict[str, Any]) -> Firewall:

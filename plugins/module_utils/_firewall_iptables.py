@@ -89,6 +89,5 @@ def base_chains(tool: str, saved: str, hook: str, before_dnat: Packet, after_dna
             chains[chain].append(_rule(chain, line, int(packets), packet, chains))
         policy, count = policies[hook.upper()]
         # On nftables, a policy has a counter only if it was given one, and else always shows 0.
-        yield BaseChain(
-            tool, table, hook.upper(), Rule(hook.upper(), "", True, policy.lower(), "", count or None), chains
-        )
+        last = Rule(hook.upper(), "", True, policy.lower(), "", count or None)
+        yield BaseChain(tool, table, hook.upper(), _PRIORITIES[table], last, chains)

@@ -154,4 +154,4 @@ def base_chains(
         for kind, body in members:
             if kind == "rule":
                 chains.setdefault(body["chain"], []).extend(_rules(body, packet, sets))
-        yield BaseChain("nft", table, base["name"], Rule(base["name"], "", True, base["policy"]), chains)
+        yield BaseChain("nft", table, base["name"], base["prio"], Rule(base["name"], "", True, base["policy"]), chains)

@@ -49,6 +49,7 @@ class BaseChain(NamedTuple):
     # For nft, with its family first.
     table: str
     name: str
+    priority: int
     policy: Rule
     # The rules of it and of every chain that it may jump to, each held against the packet.
     chains: Mapping[str, Sequence[Rule]]

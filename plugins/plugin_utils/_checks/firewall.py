@@ -34,13 +34,15 @@ def describe_block(block: Block) -> str:
 
 
 def _exception(block: Block, source: str | None, port: int) -> str:
+    """An exception to a policy can go last, where it overrides no rule."""
     if block["tool"] == "nft":
         match = f"{'ip6' if ':' in source else 'ip'} saddr {source} " if source else ""
         chain = shlex.join([*block["table"].split(), block["base_chain"]])
-        return f"nft insert rule {chain} {match}tcp dport {port} accept"
+        return f"nft {'insert' if block['rule'] else 'add'} rule {chain} {match}tcp dport {port} accept"
     table = "" if block["table"] == "filter" else f" -t {block['table']}"
     match = f" -s {source}" if source else ""
-    return f"{block['tool']}{table} -I {block['base_chain']}{match} -p tcp --dport {port} -j ACCEPT"
+    verb = "-I" if block["rule"] else "-A"
+    return f"{block['tool']}{table} {verb} {block['base_chain']}{match} -p tcp --dport {port} -j ACCEPT"
 
 
 def allow_steps(block: Block, where: str, source: str | None, port: int) -> list[FixStep]:
@@ -54,7 +56,8 @@ def allow_steps(block: Block, where: str, source: str | None, port: int) -> list
         change = f"--zone=trusted --add-source={source}" if forwarded else f"--add-port={port}/tcp"
         command = f"firewall-cmd {change} && firewall-cmd --permanent {change}"
         return [FixStep(f"{where}, allow the connection in firewalld.", command)]
+    caveat = " This goes before any network policy's rules." if forwarded and block["rule"] else ""
     return [
-        FixStep(f"{where}, allow the connection.", _exception(block, source, port)),
+        FixStep(f"{where}, allow the connection.{caveat}", _exception(block, source, port)),
         FixStep("Make the same change in whatever loads these rules at boot, or it is lost at the next one."),
     ]
