@@ -1,4 +1,4 @@
-"""API servers that are down or slow, nodes' addresses and clocks, and the `kubernetes` Service."""
+"""API servers that are down or slow, and nodes' addresses and clocks."""
 
 import pytest
 from snapshots.shapes import (
@@ -16,9 +16,8 @@ from snapshots.shapes import (
 )
 from snapshots.table import error, fault, healthy, unknown, warning
 from snapshots.texts import KUBELET_CONF, kubeadm_config
-from snapshots.wire import DROPPED, EOF, HANGS, LATE, NO_NETWORK, SERVICE, SILENT, Answer, serving
+from snapshots.wire import DROPPED, EOF, HANGS, LATE, SILENT, Answer, serving
 
-SLICE, KUBERNETES = "EndpointSlice/default/kubernetes", "Service/default/kubernetes"
 NEW = "192.0.2.113"
 
 
@@ -209,49 +208,7 @@ CLOCKS = [
     healthy("only the controller's clock is wrong", lambda: kubeadm().set("all", clock=-600), "clock-skew"),
 ]
 
-SERVICE_ROWS = [
-    fault(
-        "the Service lists a former API server",
-        lambda: kubeadm().publish(ADDRESSES["cp1"], ADDRESSES["cp2"], NOWHERE),
-        error("kubernetes-service-endpoints", SLICE, expected=f"{CP1}, {CP2}", found=f"{CP1}, {CP2}, {NOWHERE}:6443"),
-        resembles=["kubernetes-service-unreachable"],
-    ),
-    fault(
-        "the Service lists another port",
-        lambda: kubeadm().publish(ADDRESSES["cp1"], port=443),
-        error("kubernetes-service-endpoints", SLICE, found=f"{ADDRESSES['cp1']}:443"),
-    ),
-    fault(
-        "the Service lists nothing", lambda: kubeadm().publish(), error("kubernetes-service-endpoints", SLICE, found="")
-    ),
-    healthy(
-        "the Service lists what may be a node that is not in the run",
-        lambda: kubeadm().publish(ADDRESSES["cp1"], NOWHERE).limit("cp1"),
-        "kubernetes-service-endpoints",
-    ),
-    healthy(
-        "the Service lists the load balancer",
-        lambda: kubeadm().publish(LB_IP, port=8443),
-        "kubernetes-service-endpoints",
-    ),
-    fault(
-        "a worker cannot reach the bind port",
-        lambda: kubeadm().serve(CP1, DROPPED, on="w1").serve(CP2, DROPPED, on="w1"),
-        error("kubernetes-service-unreachable", KUBERNETES, "w1", expected=f"{CP1}, {CP2}", found=f"https://{SERVICE}"),
-    ),
-    fault(
-        "workers cannot reach one API server",
-        lambda: kubeadm().serve(CP2, DROPPED, on="w1 w2"),
-        error("kubernetes-service-unreachable", KUBERNETES, "w1 w2"),
-    ),
-    healthy(
-        "a node with no default route cannot connect to a Service, although its pods can",
-        lambda: kubeadm().serve(SERVICE, NO_NETWORK, on="w1"),
-        "kubernetes-service-unreachable",
-    ),
-]
-
-ROWS = [*DOWN, *SLOW, *NODE_ADDRESSES, *CLOCKS, *SERVICE_ROWS]
+ROWS = [*DOWN, *SLOW, *NODE_ADDRESSES, *CLOCKS]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)

@@ -1,38 +1,31 @@
-"""API servers that are down or have lost their address, where pods are sent, and what rests on one node or name."""
+"""API servers that are down or have lost their address, and what rests on one node or name."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from statistics import median_high, median_low
 
-from ....module_utils._errors import InputError
-from ..._base.address import LOCALHOST, Address, as_ip, parse_server
+from ..._base.address import LOCALHOST, Address, as_ip
 from ..._base.text import some
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import copies
 from ..._cluster.intent import intent
 from ..._cluster.node import Node
-from ..._cluster.path import State
 from ..._cluster.servers import (
     ADVERTISED,
     backend_node,
-    dead_addresses,
     down_servers,
     has_bound_address,
     issuers,
     lost_addresses,
-    sees_every_server,
     server_addresses,
     shared_addresses,
     slow_servers,
 )
 from ..._cluster.wiring import wrong_servers
 from ..endpoint.diagnosis import SLOW, slow_finding
-from ..finding import ERROR, WARNING, Finding, PathStatus, rule
-from ..processes.collect import unhindered
+from ..finding import ERROR, WARNING, Finding, rule
 
-_SLICE = "EndpointSlice/default/kubernetes"
 # A token is accepted a minute early, and certificates are dated back by five.
 _TOKEN_LEEWAY, _BACKDATED = 60, 300
 
@@ -118,72 +111,6 @@ def api_servers_answer(cluster: Cluster) -> Iterator[Finding]:
             why, fix = _why_down(node)
             cause = f"The API server on these nodes does not answer, even on its own node. {why}"
             yield Finding("api-server-down", ERROR, "kube-apiserver", cause, fix, [host], found=attempt.state.value)
-
-
-def _published(cluster: Cluster) -> list[Address] | None:
-    if not (found := cluster.object("kubernetes-endpoints")):
-        return None
-    ips = [ip for entry in found.get("endpoints") or [] for ip in entry.get("addresses") or []]
-    return [Address(str(as_ip(ip) or ip), port.get("port", 0)) for ip in ips for port in found.get("ports") or []]
-
-
-def _stale_endpoints(cluster: Cluster) -> Finding | None:
-    published, endpoint = _published(cluster), intent(cluster).endpoint
-    advertised = [node.advertised for node in cluster.control_plane if node.advertised]
-    if published is None or not sees_every_server(cluster) or len(advertised) < len(cluster.control_plane):
-        return None
-    # With the reconciler turned off, a person may publish the load balancer.
-    balancer = cluster.reach(cluster.control_plane[0].name, endpoint).addresses if endpoint else ()
-    known = {*cluster.api_servers, *(Address(ip, endpoint.port) for ip in balancer if endpoint)}
-    stale = [str(address) for address in published if address not in known]
-    if published and not stale:
-        return None
-    return Finding(
-        "kubernetes-service-endpoints",
-        ERROR,
-        _SLICE,
-        f"It sends pods to {some(stale)}, which no API server advertises." if stale else "It sends pods nowhere.",
-        "Stop any API server that is left over at such an address, and remove --endpoint-reconciler-type from the "
-        "others. They then correct it within half a minute.",
-        expected=", ".join(map(str, dict.fromkeys(advertised))),
-        found=", ".join(map(str, published)),
-    )
-
-
-def _advertises_lost_address(cluster: Cluster) -> bool:
-    return any(ADVERTISED in settings for lost in lost_addresses(cluster).values() for settings in lost.values())
-
-
-@rule("kubernetes-service-endpoints", "kubernetes-service-unreachable")
-def pods_reach_the_api(cluster: Cluster) -> Iterator[Finding | PathStatus]:
-    if stale := _stale_endpoints(cluster):
-        yield stale
-    # The address of an API server that has just gone stays listed for a while.
-    explained = stale or dead_addresses(cluster) or _advertises_lost_address(cluster) or not sees_every_server(cluster)
-    for (host, client), running in unhindered(cluster).items():
-        metrics = running.process.get("metrics")
-        if client != "kube-proxy" or not metrics or not metrics["synced"]:
-            continue
-        with contextlib.suppress(InputError):
-            address = parse_server(running.process.get("service") or "")
-            reach = cluster.reach(host, address)
-            # A node with no default route cannot reach a Service, although its pods can.
-            if not reach.checked or any(attempt.network_unreachable for attempt in reach.attempts):
-                continue
-            backends = sorted({attempt.backend for attempt in reach.attempts if attempt.backend})
-            yield PathStatus("pods", host, address.url, reach.state.value, backends)
-            if not reach.works and not explained and reach.state not in (State.EXPIRED, State.WRONG_NAME):
-                yield Finding(
-                    "kubernetes-service-unreachable",
-                    ERROR,
-                    "Service/default/kubernetes",
-                    f"{reach.worst.why}. Pods on these nodes reach the API through that address.",
-                    "Make each API server's --advertise-address and bind port reachable from these nodes.",
-                    [host],
-                    expected=", ".join(map(str, _published(cluster) or [])) or None,
-                    found=address.url,
-                    follows_from=SLOW if reach.is_late else None,
-                )
 
 
 def _only_server(cluster: Cluster, host: str, address: Address) -> str | None:
