@@ -12,6 +12,9 @@ all:
       vars:
         apiwire_node_address: "{{ ansible_host }}"
         apiwire_node_name: "{{ inventory_hostname }}"
+        # For load-balancer.yml. lb.example.test resolves to this address.
+        vip_address: 192.0.2.100
+        vip_interface: eth0
     kube_node:
       hosts:
         w1: {ansible_host: 192.0.2.21}

@@ -5,7 +5,9 @@ DOCUMENTATION:
   version_added: 1.0.0
   author: The apiwire.k8s contributors
   description:
-    - Gives the subject alternative names for one control-plane node.
+    - Without a host, gives kubeadm's C(apiServer.certSANs), which all control-plane nodes share. kubeadm adds each
+      node's own name and address, and those of the C(kubernetes) Service.
+    - With a host, gives every subject alternative name in that node's certificate.
     - Fails if the plan has an error, so that no file is written from it.
   positional: host
   options:
@@ -16,10 +18,13 @@ DOCUMENTATION:
     host:
       description: The node's inventory name.
       type: str
-      required: true
 
 EXAMPLES: |
-  - name: Show the names
+  - name: Show the cluster's certSANs
+    ansible.builtin.debug:
+      msg: "{{ plan | apiwire.k8s.cert_sans }}"
+
+  - name: Show the names in this node's certificate
     ansible.builtin.debug:
       msg: "{{ plan | apiwire.k8s.cert_sans(inventory_hostname) }}"
 

@@ -79,6 +79,18 @@ RETURN:
       installer_endpoint:
         description: What the command-line tool of kops or Pharos connects to, as C(host:port). Otherwise V(null).
         type: str
+      api_servers:
+        description:
+          - The backends of a load balancer, one for each control-plane node.
+          - Each has the inventory's C(host), and the C(address) and C(port) at which other nodes reach its API server.
+        type: list
+        elements: dict
+        version_added: 1.1.0
+      cert_sans:
+        description: kubeadm's C(apiServer.certSANs), which all control-plane nodes share.
+        type: list
+        elements: str
+        version_added: 1.1.0
       hosts:
         description:
           - For each node, its C(role) (V(control_plane) or V(worker)), C(servers) and C(cert_sans).

@@ -45,6 +45,7 @@ def _as_filter(function: Callable[..., Any]) -> Callable[..., Any]:
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         return {
+            "api_servers": _as_filter(plan.api_servers),
             "cert_sans": _as_filter(plan.cert_sans),
             "client_server": _as_filter(plan.client_server),
             "control_plane_endpoint": _as_filter(plan.control_plane_endpoint),

@@ -36,6 +36,12 @@ class HostPlan(TypedDict):
     cert_sans: list[str]
 
 
+class ApiServer(TypedDict):
+    host: str
+    address: str | None
+    port: int | None
+
+
 class Plan(TypedDict):
     """Each key is described in filter/endpoint_plan.yml."""
 
@@ -48,6 +54,8 @@ class Plan(TypedDict):
     kube_proxy_server: str | None
     external_endpoints: list[str]
     installer_endpoint: str | None
+    api_servers: list[ApiServer]
+    cert_sans: list[str]
     hosts: dict[str, HostPlan]
     problems: list[Problem]
 
@@ -123,10 +131,23 @@ class Topology:
                 clients.append(KUBE_PROXY)
         return {client.replace("-", "_"): servers(wiring, client).preferred for client in clients}
 
+    @property
+    def cert_sans(self) -> list[str]:
+        """For the ClusterConfiguration that all nodes share. kubeadm adds each node's own and the Service's."""
+        endpoint = [self.endpoint.host] if self.endpoint else []
+        return list(dict.fromkeys([*self.layout.shared_sans, *endpoint, *self.cluster.sans]))
+
     def names(self, node: Node) -> list[str]:
-        if node.role != CONTROL_PLANE:
-            return []
-        return list(dict.fromkeys([*node.sans, *([self.endpoint.host] if self.endpoint else []), *self.cluster.sans]))
+        return list(dict.fromkeys([*node.sans, *self.cert_sans])) if node.role == CONTROL_PLANE else []
+
+    @property
+    def api_servers(self) -> list[ApiServer]:
+        nodes = self.layout.nodes
+        reached_at = {host: node.access or node.api for host, node in nodes.items() if node.role == CONTROL_PLANE}
+        return [
+            {"host": host, "address": at.host if at else None, "port": at.port if at else None}
+            for host, at in reached_at.items()
+        ]
 
 
 def read_topology(
@@ -168,6 +189,8 @@ def endpoint_plan(hostvars: Any, groups: Any, **options: Any) -> Plan:
         "kube_proxy_server": _url(topology.kube_proxy),
         "external_endpoints": [str(address) for address in cluster.external_endpoints],
         "installer_endpoint": str(cluster.owner.address) if cluster.owner else None,
+        "api_servers": topology.api_servers,
+        "cert_sans": topology.cert_sans,
         "hosts": {
             host: {
                 "role": node.role,
@@ -297,8 +320,16 @@ def client_server(plan: Any, host: str, client: str = "kubelet") -> str | None:
     return servers[client]
 
 
-def cert_sans(plan: Any, host: str) -> list[str]:
-    return list(_host(plan, host)["cert_sans"])
+def cert_sans(plan: Any, host: str | None = None) -> list[str]:
+    return list(_sound(plan)["cert_sans"] if host is None else _host(plan, host)["cert_sans"])
+
+
+def api_servers(plan: Any) -> list[ApiServer]:
+    """A load balancer that lacks a backend would seem to work."""
+    listed = _sound(plan)["api_servers"]
+    if not listed or not all(server["address"] for server in listed):
+        raise InputError(f"{plan['installer']}'s variables do not give the address of every API server")
+    return [server.copy() for server in listed]
 
 
 def server_url(host: Any, port: Any = None) -> str:

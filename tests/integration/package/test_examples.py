@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,7 @@ def test_kubeadm_accepts_the_template_and_issues_its_names(light, tmp_path):
     assert run.rc == 0, run.output
     init, cluster = yaml.safe_load_all((tmp_path / "cp2.yaml").read_text())
     assert cluster["controlPlaneEndpoint"] == "lb.example.test:8443"
+    assert cluster == list(yaml.safe_load_all((tmp_path / "cp1.yaml").read_text()))[1]
 
     if "1.29" in light.run("cp1", "kubeadm", "version", "-o", "short"):
         init["apiVersion"] = cluster["apiVersion"] = "kubeadm.k8s.io/v1beta3"
@@ -50,6 +52,29 @@ def test_kubeadm_accepts_the_template_and_issues_its_names(light, tmp_path):
     phase = ["kubeadm", "init", "phase", "certs"]
     said = [light.run("cp1", *phase, name, f"--config={tmp_path}/config.yaml") for name in ("ca", "apiserver")]
     assert {"lb.example.test", "k8s.example.test", "cp2", "192.0.2.12"} <= set(re.split(r"[][\s]", said[1]))
+
+
+def test_haproxy_and_keepalived_accept_the_templates(light, tmp_path):
+    """The playbook has each program check its file."""
+    paths = {
+        f"{name}_config_path": f"{tmp_path}/{{{{ inventory_hostname }}}}.{name}" for name in ("haproxy", "keepalived")
+    }
+    # Even to check its file, keepalived wants an interface that exists and is not loopback.
+    local = {**light.inventory()["all"]["vars"], **paths, "vip_interface": socket.if_nameindex()[-1][1]}
+
+    def play(**variables):
+        options = {"inventory": EXAMPLES / "kubeadm/inventory.yml", "args": ["--limit=cp2"]}
+        return light.playbook(EXAMPLES / "kubeadm/load-balancer.yml", {**local, **variables}, **options)
+
+    run = play()
+    assert run.rc == 0, run.output
+    haproxy = (tmp_path / "cp2.haproxy").read_text()
+    assert re.findall(r"(?m)^ +server (.*)", haproxy) == [f"cp{n} 192.0.2.1{n}:6443" for n in (1, 2, 3)]
+    assert re.findall(r"bind (\S+)", haproxy) == [":8443"]
+    assert "192.0.2.100" in (tmp_path / "cp2.keepalived").read_text()
+
+    run = play(vip_address="192.0.2.300")
+    assert (run.rc, "failed to validate" in run.output) == (2, True), run.output
 
 
 def copy_for_the_lab(lab, directory):
