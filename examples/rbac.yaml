@@ -29,6 +29,13 @@ rules:
     resources: [services]
     resourceNames: [kubernetes]
     verbs: [get]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  # The public keys of service account tokens.
+  - nonResourceURLs: [/openid/v1/jwks]
+    verbs: [get]
   # Add-ons that hold the API server's address.
   - apiGroups: [apps]
     resources: [daemonsets, deployments]

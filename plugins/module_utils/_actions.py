@@ -38,6 +38,7 @@ from ._queries import unsigned_tokens
 from ._restarts import kubelet_can_restart
 from ._scan import values
 from ._static_pods import accepts_connections, restart_static_container, static_container_lasts
+from ._token_keys import accepts_keys
 from ._workloads import (
     await_apis,
     endpoints_exclude,
@@ -258,6 +259,7 @@ ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "serves": serves,
     "api_server_runs": api_server_runs,
     **ETCD_ACTIONS,
+    "accepts_keys": accepts_keys,
     "await_apis": await_apis,
     "endpoints_exclude": endpoints_exclude,
     "pod_is_admitted": pod_is_admitted,

@@ -66,7 +66,7 @@ class Api:
         for tries_left in reversed(range(TRIES)):
             pause = 0.1 * 2 ** (TRIES - tries_left)
             # Outside the time-out below, since renewing a credential has its own.
-            headers = {"User-Agent": "apiwire", "Accept": "application/json", **more, **self.headers()}
+            headers = {"User-Agent": "apiwire", "Accept": "application/json, */*", **more, **self.headers()}
             try:
                 # A large page needs longer than a connection does.
                 exchange = partial(self._exchange, method, path, body, headers, talk)

@@ -81,6 +81,8 @@ class Action(_Op, total=False):
     port: int
     flag: str
     value: str | None
+    # The ids of service account keys.
+    keys: list[str]
     # A static pod's container.
     pod: str
     container: str

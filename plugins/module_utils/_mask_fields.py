@@ -227,6 +227,7 @@ FLAGS: dict[str, Any] = {
     "secure-port": keep_number,
     "service-cluster-ip-range": keep_addresses,
     "service-account-issuer": keep_urls,
+    "api-audiences": keep_urls,
     "enable-aggregator-routing": keep_switch,
     "feature-gates": keep_name,
     "emulated-version": keep_name,
@@ -351,7 +352,7 @@ _KUBEADM = {
     "kubernetesVersion": keep_name,
     "certificatesDir": keep_path,
     "certificateValidityPeriod": keep_duration,
-    "networking": {"dnsDomain": keep_addresses, "serviceSubnet": keep_addresses},
+    "networking": {"dnsDomain": keep_addresses, "serviceSubnet": keep_addresses, "podSubnet": keep_addresses},
     "apiServer": {"certSANs": keep_addresses, "extraArgs": Settings(FLAGS)},
     "discovery": {"bootstrapToken": {"apiServerEndpoint": keep_addresses}},
 }

@@ -12,6 +12,7 @@ from ._kubelet_calls import call_from_node, call_through_api
 from ._kubelet_setup import read_setup
 from ._layout import Layout
 from ._parallel import describe, run_all
+from ._pod_network import read_pods, trace_route
 from ._port_forward import forwarded_probe
 from ._preflight import await_backends, describe_network, listen, stop_listening
 from ._probe import probe
@@ -19,6 +20,7 @@ from ._queries import LONGEST, QueriesRequest, read_as_kubelet, run_queries, uns
 from ._search import search_cluster
 from ._signing import public_blocks, public_key, sign
 from ._survey import connections_to, read_certificate, read_file, survey
+from ._token_keys import read_token_keys
 
 
 def _query(layout: Layout, spec: QueriesRequest) -> dict[str, Any]:
@@ -44,6 +46,9 @@ READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "connections": connections_to,
     "firewall": read_firewall,
     "etcd": survey_etcd,
+    "pods": read_pods,
+    "pod_route": trace_route,
+    "token_keys": read_token_keys,
     "pem": public_blocks,
     "public_key": public_key,
     "sign": sign,

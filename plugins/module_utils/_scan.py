@@ -43,6 +43,7 @@ _LIST_FLAGS = frozenset(
     | {"etcd-servers-overrides"}
     | {"requestheader-username-headers", "requestheader-uid-headers", "requestheader-group-headers"}
     | {"requestheader-extra-headers-prefix", "enable-admission-plugins", "disable-admission-plugins"}
+    | {"service-account-key-file"}
 )
 
 

@@ -31,7 +31,7 @@ class PemRequest(TypedDict):
     path: str
 
 
-def _openssl(arguments: list[str], key_path: str, data: bytes = b"") -> bytes:
+def openssl(arguments: list[str], key_path: str, data: bytes = b"") -> bytes:
     # With an empty password, an encrypted key fails and does not prompt.
     command = ["openssl", *arguments, key_path, "-passin", "pass:"]
     try:
@@ -50,12 +50,12 @@ def _openssl(arguments: list[str], key_path: str, data: bytes = b"") -> bytes:
 def sign(_: Layout, spec: SignRequest) -> dict[str, str]:
     if spec["hash"] not in ("sha256", "sha384", "sha512"):
         raise InputError(f"{spec['hash']!r} is not a hash to sign with")
-    signature = _openssl(["dgst", f"-{spec['hash']}", "-sign"], spec["key_path"], base64.b64decode(spec["data"]))
+    signature = openssl(["dgst", f"-{spec['hash']}", "-sign"], spec["key_path"], base64.b64decode(spec["data"]))
     return {"signature": base64.b64encode(signature).decode()}
 
 
 def public_key(_: Layout, spec: KeyRequest) -> dict[str, str]:
-    der = _openssl(["pkey", "-pubout", "-outform", "DER", "-in"], spec["key_path"])
+    der = openssl(["pkey", "-pubout", "-outform", "DER", "-in"], spec["key_path"])
     return {"public_key": base64.b64encode(der).decode()}
 
 

@@ -32,6 +32,8 @@ class Container(NamedTuple):
     mounts: frozenset[str]
     pid: int
     started: float
+    # Its pod's UID.
+    pod: str
 
 
 def _is_static(layout: Layout, uid: str) -> bool:
@@ -48,8 +50,8 @@ def _unescape(path: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
 
 
-def static_containers(layout: Layout) -> list[Container]:
-    """The running containers of this node's static pods, each with its first process."""
+def running_containers(layout: Layout) -> list[Container]:
+    """The running containers of this node's pods, each with its first process."""
     if layout.root != "/":
         return []
     own_mounts, own_pids = (os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "pid"))
@@ -67,11 +69,14 @@ def static_containers(layout: Layout) -> list[Container]:
             if os.readlink(f"/proc/{parent}/ns/pid") != own_pids:
                 continue
             table = read_proc(pid, "mountinfo")
-            log = _TERMINATION_LOG.search(table)
-            if log and _is_static(layout, log[1]):
+            if log := _TERMINATION_LOG.search(table):
                 mounts = frozenset(_unescape(line.split(" ")[4]) for line in table.splitlines())
-                containers.append(Container(log[2], mounts, pid, started))
+                containers.append(Container(log[2], mounts, pid, started, log[1]))
     return containers
+
+
+def static_containers(layout: Layout) -> list[Container]:
+    return [container for container in running_containers(layout) if _is_static(layout, container.pod)]
 
 
 def _matching(layout: Layout, spec: Action) -> list[Container]:

@@ -24,6 +24,7 @@ API object, `serve` says what answers at an address, and `answer` supplies anoth
     texts.py      kubeconfigs, manifests and other files
     pki.py        certificates and keys
     wire.py       what a connection meets
+    pods.py       running pods, and the keys of their tokens
     api.py        the API's objects
     kubelets.py   what an API server meets when it calls a kubelet
     readings.py   the answers to the collection's requests

@@ -59,6 +59,10 @@ class Host:
     # The seconds by which its clock is ahead.
     clock: float = 0
     not_running: list = field(default_factory=list)
+    # See pods.py.
+    pods: list = field(default_factory=list)
+    token_keys: dict = field(default_factory=dict)
+    forwards: bool = True
     other_layout: str | None = None
     # Ansible's message, if it cannot log in.
     unreachable: str | None = None

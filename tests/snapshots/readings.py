@@ -6,7 +6,7 @@ import itertools
 import os
 from collections import Counter
 
-from . import kubelets, pki, texts, wire
+from . import kubelets, pki, pods, texts, wire
 from .api import Api
 from .pki import NOW
 from .product import ApiError, masked, run_query, search_api
@@ -243,6 +243,7 @@ READINGS = {
     "file": lambda cluster, host, spec: read_file(host, spec["path"], spec["kind"]),
     "certificate": lambda cluster, host, spec: read_certificate(host, spec["path"], spec.get("key_path")),
     "pem": pem,
+    **pods.READINGS,
     "public_key": lambda cluster, host, spec: {"public_key": pki.public_key(host.text(spec["key_path"]))},
     "leases": leases,
     "etcd": lambda cluster, host, spec: {},

@@ -33,6 +33,10 @@ from .kubelets.collect import collect as collect_kubelets
 from .local_proxy import rules as local_proxy
 from .local_proxy.collect import collect as collect_local_proxies
 from .local_proxy.collect import upstreams_by_file
+from .pods import endpoints as service_endpoints
+from .pods import rules as pods
+from .pods import token_rules as tokens
+from .pods.collect import collect as collect_pods
 from .processes import rules as processes
 from .processes.collect import collect as collect_processes
 from .processes.collect import collect_from_api_node
@@ -53,6 +57,7 @@ COLLECTORS = (
     collect_for_installer,
     collect_processes,
     collect_kube_proxy,
+    collect_pods,
     collect_kubelets,
     collect_from_api_node,
     collect_retries,
@@ -124,7 +129,12 @@ RULES = (
     processes.etcd_runs,
     kube_proxy.kube_proxy_has_synced,
     processes.static_pods_run_as_written,
-    api_servers.pods_reach_the_api,
+    # Pods
+    service_endpoints.service_lists_the_api_servers,
+    pods.pods_reach_the_api,
+    tokens.api_servers_accept_every_key,
+    tokens.api_servers_accept_every_issuer,
+    tokens.pods_hold_credentials_that_work,
     # The path to kubelets
     kubelets.api_servers_reach_kubelets,
     kubelets.nodes_have_addresses_of_their_own,

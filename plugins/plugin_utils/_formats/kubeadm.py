@@ -31,6 +31,7 @@ class KubeadmConfig:
     discovery_endpoint: str | None = None
     kubernetes_version: str | None = None
     dns_domain: str | None = None
+    pod_subnets: list[str] = field(default_factory=list)
     api_server_args: dict[str, str] = field(default_factory=dict)
     """Values that no check reads are masked."""
     certificate_validity: float | None = None
@@ -162,6 +163,7 @@ def read_kubeadm(text: str, place: str) -> KubeadmConfig:
         discovery_endpoint=documents.bootstrap_token["apiServerEndpoint"].address(),
         kubernetes_version=documents.kubernetes_version.text(),
         dns_domain=documents.dns_domain.text(),
+        pod_subnets=documents.cluster["networking"]["podSubnet"].raw().replace(",", " ").split(),
         api_server_args=flag_values([f"--{name}={value.raw()}" for name, value in _api_server_args(documents)]),
         certificate_validity=_seconds(documents.cluster["certificateValidityPeriod"].raw()),
     )

@@ -582,7 +582,8 @@ def read_layout(inventory: Inventory, context: Context) -> Layout:
     _check_agreement(control_plane[0], control_plane[1:] + workers, context)
     _check_release(control_plane[0], workers, context)
     works = check_loopback(control_plane, workers, every_node.proxy_port if deployed else None, plugin, context)
-    return Layout(nodes, deployed, works, every_node, _kubelet_is_local(first, context), _ranges(first, context))
+    is_local = _kubelet_is_local(first, context)
+    return Layout(nodes, deployed, works, every_node, is_local, _ranges(first, context), tuple(shared))
 
 
 def _built(node: NodeFacts) -> bool:

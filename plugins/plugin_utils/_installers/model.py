@@ -245,6 +245,8 @@ class Layout:
     # Whether a control-plane kubelet connects to its own API server. None if that cannot be told.
     kubelet_local: bool | None = None
     ranges: tuple[Range, ...] = ()
+    # What the installer puts in certSANs of its own accord, besides the Cluster's.
+    shared_sans: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

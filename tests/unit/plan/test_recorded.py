@@ -57,6 +57,7 @@ def test_kubespray(case):
     assert {host: entry["servers"] for host, entry in plan["hosts"].items()} == case["servers"]
     for host, names in case["sans"].items():
         assert sorted(plan["hosts"][host]["cert_sans"]) == sorted(names)
+    assert plan["cert_sans"] == next(iter(plan["hosts"].values()))["cert_sans"]
 
 
 def configuration(given, version):

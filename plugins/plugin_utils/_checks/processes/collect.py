@@ -29,7 +29,6 @@ LEADERS = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 QUERIES = {NODES: "node-leases", LEADERS: "leader-leases"}
 ELECTED = {"kube-scheduler": "scheduler", "kube-controller-manager": "controller-manager"}
 _LEASE = ["metadata.name", "spec.renewTime", "spec.leaseDurationSeconds"]
-_SLICE = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
 _LONGEST_WATCH = 60
 
 
@@ -211,8 +210,6 @@ def _patience(cluster: Cluster, path: str, name: str, spec: dict[str, Any]) -> f
 def collect(cluster: Cluster) -> Iterator[Request]:
     for path in (NODES, LEADERS):
         yield query(QUERIES[path], path, _LEASE, list=True, public=True)
-    if cluster.context.hosts:
-        yield query("kubernetes-endpoints", _SLICE, ["endpoints.addresses", "ports.port"], public=True)
 
 
 def collect_from_api_node(cluster: Cluster) -> Iterator[Request]:
