@@ -17,9 +17,10 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HOST = re.compile(r"[a-z0-9_.-]{1,253}")
 _PLACE = r"(?:-(?:hosts?|urls?|addr|address(?:es)?|endpoints?|ip|override))*"
 _API_SETTING = re.compile(
-    rf"(?:.*-)?(?:(?:kube|k8s|kubernetes)-?(?:api-?)?(?:api|servers?|master|service-host|host|url|endpoint){_PLACE}"
-    rf"|apiservers?{_PLACE}|api-server{_PLACE}|control-plane-endpoint)|master(?:-url)?"
+    rf"(?:.*-)?(?:kube|k8s|kubernetes)-?(?:api-?)?(?:api|servers?|master|service-host|host|url|endpoint){_PLACE}"
 )
+# Other programs have an API server or a master too, and may run on the same hosts.
+_ANY_API_SETTING = re.compile(rf"(?:.*-)?(?:api-?servers?{_PLACE}|control-plane-endpoint)|master(?:-url)?")
 # These hold an address as a name, and nothing connects to it.
 _NAMING_SETTING = re.compile(r"(?:^|-)(?:no-?proxy|sans?|audiences?|cn|common-name|server-name|domain)(?:-|$)")
 _LABEL = re.compile(r"""([A-Za-z][\w.-]*)["']?(?:\s*[:=]\s*|\s+)["']?\Z""")
@@ -36,6 +37,8 @@ class Match(NamedTuple):
     port: int | None
     is_api: bool
     is_whole: bool
+    # Its setting is named for an API server, though not for a Kubernetes one.
+    may_be_api: bool = False
 
 
 def as_host(text: str) -> str:
@@ -80,6 +83,7 @@ class Known:
         self.addresses = shared | own
         self._shared_hosts = {host for host, _ in shared} - {host for host, _ in own} - set(LOOPBACK)
         self._hosts = {host for host, _ in self.addresses}
+        self._ports = {port for _, port in self.addresses}
         for name in names:
             # The `kubernetes` Service's names follow the API servers by themselves.
             if name != "-" and name.partition(".default")[0] != "kubernetes":
@@ -109,7 +113,7 @@ class Known:
                 if match and match.port is None:
                     ports = _ports(scope) if ports is None else ports
                     matches = self._with_ports(match, ports)
-                yield from ((name, match) for match in matches if self._counts(match))
+                yield from ((name, self._settled(match)) for match in matches if self._counts(match))
 
     def _read(self, name: str, text: str, occurrence: re.Match[str]) -> Match | None:
         try:
@@ -125,14 +129,16 @@ class Known:
         label = labelled[1] if labelled else name if len(text.split("\n", 2)) < 3 else ""
         if _NAMING_SETTING.search(plain_name(label)):
             return None
-        is_api = is_api_setting(label) or (label == "server" and "clusters" in text)
+        is_https = not scheme or scheme[1].lower() == "https"
+        is_api = is_https and (is_api_setting(label) or (label == "server" and "clusters" in text))
+        match = Match(host, None, is_api, False, is_https and bool(_ANY_API_SETTING.fullmatch(plain_name(label))))
         if occurrence["port"]:
             port = as_port(occurrence["port"])
-            return Match(host, port, is_api, True) if port else None
+            return match._replace(port=port, is_whole=True) if port else None
         if scheme:
-            return Match(host, 443, is_api, False) if scheme[1].lower() == "https" else None
+            return match._replace(port=443) if is_https else None
         is_value = bool(labelled or not before.strip()) and bool(label) and _VALUE_ENDS.match(text, occurrence.end())
-        return Match(host, None, is_api, False) if is_value else None
+        return match if is_value else None
 
     def _with_ports(self, match: Match, ports: set[int]) -> list[Match]:
         if known := sorted(port for port in ports if (match.host, port) in self.addresses):
@@ -145,4 +151,9 @@ class Known:
             return True
         if match.host in LOOPBACK:
             return False
-        return match.is_api or (match.port is None and match.host in self._shared_hosts)
+        return match.is_api or match.may_be_api or (match.port is None and match.host in self._shared_hosts)
+
+    def _settled(self, match: Match) -> Match:
+        """An uncertain name and one of the cluster's own ports together leave no doubt. 443 is everybody's."""
+        is_known = (match.host, match.port) in self.addresses or match.port in self._ports - {443}
+        return match._replace(is_api=True) if match.may_be_api and is_known else match

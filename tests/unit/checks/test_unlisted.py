@@ -9,7 +9,18 @@ from ansible_collections.apiwire.k8s.plugins.module_utils._login import is_share
 from snapshots import texts
 from snapshots.pki import CA, OTHER_CA, authority
 from snapshots.readings import survey
-from snapshots.shapes import CP1, CP2, ENDPOINT, LB_NAME, NOWHERE, OTHER_PORT, kubeadm, kubespray, serving_pair
+from snapshots.shapes import (
+    CP1,
+    CP2,
+    ENDPOINT,
+    LB_NAME,
+    NOWHERE,
+    OTHER_PORT,
+    client_pair,
+    kubeadm,
+    kubespray,
+    serving_pair,
+)
 from snapshots.table import check, error, fault, healthy, unknown, warning
 from snapshots.wire import SERVICE, serving
 
@@ -100,9 +111,14 @@ DEAD = [
         for name, (objects, subject) in {
             "Antrea's setting": (mounted(f'kubeAPIServerOverride: "https://{CLOSED}"\n'), SETTINGS),
             "a kubeconfig": (mounted(addons.kubeconfig(f"https://{CLOSED}")), SETTINGS),
-            "a flag's next word": ([agent("--master", f"https://{CLOSED}")], AGENT),
-            "a flag that variables make": ([agent(f"--apiserver-host=$(A):{CLOSED.split(':')[1]}", A=LB_NAME)], AGENT),
+            "a flag's next word": ([agent("--kube-api-url", f"https://{CLOSED}")], AGENT),
+            "a flag that variables make": ([agent(f"--k8s-api-server=$(A):{CLOSED.split(':')[1]}", A=LB_NAME)], AGENT),
         }.items()
+    ),
+    fault(
+        "a master on the load balancer's host and the API servers' port",
+        lambda: having(agent(f"--master=https://{LB_NAME}:6443")),
+        error(RULE, AGENT),
     ),
     fault(
         "a dead address that was never the cluster's, on the host's network",
@@ -170,15 +186,22 @@ LOOK_ALIKES = [
             agent(**service_env("localhost:6443")), cluster=kubespray(workers=1)
         ),
         "another program on the load balancer's host": lambda: having(*mounted(f"registry: https://{CLOSED}")),
-        "another cluster behind the same load balancer": lambda: having(agent(f"--master=https://{OTHER_PORT}")).serve(
+        "another cluster behind the same load balancer": lambda: having(agent(KUBE_API=OTHER_PORT)).serve(
             OTHER_PORT, serving(serving_pair("cp1", LB_NAME, by=OTHER_CA))
+        ),
+        "another program's API server on the cluster's hosts": lambda: having(
+            agent(
+                f"-master={CP1.split(':')[0]}:9333",
+                API_SERVER=f"http://{CLOSED}/v1",
+                API_SERVER_URL=f"https://{CLOSED}",
+            )
         ),
         "a name that only pods resolve": lambda: having(agent(**service_env("vcluster.tenant:443"))),
         "a sidecar": lambda: having(agent(**service_env("127.0.0.1:7445"))),
         "a closed address that only one node cannot reach": lambda: having(agent(**service_env(OTHER_PORT))).serve(
             OTHER_PORT, CP1, on="w1"
         ),
-        "a ConfigMap that nothing is given": lambda: having(mounted(f"apiServer: https://{CLOSED}")[0]),
+        "a ConfigMap that nothing is given": lambda: having(mounted(f"kubeAPIServer: https://{CLOSED}")[0]),
         "a Deployment with no replicas": lambda: having(
             workload("Deployment", "agent", container("main", **service_env(CLOSED)), spec={"replicas": 0})
         ),
@@ -216,6 +239,15 @@ KUBECONFIGS = [
         "the login user's kubeconfig from before the cluster was built again",
         lambda: user_has(ENDPOINT, OTHER_CA),
         warning("kubeconfig-ca", USER_CONFIG, "w1"),
+    ),
+    fault(
+        "the login user's copy of admin.conf has expired, which stops no component",
+        lambda: having().write(
+            "cp2",
+            USER_CONFIG,
+            texts.kubeconfig(ENDPOINT, CA.certificate, texts.embedded(client_pair("admin", days=(-366, -1)))),
+        ),
+        warning("certificate-expired", USER_CONFIG, "cp2", repairable=True, opt_in=True),
     ),
     healthy(
         "the login user's kubeconfig is damaged", lambda: having().write("w1", USER_CONFIG, "{"), "file-unreadable"

@@ -24,6 +24,8 @@ KNOWN = Known(["10.0.0.1:443", "https://[fd00::1]:6443", "localhost:6443"], ["10
         ("url: https://127.0.0.1:6443", ["127.0.0.1:6443"]),
         ("apiServer: localhost:8080", []),
         ("apiServerURL: https://ext.test:7443", ["ext.test:7443"]),
+        ("KUBERNETES_API_URL: http://10.0.0.11:8001", []),
+        ("MASTER_URL: spark://10.0.0.11:7077", []),
         ("homepage: https://ext.test", []),
     ],
 )
@@ -32,6 +34,15 @@ def test_only_whole_addresses_match(text, addresses):
 
 
 def test_the_names_that_give_an_api_server():
-    names = ["kubeAPIServerOverride", "KUBERNETES_SERVICE_HOST", "--master", "k8s_api_url", "kube-apiserver-address"]
-    others = ["server", "REDIS_MASTER", "API_URL", "K8S_API_TOKEN", "kube-dns-host", "APISERVER_CA"]
+    names = ["kubeAPIServerOverride", "KUBERNETES_SERVICE_HOST", "k8s_api_url", "kube-apiserver-address"]
+    others = [
+        "server",
+        "--master",
+        "API_SERVER",
+        "REDIS_MASTER",
+        "API_URL",
+        "K8S_API_TOKEN",
+        "kube-dns-host",
+        "APISERVER_CA",
+    ]
     assert list(filter(is_api_setting, [*names, *others])) == names
