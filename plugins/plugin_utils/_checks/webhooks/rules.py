@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..._base.tbs_certificate import DAY
 from ..._base.x509 import Certificate, issued_by, show_time, trusted
 from ..._cluster.cluster import Cluster
 from ..._cluster.owners import Owner, owner_of
@@ -46,7 +47,6 @@ from .service_rules import (
 )
 from .targets import LISTINGS, Backend, Caller, Target, Workload
 
-_SOON = 30 * 86400
 _ALL = "webhooks and aggregated APIs"
 _ROUTE = f"the API server's route to {_ALL}"
 _IDS = (
@@ -124,6 +124,13 @@ def _renewal(secret: Secret | None) -> str:
     return f" It comes from {secret.subject}" + (f", which is written from {owner.source}." if owner else ".")
 
 
+def _ends_soon(cluster: Cluster, certificate: Certificate) -> bool:
+    """Some are issued for a day and renewed by the hour, so the share of the life that is left counts too."""
+    days = cluster.settings.expiry_warning_days
+    notice = min((30 if days is None else days) * DAY, (certificate.not_after - certificate.not_before) / 10)
+    return certificate.not_after - cluster.now < notice
+
+
 def _unfit(cluster: Cluster, probes: BackendProbes, served: list[_Served]) -> Iterator[Finding]:
     target = probes.target
     by_certificate: dict[Certificate, list[_Served]] = {}
@@ -138,8 +145,7 @@ def _unfit(cluster: Cluster, probes: BackendProbes, served: list[_Served]) -> It
                 fix += f" If these are not its pods, correct the selector {queries.show_labels(target.selector)}."
             affected = [caller for caller in target.callers if caller.verifies]
             yield fault("extension-certificate", target.subject, affected, f"{about} {why}.", fix, hosts=hosts)
-        # Some are issued for a day and renewed by the hour, so what counts is the share of the life that is left.
-        elif certificate.not_after - cluster.now < min(_SOON, (certificate.not_after - certificate.not_before) / 10):
+        elif _ends_soon(cluster, certificate):
             cause = f"{about} expires on {show_time(certificate.not_after)}."
             yield Finding("extension-certificate", WARNING, target.subject, cause, fix, hosts)
 
