@@ -21,6 +21,7 @@ from ..plugin_utils._engine.start import Play, start
 from ..plugin_utils._engine.store import RoundLabel, Store
 from ..plugin_utils._installers.model import cluster_hosts
 from ..plugin_utils._report.files import UNFINISHED, write_reports
+from ..plugin_utils._report.metrics import as_summary
 from ..plugin_utils._report.outcome import Outcome, as_report
 from ..plugin_utils._report.terminal import diffs, render
 
@@ -54,6 +55,7 @@ class ActionModule(ActionBase):
             return {"report": report}
         passed, summary = report["passed"] and not ending["error"], ending["error"] or report["summary"]
         result = {"ended": True, "changed": ending["changed"], "passed": passed, "summary": summary}
+        result["stats"] = {**as_summary(report), "passed": passed}
         return {**result, "diff": diffs(report)} if self._task.diff else result
 
     def _start(self, store: Store, job: str, task_vars: Any) -> list[RoundLabel]:

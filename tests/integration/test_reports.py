@@ -151,6 +151,7 @@ def test_a_refused_or_killed_run_leaves_nothing_of_an_earlier_one(light, tmp_pat
         assert words in ElementTree.parse(tmp_path / "junit.xml").find("*/*/error").get("message")
         assert sorted(path.name for path in tmp_path.iterdir()) == [
             "junit.xml",
+            "metrics.prom",
             "notes.txt",
             "report.html",
             "report.json",

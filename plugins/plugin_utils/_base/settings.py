@@ -145,6 +145,8 @@ class Settings:
     also_repair: list[str] = _default("also_repair")
     ignore: list[str] = _default("ignore")
     accept_unchecked: list[str] = _default("accept_unchecked")
+    fail_on_warnings: bool = _default("fail_on_warnings")
+    expiry_warning_days: int | None = None
     report_dir: str = _default("report_dir")
     extra_locations: list[dict[str, Any]] = _default("extra_locations")
     snapshots: list[str] = _default("snapshots")

@@ -137,6 +137,16 @@ The run:
       type: raw
       read_as: list_or_all
       description: A list of the nodes that may be missing and the rules that may be `unknown`, or `all`.
+    apiwire_fail_on_warnings:
+      type: bool
+      default: false
+      roles: [verify, repair, migrate, preflight, access]
+      description: Fail the run on a warning too, unless `apiwire_ignore` accepts it.
+    apiwire_expiry_warning_days:
+      type: int
+      default_text: "`30`, or a third of the certificate's life if that is less"
+      roles: [verify, repair, migrate]
+      description: How many days before a certificate's end it is a warning. It does not apply to a CA.
     apiwire_timeout:
       type: int
       default: 5
@@ -157,6 +167,10 @@ The run:
       type: dict
       roles: []
       description: Not an input. Each role sets it to its report.
+    apiwire_summary:
+      type: dict
+      roles: []
+      description: Not an input. Each role publishes its verdict and counts under this name, with `set_stats`.
 
 Changes:
   description: "[repair.md](repair.md) describes the order of the steps, the lock and rollback."

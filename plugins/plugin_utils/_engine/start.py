@@ -27,7 +27,7 @@ from .controller import identify_process
 from .replay import JOBS
 
 # Each of these is a decision about one run.
-_ONCE = {PREFIX + name for name in ("force", "break_lock", "run_id", "snapshots", "result", "access_mend")}
+_ONCE = {PREFIX + name for name in ("force", "break_lock", "run_id", "snapshots", "result", "summary", "access_mend")}
 _BY_HOST = {name for name, option in SPEC.items() if option.get("per_host")}
 # An installer's file can hold tokens and keys, so only a reference to it is repeated.
 _FILES = {name for name, option in SPEC.items() if option.get("holds_file")}

@@ -1,4 +1,4 @@
-"""Write a run's reports, as JSON, JUnit XML and a page, and leave none of an earlier run's beside them."""
+"""Write a run's reports, as JSON, JUnit XML, a page and metrics, and leave none of an earlier run's beside them."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from ...module_utils._parallel import describe
 from .._base.text import printable
 from .._cluster.cluster import Cluster
 from .._cluster.snapshot import dump_snapshot, without_collector
+from .metrics import as_metrics
 from .outcome import Report, ReportedFinding
 from .page import as_html
 
-_TAGS = {"error": "failure", "unknown": "error"}
+_TAGS = {"error": "failure", "warning": "failure", "unknown": "error"}
 # Reported as a run starts, so that one that is killed does not leave an earlier verdict standing.
 UNFINISHED = "This run has not finished: it is still going, or it was killed."
 
@@ -50,7 +51,7 @@ def _cases(suite: Element, report: Report) -> None:
 
     for finding in report["findings"]:
         element, severity = case(finding["rule"], finding["subject"]), finding["severity"]
-        if severity == "warning":
+        if severity == "warning" and not report.get("fail_on_warnings"):
             _add(element, "system-out", f"warning\n{_describe(finding)}")
         elif finding["accepted"] or report["passed"]:
             excuse = "accepted" if finding["accepted"] else "the planned steps would repair it"
@@ -121,5 +122,9 @@ def write_reports(directory: str, report: Report, cluster: Cluster | None, input
                 write_text(os.path.join(directory, name), render(report), 0o644)
             if cluster and not is_input:
                 write_text(snapshot, dump_snapshot(cluster.context, cluster.snapshot), 0o600)
+            # These are never removed or left unfinished, or an alert would clear while a run is going.
+            if report["error"] != UNFINISHED:
+                metrics = as_metrics(report, cluster, os.path.abspath(directory))
+                write_text(os.path.join(directory, "metrics.prom"), metrics, 0o644)
     except OSError as error:
         raise InputError(f"apiwire_report_dir: cannot write to {directory}: {describe(error)}") from None

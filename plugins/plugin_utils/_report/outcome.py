@@ -61,6 +61,7 @@ class Report(TypedDict):
     job: str
     time: str
     check_mode: bool
+    fail_on_warnings: bool
     passed: bool
     summary: str
     error: str | None
@@ -124,6 +125,8 @@ def _summary(context: Context, outcome: Outcome) -> str:
     findings = outcome.judgement.findings
     counts = Counter(finding.severity for finding in findings if not finding.accepted)
     parts = [counted(counts[ERROR], "error"), counted(counts[WARNING], "warning"), f"{counts[UNKNOWN]} unknown"]
+    if counts[WARNING] and context.settings.fail_on_warnings and not outcome.informative:
+        parts[1] += " (apiwire_fail_on_warnings is set)"
     if accepted := sum(finding.accepted for finding in findings):
         parts.append(f"{accepted} accepted")
     if outcome.changes:
@@ -162,13 +165,16 @@ def as_report(context: Context, outcome: Outcome) -> Report:
     meant = intent(cluster) if cluster else None
     api = cluster.snapshot.api if cluster else {}
     planned = set(map(id, outcome.planned))
+    unaccepted = [finding for finding in judgement.findings if not finding.accepted]
+    failing = unaccepted if context.settings.fail_on_warnings else judgement.failing
     rollback = outcome.run_id and context.goal is not Goal.UNDO
     report: Report = {
         "format": FORMAT,
         "job": context.job,
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cluster.now if cluster else context.started)),
         "check_mode": context.check_mode,
-        "passed": not outcome.error and (outcome.informative or planned.issuperset(map(id, judgement.failing))),
+        "fail_on_warnings": context.settings.fail_on_warnings,
+        "passed": not outcome.error and (outcome.informative or planned.issuperset(map(id, failing))),
         "summary": _summary(context, outcome),
         "error": outcome.error,
         "endpoint": {"address": str(meant.endpoint), "source": meant.source} if meant and meant.endpoint else None,

@@ -74,6 +74,10 @@ argument_specs:
       apiwire_accept_unchecked:
         description: A list of the nodes that may be missing and the rules that may be C(unknown), or C(all).
         type: raw
+      apiwire_fail_on_warnings:
+        description: Fail the run on a warning too, unless C(apiwire_ignore) accepts it.
+        type: bool
+        default: false
       apiwire_timeout:
         description: Seconds that a connection may take.
         type: int

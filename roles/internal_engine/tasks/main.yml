@@ -23,6 +23,13 @@
 - name: Go on from there
   ansible.builtin.import_tasks: decide.yml
 
+- name: Publish apiwire_summary # noqa: run-once[task]
+  ansible.builtin.set_stats:
+    data:
+      apiwire_summary: "{{ _internal_engine_run.stats }}"
+    aggregate: false
+  run_once: true
+
 # The report comes last, so that nothing that Ansible prints for a failure pushes it off the screen.
 - name: End the run
   block:

@@ -78,6 +78,14 @@ argument_specs:
       apiwire_accept_unchecked:
         description: A list of the nodes that may be missing and the rules that may be C(unknown), or C(all).
         type: raw
+      apiwire_fail_on_warnings:
+        description: Fail the run on a warning too, unless C(apiwire_ignore) accepts it.
+        type: bool
+        default: false
+      apiwire_expiry_warning_days:
+        description: 'How many days before a certificate''s end it is a warning. It does not apply to a CA.
+          Default: C(30), or a third of the certificate''s life if that is less.'
+        type: int
       apiwire_timeout:
         description: Seconds that a connection may take.
         type: int

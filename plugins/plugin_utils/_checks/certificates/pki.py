@@ -59,6 +59,11 @@ class Leaf:
         return self.client.name if self.client else None
 
     @property
+    def is_needed(self) -> bool:
+        """The login user's kubeconfig is often a copy from the day of the install, which nobody has used since."""
+        return self.client_name != "user"
+
+    @property
     def embedded(self) -> bool:
         return bool(self.client and self.client.path == self.path)
 
@@ -212,8 +217,9 @@ def is_out_of_date(cluster: Cluster, certificate: Certificate) -> bool:
 
 
 def leaf_expiry(cluster: Cluster, leaf: Leaf) -> str | None:
-    # Or a certificate for 30 days would be due on the day that it was issued.
-    notice = min(_NOTICE, lifetime(cluster, leaf) / 3)
+    days = cluster.settings.expiry_warning_days
+    # A third, or a certificate for 30 days would be due on the day that it was issued.
+    notice = min(_NOTICE, lifetime(cluster, leaf) / 3) if days is None else days * DAY
     return expiry(cluster, leaf.certificate, leaf.client_name == "kubelet" and not leaf.embedded, notice)
 
 
@@ -229,7 +235,7 @@ def is_ignored(cluster: Cluster, rule: str, subject: str, host: str) -> bool:
 def is_due(cluster: Cluster, leaf: Leaf) -> bool:
     """Whether this run is to renew it."""
     rule = leaf_expiry(cluster, leaf)
-    is_selected = rule == EXPIRED or rule in cluster.settings.also_repair
+    is_selected = (rule == EXPIRED and leaf.is_needed) or rule in cluster.settings.also_repair
     return bool(rule and is_selected and not is_ignored(cluster, rule, leaf.path, leaf.host))
 
 

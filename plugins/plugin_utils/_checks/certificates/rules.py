@@ -110,7 +110,7 @@ def certificates_last(cluster: Cluster) -> Iterator[Finding]:
                 elif why := why_not_renew(cluster, leaf):
                     fix, remedies = f"It cannot be renewed from here: {why}. {_by_hand(cluster, leaf)}", []
                 cause = f"The certificate of {leaf.owner} {_ends(rule_id, leaf.certificate)}."
-                severity = ERROR if rule_id == EXPIRED else WARNING
+                severity = ERROR if rule_id == EXPIRED and leaf.is_needed else WARNING
                 yield Finding(rule_id, severity, leaf.path, cause, fix, [host], remedies=remedies)
             elif pki.is_out_of_date(cluster, leaf.certificate):
                 cause = f"The certificate of {leaf.owner} is not valid before {show_time(leaf.certificate.not_before)}."
