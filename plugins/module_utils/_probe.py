@@ -21,6 +21,7 @@ from urllib.parse import urlsplit
 from ._credentials import client_context, load_credential, load_pair
 from ._errors import ApiwireError, InputError
 from ._files import read_text
+from ._mtu import passing_mtu
 from ._parallel import describe, run_all, within
 
 LARGEST_BODY = 64 << 10
@@ -28,6 +29,8 @@ MOST_ADDRESSES = 16
 SYSTEM = "system"
 # The share of the time-out after which an answer counts as slow.
 _LATE = 0.25
+# A handshake may fit into small packets. With this header, a request fills even a jumbo frame.
+_PADDING = {f"Apiwire-Padding-{number}": "0" * 4500 for number in (1, 2)}
 _REASONS = {errno.ECONNREFUSED: "refused", errno.EHOSTUNREACH: "no-route", errno.ENETUNREACH: "no-route"}
 
 
@@ -75,6 +78,8 @@ class ProbeAttempt(_Stage, total=False):
     # How many seconds this machine's clock is ahead of the server's.
     skew: float
     late: bool
+    # It stalled, and connections whose packets are no larger than this do not.
+    mtu: int
 
 
 class ProbeResult(ProbeOptions):
@@ -139,11 +144,16 @@ def run_probe(request: ProbeRequest, seconds: float) -> ProbeResult:
     except (OSError, UnicodeError) as error:
         return {**result, "attempts": [{"stage": "resolve", "detail": describe(error), "count": 1}]}
 
+    def talk(attempt: ProbeAttempt, connect: Connect) -> None:
+        handshake(attempt, connect, context, request.get("server_name") or host, request.get("path", "/api"), port)
+
+    def with_smaller_packets(address: str) -> int | None:
+        return passing_mtu(address, port, lambda connect: talk({"stage": "connect"}, connect), seconds)
+
     def timed(attempt: ProbeAttempt) -> None:
         began = time.monotonic()
-        connect = partial(socket.create_connection, (attempt["address"], port), seconds)
         try:
-            handshake(attempt, connect, context, request.get("server_name") or host, request.get("path", "/api"), port)
+            talk(attempt, partial(socket.create_connection, (attempt["address"], port), seconds))
         finally:
             if time.monotonic() - began > seconds * _LATE:
                 attempt["late"] = True
@@ -153,7 +163,19 @@ def run_probe(request: ProbeRequest, seconds: float) -> ProbeResult:
     errors = run_all([partial(timed, attempt) for attempt in attempts], seconds)
     # Copies, since an attempt that ran out of time may still be going on.
     ended = [failed(attempt, error) if error else attempt.copy() for attempt, error in zip(attempts, errors)]
+    stalled = _stalled_addresses(ended)
+    sizes = dict(zip(stalled, run_all([partial(with_smaller_packets, address) for address in stalled], 3 * seconds)))
+    for attempt in ended:
+        if isinstance(mtu := sizes.get(attempt["address"]), int):
+            attempt["mtu"] = mtu
     return {**result, "attempts": _count_alike(ended)}
+
+
+def _stalled_addresses(attempts: list[ProbeAttempt]) -> list[str]:
+    """Those beyond this machine at which every attempt connected and then ran out of time."""
+    others = {one["address"] for one in attempts if one["stage"] == "connect" or one.get("reason") != "timeout"}
+    stalled = {attempt["address"] for attempt in attempts} - others
+    return sorted(address for address in stalled if address != "::1" and not address.startswith("127."))
 
 
 def _count_alike(attempts: list[ProbeAttempt]) -> list[ProbeAttempt]:
@@ -235,7 +257,7 @@ def _served(secure: ssl.SSLSocket | ssl.SSLObject) -> str:
 
 
 def _get(attempt: ProbeAttempt, connection: http.client.HTTPConnection, path: str) -> None:
-    connection.request("GET", path, headers={"User-Agent": "apiwire", "Accept": "application/json, */*"})
+    connection.request("GET", path, headers={"User-Agent": "apiwire", "Accept": "application/json, */*", **_PADDING})
     response = connection.getresponse()
     now, body = time.time(), response.read(LARGEST_BODY)
     attempt.update({"stage": "done", "status": response.status})

@@ -16,6 +16,8 @@ from ..._cluster.servers import SILENT, backend_node, down_servers, is_slow, ser
 from ..._cluster.wiring import addresses_in_use
 from ..finding import ERROR, UNKNOWN, Finding
 from ..local_proxy.collect import hosts_entry, working_addresses
+from ..network.mtu import MTU, black_holes
+from ..network.vip import DUPLICATE, NOT_HELD, vip_faults
 from .collect import retried
 
 _PLAIN = {
@@ -93,6 +95,17 @@ def slow_finding(cluster: Cluster, hosts: list[str]) -> Finding:
     )
     fix = f"Check the load on these nodes and on etcd, and run again with -e apiwire_timeout={4 * seconds}."
     return Finding(SLOW, UNKNOWN, "kube-apiserver", cause, fix, hosts)
+
+
+def _black_hole(case: _Case) -> Finding | None:
+    """A node-local proxy makes connections of its own, so there the evidence is from the probes of its upstreams."""
+    behind_proxy = case.address.host in LOCALHOST and case.reach.state in SILENT and case.reach.is_late
+    return black_holes(case.cluster).get(case.host) if case.reach.mtu or behind_proxy else None
+
+
+def _vip(case: _Case) -> Finding | None:
+    faults = (vip_faults(case.cluster).get(ip) for ip in case.reach.addresses if case.reach.state in SILENT)
+    return next((finding for finding in faults if finding and finding.severity == ERROR), None)
 
 
 def _slow(case: _Case) -> Finding | None:
@@ -223,7 +236,9 @@ def _not_an_api_server(case: _Case) -> Finding | None:
 
 
 _CAUSES: dict[str, Callable[[_Case], Finding | None]] = {
+    MTU: _black_hole,
     SLOW: _slow,
+    NOT_HELD: _vip,
     "endpoint-intermittent": _has_recovered,
     "loopback-no-listener": _no_listener,
     "name-resolves-differently": _resolves_differently,
@@ -232,7 +247,7 @@ _CAUSES: dict[str, Callable[[_Case], Finding | None]] = {
     "endpoint-wrong-port": _wrong_port,
     "endpoint-ends-tls": _not_an_api_server,
 }
-IDS = (*_CAUSES, *dict.fromkeys(name for name, _ in _PLAIN.values()))
+IDS = (*_CAUSES, DUPLICATE, *dict.fromkeys(name for name, _ in _PLAIN.values()))
 
 
 def diagnose(cluster: Cluster, host: str, address: Address, reach: Reach) -> Finding:
