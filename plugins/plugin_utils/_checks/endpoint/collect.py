@@ -8,7 +8,7 @@ from ..._base.address import LOCALHOST, Address
 from ..._cluster.cluster import CONFIGMAPS, Cluster, derived
 from ..._cluster.copies import Copy, copies
 from ..._cluster.intent import api_proxies, intent, is_alive, other_ports
-from ..._cluster.path import Kind, Path, Reach
+from ..._cluster.path import Kind, Path, Reach, State
 from ..._cluster.requests import Request, node_path, probe, query
 from ..._cluster.servers import SILENT, down_servers
 from ..._cluster.wiring import addresses_in_use, servers_of, wrong_servers
@@ -64,8 +64,10 @@ def _hosts_to_retry(cluster: Cluster) -> dict[Address, list[str]]:
     retrying = {}
     for address, by_host in reached.items():
         failing = [host for host, reach in by_host.items() if reach.state in SILENT]
-        # Loopback is another server on each node.
-        if failing and address.host not in LOCALHOST and any(reach.sometimes_works for reach in by_host.values()):
+        if address.host in LOCALHOST:
+            # Each node has a proxy of its own there. A busy one gives up on its upstreams, and closes the connection.
+            retrying[address] = [host for host in failing if by_host[host].state is not State.REFUSED]
+        elif failing and any(reach.sometimes_works for reach in by_host.values()):
             retrying[address] = [*failing[:_MOST_HOSTS], *[host for host, reach in by_host.items() if reach.works][-1:]]
     return retrying
 
@@ -77,9 +79,10 @@ def collect_retries(cluster: Cluster) -> Iterator[Request]:
             yield Request(host, f"retry {address}", spec, optional=True)
 
 
-def retried(cluster: Cluster, address: Address) -> dict[str, Reach]:
-    """By host. A saved snapshot may have none."""
-    results = {host: cluster.reading(host, f"retry {address}") for host in _hosts_to_retry(cluster).get(address, ())}
+def retried(cluster: Cluster, address: Address, place: str) -> dict[str, Reach]:
+    """By host, the second tries of the server that `place` has at this address. A saved snapshot may have none."""
+    hosts = [place] if address.host in LOCALHOST else _hosts_to_retry(cluster).get(address, [])
+    results = {host: cluster.reading(host, f"retry {address}") for host in hosts}
     return {
         host: Path(Kind.API_SERVER, host, address, cluster.trust).judge(result)
         for host, result in results.items()

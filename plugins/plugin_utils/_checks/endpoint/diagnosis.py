@@ -114,15 +114,24 @@ def _slow(case: _Case) -> Finding | None:
 
 
 def _has_recovered(case: _Case) -> Finding | None:
-    again = retried(case.cluster, case.address)
+    again = retried(case.cluster, case.address, case.host)
     if case.reach.state not in SILENT or not again or not all(reach.works for reach in again.values()):
         return None
+    like, log = "The failover of a virtual address", "the load balancer, or of what announces the address"
+    if case.address.host in LOCALHOST:
+        like, log = "A proxy on a busy node", "the proxy"
     cause = (
         "Some connections to it failed, and all succeeded when it was tried again. "
-        "The failover of a virtual address looks like this, and so does a restart."
+        f"{like} looks like this, and so does a restart."
     )
-    fix = "Run again. If it comes back, read the log of the load balancer, or of what announces the address."
+    fix = f"Run again. If it comes back, read the log of {log}."
     return replace(case.finding("endpoint-intermittent", cause, fix), severity=UNKNOWN)
+
+
+def _upstreams(case: _Case) -> dict[Address, Reach]:
+    """Of a node-local proxy, each as it answers this node directly."""
+    local = case.cluster.nodes[case.host].local_proxy(case.address.port) if case.address.host in LOCALHOST else None
+    return {upstream: case.cluster.reach(case.host, upstream) for upstream in local[1].upstreams} if local else {}
 
 
 def _suspect(case: _Case, attempt: Attempt) -> str | None:
@@ -133,6 +142,8 @@ def _suspect(case: _Case, attempt: Attempt) -> str | None:
         return f"the server at {attempt.ip}"
     if attempt.certificate:
         return f"the one that serves {_describe(attempt.certificate)}"
+    if upstreams := _upstreams(case):
+        return some([str(at) for at, reach in upstreams.items() if reach.checked and not reach.works]) or None
     down = [case.cluster.nodes[host].node_name for host in down_servers(case.cluster)]
     if unseen := down or [name for name in server_addresses(case.cluster) if name not in case.seen.answered]:
         return f"probably {some(unseen)}, from which no answer came"
@@ -162,7 +173,7 @@ def _no_listener(case: _Case) -> Finding | None:
     else:
         cause = f"Nothing listens on {case.address} on these nodes, and they have no proxy set up there."
         fix = "Install the node-local proxy on them, or move the cluster to a shared endpoint with migrate."
-    return case.finding("loopback-no-listener", cause, fix)
+    return replace(case.finding("loopback-no-listener", cause, fix), same_cause=("no listener", case.address.port, fix))
 
 
 def _resolves_differently(case: _Case) -> Finding | None:
@@ -185,7 +196,11 @@ def _hairpin(case: _Case) -> Finding | None:
         return None
     if nodes[case.host].node_name in {backend_node(case.cluster, attempt) for attempt in case.reach.attempts}:
         return None
-    if any(not reach.works for host, reach in retried(case.cluster, case.address).items() if host in case.seen.working):
+    if any(
+        not reach.works
+        for host, reach in retried(case.cluster, case.address, case.host).items()
+        if host in case.seen.working
+    ):
         return None
     cause = (
         f"{case.reach.worst.why} from these control-plane nodes, while it works from the workers. "
@@ -258,5 +273,7 @@ def diagnose(cluster: Cluster, host: str, address: Address, reach: Reach) -> Fin
     name, fix = _PLAIN[reach.state]
     if reach.checked and not reach.partly_ours and (entry := hosts_entry(cluster.nodes[host], address.host)):
         fix += f" If the load balancer has moved, correct {entry[0]}, which has {', '.join(entry[1])} for this name."
+    if reach.state is State.NO_TLS and _upstreams(case):
+        fix = "Read the proxy's log. It closes a connection when no upstream accepts one within its connect time-out."
     partly = "Some connections fail and others succeed. " if reach.sometimes_works else ""
     return case.finding(name, f"{partly}{reach.worst.why}.", fix)
