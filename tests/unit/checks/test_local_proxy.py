@@ -1,9 +1,12 @@
 """What lies on a node between its clients and the API servers: a local proxy, and /etc/hosts."""
 
+import addons
 import pytest
+from snapshots import texts
 from snapshots.shapes import CLOSED, CP1, CP2, ENDPOINT, LB_IP, LB_NAME, LOOPBACK, NODES, NOWHERE, kubeadm, kubespray
 from snapshots.table import error, fault, healthy, unknown, warning
 from snapshots.texts import HAPROXY, HOSTS, MANIFESTS, NGINX, haproxy, nginx
+from snapshots.wire import EOF, SILENT
 
 BOTH = f"{CP1}, {CP2}"
 FILES = {"nginx": (NGINX, nginx), "haproxy": (HAPROXY, haproxy)}
@@ -170,7 +173,91 @@ HOSTS_FILES = [
     ),
 ]
 
-ROWS = [*PROXIES, *HOSTS_FILES]
+
+def on_both_names(severity, rule, **fields):
+    return severity(rule, "localhost:6443", "w1", **fields), severity(rule, LOOPBACK, "w1", **fields)
+
+
+FAILING = [
+    fault(
+        "a busy proxy closes some connections, and recovers",
+        lambda: kubespray().serve(LOOPBACK, CP1, EOF, on="w1", passing=True),
+        *on_both_names(unknown, "endpoint-intermittent"),
+        resembles=["endpoint-bad-backend"],
+    ),
+    fault(
+        "it goes on closing some, while each upstream answers",
+        lambda: kubespray().serve(LOOPBACK, CP1, EOF, on="w1"),
+        *on_both_names(error, "endpoint-no-tls"),
+        resembles=["endpoint-bad-backend"],
+    ),
+    fault(
+        "one upstream says nothing to this node",
+        lambda: kubespray().serve(CP2, SILENT, on="w1"),
+        *on_both_names(error, "endpoint-bad-backend", found=CP2),
+    ),
+]
+
+UNUSED, POD = "local-proxy-unused", f"{MANIFESTS}/api-proxy.yaml"
+
+
+def pod(containers=1):
+    container = {"image": "nginx", "volumeMounts": [{"name": "etc", "mountPath": "/etc/nginx"}]}
+    spec = {
+        "containers": [{"name": f"proxy-{number}", **container} for number in range(containers)],
+        "volumes": [{"name": "etc", "hostPath": {"path": "/etc/nginx/"}}],
+    }
+    return texts.dump({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "api-proxy"}, "spec": spec})
+
+
+def left_behind(*clients, config=None, manifest=None):
+    """w1 has a proxy, and everything goes through the load balancer."""
+    cluster = kubeadm().write("w1", NGINX, config or nginx(CP1, CP2)).write("w1", POD, manifest or pod(), 0)
+    connections = [{"process": name, "pid": 7, "count": 1} for name in clients]
+    cluster.restart("w1", "nginx").answer("connections", {"connections": connections})
+    return cluster.given(apiwire_also_repair=UNUSED)
+
+
+def unused(**fields):
+    return warning(UNUSED, NGINX, "w1", **fields)
+
+
+RETIRING = [
+    fault("nothing uses a proxy", left_behind, unused(repairable=True)),
+    fault(
+        "only its file is left",
+        lambda: left_behind().stop("w1", "nginx").remove("w1", POD),
+        unused(repairable=True, fix=f"Set {NGINX} aside."),
+    ),
+    fault("it is a service", lambda: left_behind().remove("w1", POD), unused()),
+    fault("its pod has another container", lambda: left_behind(manifest=pod(2)), unused()),
+    fault(
+        "it forwards another port too",
+        lambda: left_behind(config=nginx(CP1, CP2).replace("listen", "listen 443;\n    listen")),
+        unused(),
+    ),
+    fault(
+        "it serves pages too",
+        lambda: left_behind().running("w1", "nginx", listens=[["127.0.0.1", 6443], ["0.0.0.0", 80]]),
+        unused(),
+    ),
+    healthy("nobody asked to retire it", lambda: left_behind().given(apiwire_also_repair=[]), UNUSED),
+    healthy("kubespray's nodes use their proxies", lambda: kubespray().given(apiwire_also_repair=UNUSED), UNUSED),
+    healthy(
+        "the endpoint's name leads to it",
+        lambda: (
+            kubeadm(endpoint=f"{LB_NAME}:6443")
+            .serve(f"{LB_IP}:6443", CP1, CP2)
+            .resolve(LB_NAME, "127.0.0.1", on="w1")
+            .write("w1", NGINX, nginx(CP1, CP2))
+            .restart("w1", "nginx")
+            .given(apiwire_also_repair=UNUSED)
+        ),
+        UNUSED,
+    ),
+]
+
+ROWS = [*PROXIES, *HOSTS_FILES, *FAILING, *RETIRING]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
@@ -187,3 +274,35 @@ def test_upstreams_that_were_not_read_are_listed_as_not_examined():
 def test_a_stopped_proxy_is_known_by_the_file_that_its_pod_mounts(proxy, other):
     findings = kubespray(proxy=proxy).stop("w1", proxy).then(configure, other, CLOSED).verify()["findings"]
     assert {FILES[proxy][0] in finding["cause"] for finding in findings} == {True}
+
+
+def test_a_proxy_that_stays_is_listed_with_what_uses_it():
+    entries = kubespray().given(apiwire_also_repair=UNUSED).verify()["out_of_scope"]
+    assert [entry["hosts"] for entry in entries if "kube-proxy is meant to connect" in entry["reason"]] == [
+        ["w1", "w2"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("build", "why"),
+    [
+        (lambda: left_behind("cilium-agent"), "open connections from cilium-agent (pid 7)"),
+        (lambda: left_behind().answer("connections", {"error": "timed out"}), "could not be listed: timed out"),
+        (
+            lambda: left_behind().add(
+                addons.of_kind("CronJob", "job", addons.container("main", f"--server={LOOPBACK}"))
+            ),
+            "still named in CronJob/kube-system/job",
+        ),
+        (lambda: left_behind().limit("w1"), "the cluster's objects could not all be read"),
+        (lambda: left_behind().write("w1", texts.KUBELET_CONF, "{"), "kubelet.conf could not be read"),
+        (lambda: left_behind().given(**KUBESPRAY_BALANCER, loadbalancer_apiserver_localhost=True), "still asks for"),
+    ],
+)
+def test_a_proxy_that_may_be_needed_is_not_retired(build, why):
+    (finding,) = (finding for finding in build().verify()["findings"] if finding["rule"] == UNUSED)
+    assert not finding["repairable"] and why in str(finding)
+
+
+def test_a_stopped_proxy_is_one_cause_under_both_its_names():
+    assert [cause["findings"] for cause in kubespray().stop("w1", "nginx").verify()["causes"]] == [[0, 1]]
