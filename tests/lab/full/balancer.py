@@ -20,7 +20,7 @@ defaults
     timeout server 1h
     option redispatch 1
 listen kube-api
-    bind :{port}
+    bind {bind}
     balance roundrobin
     option httpchk GET /readyz
 """
@@ -36,10 +36,11 @@ class Balancer:
 
     def open(self, port: int, backends: Sequence[str]) -> None:
         """Only the lab's own API servers get a health check: any other backend is a test's deliberate choice."""
-        checked = {f"{self._layout.address(node)}:{BIND_PORT}" for node in self._layout.control_plane}
+        checked = {self._layout.server(node, BIND_PORT) for node in self._layout.control_plane}
         servers = "".join(f"    server s{i} {at}{_CHECK * (at in checked)}\n" for i, at in enumerate(backends))
         config = f"/etc/haproxy/{port}.cfg"
-        write(self._layout.path("lb", config), _CONFIG.format(port=port) + servers)
+        bind = f":::{port} v4v6" if self._layout.is_dual_stack else f":{port}"
+        write(self._layout.path("lb", config), _CONFIG.format(bind=bind) + servers)
         self._machines.run("lb", "haproxy", "-c", "-f", config)
         old = self._workers(port)
         if self._is_open(port):

@@ -46,6 +46,13 @@ def haproxy() -> Path:
     return of_program(HAPROXY_IMAGE, _which("haproxy"), "-W", "-db", "-f", "/usr/local/etc/haproxy/haproxy.cfg")
 
 
+def kube_proxy_with_nft(layout: Layout) -> Path:
+    """It has no iptables, so only nftables mode can work."""
+    files = {"/usr/local/bin/kube-proxy": str(layout.programs / "kube-proxy"), "/usr/sbin/nft": _which("nft")}
+    files["/etc/protocols"] = str(layout.system / "etc/protocols")
+    return _image(f"registry.k8s.io/kube-proxy:{layout.version}", _with_libraries(files), {})
+
+
 def load(archives: Sequence[Path], machines: Machines, node: str, ctr: str) -> None:
     wait_for(f"containerd on {node}", lambda: machines.run(node, ctr, "version"))
     for archive in archives:

@@ -63,7 +63,8 @@ class Kubeadm:
         # Not before, or the kubelet of a spare would crash every ten seconds.
         units.enable(self._layout.path(node), "kubelet")
         # etcd 3.4 has neither /livez nor /readyz. Its /health fails without a quorum, which a restart would not mend.
-        probe = {"httpGet": {"host": "127.0.0.1", "port": 2381, "path": "/health"}, "failureThreshold": 1000}
+        loopback = "::1" if self._layout.is_dual_stack else "127.0.0.1"
+        probe = {"httpGet": {"host": loopback, "port": 2381, "path": "/health"}, "failureThreshold": 1000}
         etcd = {"name": "etcd", "livenessProbe": probe, "startupProbe": probe}
         etcd["readinessProbe"] = {**probe, "failureThreshold": 3, "periodSeconds": 5}
         patch = json.dumps({"spec": {"containers": [etcd]}})
@@ -87,13 +88,13 @@ class Kubeadm:
                 "criSocket": "unix:///run/containerd/containerd.sock",
                 "imagePullPolicy": "Never",
                 "ignorePreflightErrors": ["FileExisting-crictl", "ExternalEtcdVersion"],
-                "kubeletExtraArgs": {"node-ip": self._layout.address(node)},
+                "kubeletExtraArgs": {"node-ip": ",".join(self._layout.addresses(node))},
             },
         }
 
     def _control_plane_settings(self, node: str) -> dict[str, Any]:
         return {
-            "localAPIEndpoint": {"advertiseAddress": self._layout.address(node), "bindPort": BIND_PORT},
+            "localAPIEndpoint": {"advertiseAddress": self._layout.addresses(node)[0], "bindPort": BIND_PORT},
             "certificateKey": self._layout.certificate_key,
         }
 
@@ -124,4 +125,6 @@ class Kubeadm:
             "oomScoreAdj": 0,
             "conntrack": {"maxPerCore": 0},
         }
+        if self._layout.is_dual_stack:
+            proxy["mode"] = "nftables"
         return [cluster, kubelet, proxy]

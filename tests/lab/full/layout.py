@@ -25,6 +25,9 @@ SHARED = ("usr", "var/lib/dpkg")
 LB_HOST, OTHER_LB_HOST = "lb.lab.test", "api.lab.test"
 LB_PORT, BIND_PORT = 8443, 6443
 POD_CIDR, SERVICE_CIDR, API_SERVICE = "10.244.0.0/16", "10.96.0.0/16", "10.96.0.1"
+# The lab of this name has both families, and IPv6 comes first.
+DUAL_STACK = "dual-stack"
+POD_CIDR6, SERVICE_CIDR6, API_SERVICE6 = "fd44::/56", "fd96::/112", "fd96::1"
 SUDO_USER = "ops"
 
 
@@ -114,6 +117,24 @@ class Layout:
 
     def pod_subnet(self, node: str) -> str:
         return str(list(ipaddress.ip_network(self.pod_network).subnets(new_prefix=24))[self.number(node)])
+
+    @property
+    def is_dual_stack(self) -> bool:
+        return self.installer == DUAL_STACK
+
+    def address6(self, host: str) -> str:
+        return f"fd77::{self.number(host)}"
+
+    def pod_subnet6(self, node: str) -> str:
+        return f"fd44:0:0:{self.number(node)}::/64"
+
+    def addresses(self, host: str) -> list[str]:
+        """One for each family of the cluster, in its order."""
+        return [self.address6(host), self.address(host)] if self.is_dual_stack else [self.address(host)]
+
+    def server(self, host: str, port: int) -> str:
+        """host:port, in the cluster's first family."""
+        return f"[{self.address6(host)}]:{port}" if self.is_dual_stack else f"{self.address(host)}:{port}"
 
     def disk(self, host: str) -> Path:
         """Holds `root`, the changes to what is shared, and containerd's store."""
