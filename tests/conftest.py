@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from lab.collection import link_checkout
 
-pytest.register_assert_rewrite("kubespray_checks")
+pytest.register_assert_rewrite("kubespray_checks", "network_faults")
 
 
 def pytest_configure(config):

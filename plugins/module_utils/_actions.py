@@ -34,6 +34,7 @@ from ._processes import (
     socket_table,
     sockets_of,
 )
+from ._proxy_actions import PROXY_ACTIONS
 from ._queries import unsigned_tokens
 from ._restarts import kubelet_can_restart
 from ._scan import values
@@ -271,6 +272,7 @@ ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "local_proxy_can_reload": local_proxy_can_reload,
     "reload_local_proxy": reload_local_proxy,
     "local_proxy_reloaded": local_proxy_reloaded,
+    **PROXY_ACTIONS,
     "hold": hold,
     "restart_static_container": restart_static_container,
     "static_container_lasts": static_container_lasts,

@@ -28,6 +28,7 @@ from ._etcd_client import Etcd, MemberTarget
 from ._etcd_settings import instance_at
 from ._files import digest, read_text, write_text
 from ._parallel import describe
+from ._set_aside import AsideTarget
 
 if TYPE_CHECKING:
     from ._layout import Layout
@@ -107,6 +108,8 @@ class TargetSpec(TypedDict, total=False):
     """A file, which has one part, or an object's API path and the keys to each of its parts."""
 
     file: str
+    # The file is renamed, and not edited.
+    aside: bool
     object: str
     fields: list[list[Any]]
     # Or an entry of etcd's member list: the data directory of the member here that is asked, and the entry's id.
@@ -278,10 +281,12 @@ def _operation(field: list[Any], old: Any, new: Any) -> dict[str, Any]:
     return {"op": "add" if old is None else "replace", "path": pointer, "value": new}
 
 
-Target = Union[FileTarget, ObjectTarget, MemberTarget]
+Target = Union[FileTarget, AsideTarget, ObjectTarget, MemberTarget]
 
 
 def open_target(layout: Layout, spec: TargetSpec) -> Target:
+    if spec.get("aside"):
+        return AsideTarget(spec["file"])
     if "etcd" in spec:
         return MemberTarget(Etcd(instance_at(layout, spec["etcd"]), layout.seconds), spec["member"])
     return FileTarget(spec["file"]) if "file" in spec else ObjectTarget(layout, spec["object"], spec["fields"])

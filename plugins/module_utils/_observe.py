@@ -11,6 +11,7 @@ from ._journal import describe_run
 from ._kubelet_calls import call_from_node, call_through_api
 from ._kubelet_setup import read_setup
 from ._layout import Layout
+from ._network import callers, idle_watches, virtual_addresses
 from ._parallel import describe, run_all
 from ._pod_network import read_pods, trace_route
 from ._port_forward import forwarded_probe
@@ -19,7 +20,7 @@ from ._probe import probe
 from ._queries import LONGEST, QueriesRequest, read_as_kubelet, run_queries, unsigned_tokens, watch_leases
 from ._search import search_cluster
 from ._signing import public_blocks, public_key, sign
-from ._survey import connections_to, read_certificate, read_file, survey
+from ._survey import connections_to, own_addresses, read_certificate, read_file, survey
 from ._token_keys import read_token_keys
 
 
@@ -44,6 +45,9 @@ READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "file": lambda _, spec: read_file(spec["path"], spec["kind"]),
     "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),
     "connections": connections_to,
+    "virtual_addresses": lambda layout, spec: virtual_addresses(layout, spec["addresses"], own_addresses()),
+    "callers": lambda _, spec: callers(spec, own_addresses()),
+    "idle": idle_watches,
     "firewall": read_firewall,
     "etcd": survey_etcd,
     "pods": read_pods,
@@ -67,7 +71,8 @@ READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
 def observe(layout: Layout, request: dict[str, Any], readings: dict[str, Any] = READINGS) -> dict[str, Any]:
     """Take the request's named readings side by side. One that fails has an `error` and spoils no other."""
     specs = request["readings"]
-    results = run_all([partial(readings[spec["op"]], layout, spec) for spec in specs.values()], LONGEST + 60)
+    seconds = LONGEST + 60 + max((spec.get("idle", 0) for spec in specs.values()), default=0)
+    results = run_all([partial(readings[spec["op"]], layout, spec) for spec in specs.values()], seconds)
     return {
         "readings": {
             name: {"error": describe(result)} if isinstance(result, Exception) else result

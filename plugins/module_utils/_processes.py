@@ -24,6 +24,8 @@ PROGRAMS = {
     "etcd": "etcd",
     "nginx": "nginx",
     "haproxy": "haproxy",
+    "keepalived": "keepalived",
+    "kube-vip": "kube-vip",
 }
 _SHORT_NAMES = {program[:15] for program in PROGRAMS}  # The kernel keeps 15 characters.
 _SUPERVISORS = {"k3s": "k3s", "k3s-server": "k3s", "k3s-agent": "k3s", "rke2": "RKE2", "k0s": "k0s"}

@@ -18,6 +18,7 @@ from ._journal import Lock, Summary, current_lock, run_summaries
 from ._layout import KUBEADM_FILES, PROXY_FILES, Layout
 from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
 from ._mask_fields import FLAGS, PROXY_VARIABLES
+from ._network import VirtualAddresses, virtual_addresses
 from ._parallel import describe, run_all
 from ._probe import ProbeOptions, ProbeRequest, ProbeResult, host_and_port, peers_for, probe
 from ._processes import (
@@ -103,6 +104,8 @@ class Survey(TypedDict, total=False):
     # A distribution whose files are not understood. There is then no further key.
     other_layout: str
     addresses: list[str]
+    # Among the addresses that were probed. None if the devices cannot be read.
+    virtual_addresses: VirtualAddresses | None
     # By client, its kubeconfig's path.
     kubeconfigs: dict[str, str]
     own_server: str | None
@@ -265,6 +268,14 @@ def _hosts_file(layout: Layout, probes: list[ProbeRequest]) -> dict[str, File]:
     return {path: found} if names & named else {}
 
 
+def _virtual_addresses(layout: Layout, probes: list[ProbeResult | Exception]) -> VirtualAddresses | None:
+    probed = {address for result in probes if not isinstance(result, Exception) for address in result["addresses"]}
+    try:
+        return virtual_addresses(layout, probed, own_addresses())
+    except (ApiwireError, ValueError, LookupError):
+        return None
+
+
 def survey(layout: Layout, request: SurveyRequest) -> Survey:
     found: Survey = {"hostname": socket.gethostname(), "time": time.time(), "directory": layout.directory}
     if layout.other_layout:
@@ -277,6 +288,7 @@ def survey(layout: Layout, request: SurveyRequest) -> Survey:
     return {
         **found,
         "addresses": own_addresses(),
+        "virtual_addresses": _virtual_addresses(layout, results[: len(specs)]),
         "kubeconfigs": layout.kubeconfigs,
         "own_server": layout.own_server,
         "files": {**files, **_hosts_file(layout, specs)},

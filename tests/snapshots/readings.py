@@ -6,7 +6,7 @@ import itertools
 import os
 from collections import Counter
 
-from . import kubelets, pki, pods, texts, wire
+from . import kubelets, network, pki, pods, texts, wire
 from .api import Api
 from .pki import NOW
 from .product import ApiError, masked, run_query, search_api
@@ -131,9 +131,11 @@ def survey(cluster, host, request):
     if host.other_layout:
         return {**reading, "other_layout": host.other_layout}
     specs = _first_probes(cluster, host, request) if host.kubeconfigs or host.own_server else []
+    probed_ips = [ip for spec in specs for ip in wire.resolve(cluster, host, wire.split(spec["server"])[0])]
     return {
         **reading,
         "addresses": sorted([*host.interfaces, "127.0.0.1", "::1"]),
+        "virtual_addresses": cluster.readings["virtual_addresses"](cluster, host, {"addresses": probed_ips}),
         "kubeconfigs": host.kubeconfigs,
         "own_server": host.own_server,
         "files": _files(host, [spec["server"] for spec in specs]),
@@ -237,6 +239,7 @@ READINGS = {
     "survey": survey,
     "probe": probe,
     "handshake": probe,
+    **network.READINGS,
     "query": query,
     "search": search,
     "as_kubelet": lambda cluster, host, spec: {"results": _results(cluster, spec["queries"])},

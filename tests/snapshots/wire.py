@@ -24,6 +24,7 @@ class Answer:
     backend: str | None = None
     anonymous: bool | None = None
     late: bool | None = None
+    mtu: int | None = None
     # An API server's: the seconds by which its clock is ahead.
     clock: float | None = None
 

@@ -151,6 +151,7 @@ class Settings:
     extra_locations: list[dict[str, Any]] = _default("extra_locations")
     snapshots: list[str] = _default("snapshots")
     timeout: int = _default("timeout")
+    idle_seconds: int = _default("idle_seconds")
     step_timeout: int = _default("step_timeout")
     batch_size: int | str = _default("batch_size")
     preflight_wait: int = _default("preflight_wait")

@@ -152,6 +152,11 @@ The run:
       default: 5
       minimum: 1
       description: Seconds that a connection may take.
+    apiwire_idle_seconds:
+      type: int
+      default: 0
+      roles: [verify]
+      description: Seconds to keep a connection idle, to find a load balancer that ends it. With 0 this is not examined.
     apiwire_report_dir:
       type: str
       default: apiwire-report

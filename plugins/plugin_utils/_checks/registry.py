@@ -30,9 +30,11 @@ from .kube_proxy.collect import find_copy as find_in_kube_proxy
 from .kube_proxy.repair import CLIENT as KUBE_PROXY_CLIENT
 from .kubelets import rules as kubelets
 from .kubelets.collect import collect as collect_kubelets
+from .local_proxy import retire
 from .local_proxy import rules as local_proxy
 from .local_proxy.collect import collect as collect_local_proxies
 from .local_proxy.collect import upstreams_by_file
+from .network import balancer, idle, mtu, vip
 from .pods import endpoints as service_endpoints
 from .pods import rules as pods
 from .pods import token_rules as tokens
@@ -61,7 +63,11 @@ COLLECTORS = (
     collect_kubelets,
     collect_from_api_node,
     collect_retries,
+    vip.collect,
+    balancer.collect,
+    idle.collect,
     collect_local_proxies,
+    retire.collect,
 )
 HOOKS = Hooks(
     restart_checks=RESTART_CHECKS,
@@ -101,6 +107,8 @@ RULES = (
     access.operator_followed_the_cluster,
     api_servers.api_servers_answer,
     api_servers.no_node_stands_for_the_control_plane,
+    vip.one_node_holds_the_vip,
+    balancer.balancer_reaches_several_servers,
     api_servers.tokens_do_not_name_the_endpoint,
     # Copies of its address
     addons.addon_servers_are_acceptable,
@@ -112,13 +120,16 @@ RULES = (
     endpoint.cluster_info_has_the_right_server,
     kube_vip.kube_vip_can_start_without_itself,
     local_proxy.local_proxies_lead_to_the_api_servers,
+    retire.local_proxies_are_used,
     local_proxy.hosts_files_lead_to_the_cluster,
     # The paths to it
     external.external_addresses_answer,
     external.installer_reaches_its_cluster,
     processes.no_proxy_is_in_the_way,
     access.operator_gets_in,
+    mtu.full_size_packets_get_through,
     path.paths_work,
+    idle.idle_connections_last,
     # Running processes
     addons.addon_pods_have_their_template,
     addons.addon_pods_have_read_their_configmap,

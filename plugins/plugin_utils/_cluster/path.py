@@ -72,6 +72,7 @@ class Attempt:
     stage: str = ""
     reason: str = ""
     detail: str = ""
+    mtu: int | None = None
 
     @property
     def fault(self) -> tuple[State, object]:
@@ -120,6 +121,11 @@ class Reach:
     def is_late(self) -> bool:
         """It fails, and only by taking too long."""
         return not self.works and all(attempt.late for attempt in self.attempts if attempt.state is not State.OK)
+
+    @property
+    def mtu(self) -> int | None:
+        """Where a link on the way drops full-size packets: a size that gets through."""
+        return min((attempt.mtu for attempt in self.attempts if attempt.mtu), default=None)
 
     @property
     def ours(self) -> bool:
@@ -288,6 +294,8 @@ class Path:
         else:
             certificate, fault = None, _connection_fault(attempt, self.address)
         state, why, particular = fault or Fault(State.OK, "")
+        if mtu := attempt.get("mtu") if state in (State.TIMEOUT, State.UNHEALTHY) else None:
+            why += f", unless packets are kept to {mtu} bytes: a link on the way has a smaller MTU"
         waited = attempt.get("late", False) or attempt.get("reason") == "timeout"
         return Attempt(
             state,
@@ -298,10 +306,11 @@ class Path:
             backend=attempt.get("backend"),
             ip=attempt.get("address"),
             skew=attempt.get("skew"),
-            late=waited and attempt["stage"] not in _NOT_CONNECTED and state in _WAITING,
+            late=waited and attempt["stage"] not in _NOT_CONNECTED and state in _WAITING and not mtu,
             stage=attempt["stage"],
             reason=attempt.get("reason", ""),
             detail=attempt.get("detail", ""),
+            mtu=mtu,
         )
 
 

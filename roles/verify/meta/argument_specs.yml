@@ -90,6 +90,11 @@ argument_specs:
         description: Seconds that a connection may take.
         type: int
         default: 5
+      apiwire_idle_seconds:
+        description: Seconds to keep a connection idle, to find a load balancer that ends it. With 0 this is
+          not examined.
+        type: int
+        default: 0
       apiwire_report_dir:
         description: Where the reports go, on the controller.
         type: str

@@ -46,7 +46,7 @@ def _candidates(cluster: Cluster) -> Iterator[_Announcer]:
 
 
 @derived
-def _announcers(cluster: Cluster) -> list[_Announcer]:
+def announcers(cluster: Cluster) -> list[_Announcer]:
     """One that only serves Services has nothing to do with the endpoint."""
     enabled = [vip for vip in _candidates(cluster) if vip.setting("cp_enable").lower() == "true"]
     # Of a dual-stack pair, one address is enough to serve the endpoint.
@@ -74,9 +74,9 @@ def kube_vip_announces_the_endpoint(cluster: Cluster) -> Iterator[Finding]:
     if endpoint is None or not cluster.nodes:
         return
     external = {split_address(address)[0] for address in cluster.context.declared.external_endpoints}
-    serving = [vip for vip in _announcers(cluster) if _leads_to(cluster, endpoint, vip)]
+    serving = [vip for vip in announcers(cluster) if _leads_to(cluster, endpoint, vip)]
     static = [vip.hosts for vip in serving if vip.is_static]
-    for vip in _announcers(cluster):
+    for vip in announcers(cluster):
         severity, expected = ERROR, endpoint.host
         if vip in serving:
             if vip.address.port in (cluster.bind_port, endpoint.port):
@@ -141,7 +141,7 @@ def _loop(cluster: Cluster, vip: _Announcer) -> tuple[str, str] | None:
 
 @rule("addon-depends-on-itself")
 def kube_vip_can_start_without_itself(cluster: Cluster) -> Iterator[Finding]:
-    for vip in _announcers(cluster):
+    for vip in announcers(cluster):
         # Only the holder of a lease announces, and a lease needs the API.
         if vip.setting("vip_leaderelection").lower() == "true" and (loop := _loop(cluster, vip)):
             severity, how = loop
