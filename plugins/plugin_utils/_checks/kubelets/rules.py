@@ -181,10 +181,10 @@ def _not_asked(cluster: Cluster, server: Node) -> Finding | OutOfScope:
         return _gap("No API server answers on these nodes.", [server.name])
     if not admin:
         return _gap("These nodes have no admin.conf with which to ask their API server.", [server.name])
-    # Whatever keeps admin.conf from its own server, or the run from the API, has a finding.
+    # Whatever keeps admin.conf from its own server, or the run from the list of Nodes, has a finding.
     own = cluster.reach(server.name, admin.address, admin.path, admin.config.tls_server_name)
     trusts = not set(admin.authority).isdisjoint(cluster.authority)
-    if "via" not in cluster.snapshot.api or not trusts or not own.works or "kubelet" in server.not_running:
+    if cluster.items("nodes") is None or not trusts or not own.works or "kubelet" in server.not_running:
         return _gap(f"The API server on these nodes could not be asked: {reading.get('error')}", [server.name])
     cause = f"The API server on these nodes could not be asked to call the kubelets: {reading.get('error')}"
     follows_from = SLOW if server.name in slow_servers(cluster) else "process-not-running"
