@@ -19,17 +19,18 @@ from ...module_utils._files import CERTIFICATE
 from .._base.address import Address, canonical_host
 from .._formats.fields import Field
 from .._formats.kubeconfig import embed, flag
-from .._formats.proxy_variables import Proxy, choose_proxy
-from .config import Selection, load, read_pem
+from .._formats.proxy_variables import Proxy, choose_proxy, is_exempt
+from .config import Selection, read_pem
 from .connect import ConnectError, at_step, connect
 from .credentials import Credential, CredentialError, Credentials, LeftToKubectl, Pair, impersonation, run_plugin
+from .sources import select_from
 
 # A plugin may have to reach an identity provider, so it gets this many times what a connection gets.
 _PLUGIN_PATIENCE = 6
 
 
 def selected(kubeconfig: str | None, context: str | None) -> Selection:
-    return load(kubeconfig, os.environ).select(context)
+    return select_from(kubeconfig, context, os.environ)
 
 
 def open_api(kubeconfig: str | None, context: str | None, seconds: float) -> Api:
@@ -128,6 +129,8 @@ class Client:
         return other
 
     def proxy_for(self, target: Address, tls: bool = True) -> Proxy | None:
+        if is_exempt(target, self.selection.no_proxy):
+            return None
         return choose_proxy(target, self.selection.cluster["proxy-url"].raw(), self.environment, tls)
 
     def stream_to(self, target: Address, tls: bool = True) -> socket.socket:
@@ -221,8 +224,7 @@ class _Connection(http.client.HTTPConnection):
 
 class _RenewingApi(Api):
     def __init__(self, client: Client) -> None:
-        chosen = client.selection
-        identity = f"user {chosen.user_name!r} of context {chosen.context_name!r} in {chosen.context.place}"
+        identity = client.selection.who
         super().__init__(str(client.server), identity, partial(_Connection, client), client.seconds, client.headers)
         self._client = client
 

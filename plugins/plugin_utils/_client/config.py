@@ -18,6 +18,7 @@ from .._formats.kubeconfig import check_unique, data_or_file, embedded
 from .._formats.yaml_text import load_all
 
 KINDS = ("cluster", "user", "context")
+DEFAULT_FILE = "~/.kube/config"
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +30,14 @@ class Selection:
     context: Field
     cluster: Field
     user: Field
+    # Of a credential that is in no kubeconfig: whose it is, and where it came from.
+    identity: str = ""
+    # The addresses that no proxy applies to, not even `proxy-url`.
+    no_proxy: str = ""
+
+    @property
+    def who(self) -> str:
+        return self.identity or f"user {self.user_name!r} of context {self.context_name!r} in {self.context.place}"
 
     @property
     def cluster_name(self) -> str:
@@ -91,7 +100,7 @@ def parse(text: str, path: str) -> Field:
 
 def load(kubeconfig: str | None, environment: Mapping[str, str]) -> Config:
     """Read `kubeconfig`, else KUBECONFIG, else ~/.kube/config. Files of a list that do not exist are passed over."""
-    given = kubeconfig or environment.get("KUBECONFIG") or "~/.kube/config"
+    given = kubeconfig or environment.get("KUBECONFIG") or DEFAULT_FILE
     paths = dict.fromkeys(os.path.abspath(os.path.expanduser(path)) for path in given.split(os.pathsep) if path)
     config = Config()
     for path in paths:

@@ -211,13 +211,25 @@ def _certificate_end(pem: str, origin: Field) -> float:
     return moment(leaf, "not_valid_after")
 
 
-def _token_end(token: str) -> float | None:
-    """A JWT tells when it ends. Other tokens do not."""
-    with contextlib.suppress(ValueError, LookupError, TypeError, OverflowError, RecursionError):
+def _claim(token: str, name: str) -> str:
+    """What a JWT says of itself. Other tokens say nothing."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         _, claims, _ = token.split(".")
-        end = float(json.loads(base64.urlsafe_b64decode(claims + "=="))["exp"])
+        return str(json.loads(base64.urlsafe_b64decode(claims + "=="))[name])
+    return ""
+
+
+def _token_end(token: str) -> float | None:
+    with contextlib.suppress(ValueError):
+        end = float(_claim(token, "exp"))
         return end if 0 < end < 2**37 else None
     return None
+
+
+def service_account_in(token: str) -> str | None:
+    """Another issuer's subject need not be the name that the cluster knows its user by."""
+    subject = _claim(token, "sub")
+    return subject if subject.startswith("system:serviceaccount:") else None
 
 
 def impersonation(user: Field) -> list[tuple[str, str]]:

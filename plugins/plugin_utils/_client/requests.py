@@ -32,6 +32,7 @@ from .config import Config, Selection
 from .connect import ConnectError, at_step, connect, try_tls
 from .examine import Published, examine, find_route, published, reach
 from .export import Rewrite, export
+from .package import PackageChoice, ask_package
 
 _PROXY = "apiwire_access_proxy_url"
 
@@ -55,6 +56,8 @@ class Access(TypedDict, total=False):
     tls_server_name: str | None
     proxy: str | None
     proxy_source: str | None
+    proxy_login: bool
+    package: PackageChoice
     authority: str | None
     insecure: bool
     published: Published | None
@@ -112,6 +115,7 @@ def _access(client: Client, minutes: int) -> Access:
         "tls_server_name": client.server_name or None,
         "proxy": _shown(client.proxy),
         "proxy_source": client.proxy.source if client.proxy else None,
+        "proxy_login": bool(client.proxy and client.proxy.login),
         "authority": client.authority,
         "insecure": client.insecure,
         "published": None if result.step else published(client),
@@ -131,6 +135,8 @@ def _access(client: Client, minutes: int) -> Access:
 def repaired(client: Client, servers: Sequence[Address], proxy_url: str | None) -> tuple[Rewrite, Client]:
     """The file that defines the context's cluster, with a route that works, and the client that it then gives."""
     cluster = client.selection.cluster
+    if cluster.place not in client.selection.files:
+        raise StepError(f"The route comes from {cluster.place}, so there is no file to repair.")
     file = Rewrite(cluster.place)
     if examine(client).route_works:
         return file, client
@@ -177,9 +183,13 @@ def chosen_proxy(variables: Mapping[str, Any]) -> str | None:
 
 def look_at_kubeconfig(settings: Settings) -> dict[str, Any]:
     try:
-        return dict(_access(_client(settings), settings.access_minutes))
+        client = _client(settings)
+        access = _access(client, settings.access_minutes)
     except InputError as error:
         return dict(Access(step="kubeconfig", detail=str(error), route_works=True))
+    if access["files"]:
+        access["package"] = ask_package(access["files"], settings.context, os.environ)
+    return dict(access)
 
 
 def change_kubeconfig(

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from ...module_utils._api import Api
 from ...module_utils._apply import ApplyRequest, apply
+from ...module_utils._errors import InputError
 from ...module_utils._journal import current_lock, run_summaries
 from ...module_utils._layout import Layout
 from ...module_utils._observe import READINGS, observe
@@ -17,6 +19,7 @@ from .._base.rounds import Reply, Request
 from .._base.settings import Settings
 from .._client.client import authority, open_api, verified_name
 from .._client.requests import change_kubeconfig, handshake, look_at_kubeconfig, operator_route, probe_external
+from .._client.sources import ambient_source
 
 
 class Controller(Layout):
@@ -36,6 +39,22 @@ class Controller(Layout):
         if self._api is None:
             self._api = open_api(self.settings.kubeconfig or None, self.settings.context or None, self.seconds)
         return self._api
+
+
+def with_ambient_source(settings: Settings, job: str, has_nodes: bool) -> Settings:
+    """Only a run that changes nothing takes a credential that nobody named."""
+    if settings.kubeconfig or settings.context or settings.snapshots:
+        return settings
+    if not (source := ambient_source(os.environ, has_nodes)):
+        return settings
+    if job == "verify" or (job == "access" and not (settings.access_mend or settings.access_export)):
+        return replace(settings, kubeconfig=source)
+    if job in ("repair", "migrate", "rollback") and not has_nodes:
+        raise InputError(
+            f"Nothing was changed. The run has no nodes, and {job} takes a credential from its surroundings only when "
+            f"told to: add -e apiwire_kubeconfig={source}."
+        )
+    return settings
 
 
 def identify_process(pid: int) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from .._installers.fields import blaming
 from .._installers.model import DEFAULT_PORT
 from .._report.outcome import Outcome
 
-_RULES = (rules.operator_gets_in, rules.operator_is_safe, rules.operator_followed_the_cluster)
+_RULES = (rules.operator_gets_in, rules.operator_is_safe, rules.operator_followed_the_cluster, rules.package_agrees)
 _REPORTED = (
     *("files", "context", "server", "tls_server_name", "proxy", "proxy_source"),
     *("user_name", "user", "credential", "expires", "step"),
@@ -110,7 +110,7 @@ def _in_effect(access: Access) -> list[str]:
     identity = access["user"] or ("not confirmed" if access["step"] else "accepted")
     end = f", until {access['expires']}" if access.get("expires") else ""
     return [
-        f"Context:  {access['context']}, in {os.pathsep.join(access['files'])}",
+        f"Context:  {access['context']}, in {os.pathsep.join(access['files']) or access['cluster_file']}",
         f"Server:   {access['server']}{name}",
         f"Route:    {route}",
         f"Identity: {identity} (user {access['user_name']}, credential: {access.get('credential', 'unusable')}{end})",

@@ -49,7 +49,7 @@ def test_a_private_cluster_through_a_proxy(sites, operator):
     wishes = {"access_address": public, "access_proxy_url": "none", "access_minutes": 90}
     run = play(operator, "access", {**wishes, "access_mend": True}, {"KUBECONFIG": str(kubeconfig)}, inventory=NO_NODES)
     assert (run.rc, run.changed) == (0, 0), run.output
-    assert [finding["rule"] for finding in run.findings()] == ["operator-credential-expiry"]
+    assert [finding["rule"] for finding in run.findings()] == ["operator-credential-expiry", "operator-python-client"]
     assert f"Route:    through http://{sites.proxy.address}, from proxy-url" in run.output
     assert run.report["access"]["user"] == "alice"
     exported = play(
@@ -91,7 +91,8 @@ def test_proxy_variables_serve_too(sites, operator):
     variables = {"HTTPS_PROXY": sites.proxy.url(), "NO_PROXY": PUBLIC_NAME}
     assert operator.whoami(operator.kubeconfig(), env=variables, prefix=sites.outside.prefix)
     run = play(operator, "access", {"kubeconfig": operator.kubeconfig()}, variables, inventory=NO_NODES)
-    assert (run.rc, run.findings(), run.report["access"]["proxy_source"]) == (0, [], "HTTPS_PROXY"), run.output
+    assert (run.rc, run.report["access"]["proxy_source"]) == (0, "HTTPS_PROXY"), run.output
+    assert ["drops the login" in finding["cause"] for finding in run.findings()] == [True]
 
 
 def test_a_public_name_for_a_cluster_behind_nat(sites, operator):

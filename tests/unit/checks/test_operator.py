@@ -13,7 +13,27 @@ def failing(step, address=ENDPOINT, **fields):
     return Operator(address, step=step, detail="it failed", **fields)
 
 
+def with_package(**choice):
+    agreeing = {"version": "37.0.3", "context": "default", "server": f"https://{ENDPOINT}", "proxy": None}
+    return Operator(proxy_login=False, package={**agreeing, "logs_in": False, **choice})
+
+
 ROWS = [
+    healthy("the Python package agrees with kubectl", with_package, "operator-python-client"),
+    healthy("the Python package is not installed", lambda: Operator(package={}), "operator-python-client"),
+    *(
+        fault(
+            f"the Python package has another {key}",
+            lambda key=key, value=value: with_package(**{key: value}),
+            warning("operator-python-client", "kubernetes"),
+        )
+        for key, value in {
+            "context": "prod",
+            "server": f"https://{OLD}",
+            "proxy": f"http://{OLD}",
+            "error": "No",
+        }.items()
+    ),
     healthy(
         "a kubeconfig that works",
         Operator,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from shlex import quote
 from typing import cast
 
 from ..._base.address import LOCALHOST, Address, covers, parse_server, split_address
@@ -10,7 +11,7 @@ from ..._base.rounds import CONTROLLER
 from ..._client.examine import Published
 from ..._client.requests import Access, Change
 from ..._cluster.cluster import Cluster
-from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
+from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep, OutOfScope, PathStatus, rule
 
 _FIXES = {
     "resolve": "Connect to the network that knows this name, or give another address in apiwire_access_address.",
@@ -102,6 +103,57 @@ def operator_followed_the_cluster(cluster: Cluster) -> Iterator[Finding | OutOfS
             expected=published["endpoint"],
             found=access["address"],
         )
+
+
+def _export(what: str, **variables: str) -> FixStep:
+    words = " ".join(f"K8S_AUTH_{name}={quote(value)}" for name, value in variables.items())
+    return FixStep(f"In the shell that runs Ansible, {what}.", f"export {words}")
+
+
+def _differs(access: Access, how: str, fix: str, *steps: FixStep) -> Finding:
+    cause = f"kubernetes.core's tasks use the Python package kubernetes {access['package']['version']}, which {how}."
+    return Finding("operator-python-client", WARNING, "kubernetes", cause, fix, steps=steps)
+
+
+def _package_route(access: Access) -> Iterator[Finding]:
+    package, proxy = access["package"], access["proxy"]
+    text = "Set K8S_AUTH_PROXY_HEADERS_PROXY_BASIC_AUTH to the proxy's user name and password, joined by a colon."
+    login = [FixStep(text)] if access["proxy_login"] and not package["logs_in"] else []
+    if package["proxy"] != proxy:
+        theirs, ours = (f"through {one}" if one else "directly" for one in (package["proxy"], proxy))
+        if proxy:
+            # No server's name ends in .invalid, and an empty value would leave NO_PROXY in force.
+            step = _export("name the proxy", PROXY=proxy, NO_PROXY=".invalid")
+        else:
+            step = _export("exempt the server", NO_PROXY=parse_server(access["address"]).host)
+        yield _differs(
+            access, f"connects {theirs}, where kubectl connects {ours}", "Give them that route.", step, *login
+        )
+    elif login:
+        yield _differs(access, f"drops the login for the proxy {proxy}", "Give it to them apart.", *login)
+
+
+@rule("operator-python-client")
+def package_agrees(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
+    access = _access(cluster)
+    if (package := access.get("package")) is None:
+        return
+    if not package:
+        yield OutOfScope("where kubernetes.core would connect", "The controller's Python lacks the kubernetes package.")
+    elif package.get("context", access["context"]) != access["context"]:
+        theirs = f"the context {package['context']!r}" if package["context"] else "no context"
+        there = f" at {package['server']}" if "server" in package else ""
+        how = f"takes {theirs}{there}, where kubectl takes {access['context']!r} at {access['server']}"
+        fix = "Name the context. Of several files, it obeys the last current-context, and kubectl the first."
+        yield _differs(access, how, fix, _export("name the context", CONTEXT=access["context"]))
+    elif "error" in package:
+        fix = "Correct that, or give them the file that `kubectl config view --minify --flatten` prints."
+        yield _differs(access, f"cannot use this kubeconfig: {package['error'].rstrip('.')}", fix)
+    elif package["server"] != access["server"]:
+        how = f"connects to {package['server']}, where kubectl connects to {access['server']}"
+        yield _differs(access, how, "Name the server.", _export("name the server", HOST=access["server"]))
+    else:
+        yield from _package_route(access)
 
 
 def _is_address_of(text: str | None, server: Address) -> bool:
