@@ -259,7 +259,8 @@ def test_a_renamed_host_a_deleted_node_and_a_hardened_unit(full):
     full.wait_for("w1 to renew its lease", lambda: renewed("w1") != before)
     await_logs(full, "w1")
     repaired = job(full, "repair", {"apiwire_also_repair": ["kubelet-identity"]})
-    assert "w2" in full.kubectl("get", "nodes", "-o", "name"), repaired.output
+    assert repaired.rc == 0, repaired.output
+    assert "w2" in full.kubectl("get", "nodes", "-o", "name")
     await_logs(full, "w2")
     verified(full)
 
