@@ -12,6 +12,9 @@ pytest.register_assert_rewrite("kubespray_checks", "network_faults")
 
 
 def pytest_configure(config):
+    # With these, a run that has no inventory would connect to the developer's cluster.
+    for name in [name for name in os.environ if name.startswith(("K8S_AUTH_", "KUBERNETES_SERVICE_"))]:
+        del os.environ[name]
     directory = tempfile.TemporaryDirectory(prefix="apiwire-collections-")
     config.add_cleanup(directory.cleanup)
     path = str(link_checkout(Path(directory.name)))

@@ -60,8 +60,10 @@ options:
     description:
       - A kubeconfig on the controller. With this or O(context), the controller reaches the API as C(kubectl) would, and
         the task's host is not contacted.
-      - With neither, the task's host must be a control-plane node. It uses its C(admin.conf) and its own API server,
-        which works when the load balancer is dead.
+      - V(K8S_AUTH) stands for the variables that kubernetes.core reads, and V(in-cluster) for the service account of
+        the controller's pod.
+      - With neither option, the task's host must be a control-plane node. It uses its C(admin.conf) and its own API
+        server, which works when the load balancer is dead.
     type: str
   context:
     description: The context to use. Without O(kubeconfig), it is looked for in E(KUBECONFIG) or C(~/.kube/config).

@@ -118,7 +118,8 @@ The run:
       default_text: For `access`, `KUBECONFIG`, else `~/.kube/config`
       description: >-
         The operator's kubeconfig on the controller: a file, or several joined by `:`. With no inventory, the run uses
-        the API alone.
+        the API alone. `K8S_AUTH` stands for kubernetes.core's variables, and `in-cluster` for the service account of
+        the controller's pod. `verify` and `access` find those two by themselves; see `docs/access.md`.
     apiwire_context:
       type: str
       default_text: Its `current-context`

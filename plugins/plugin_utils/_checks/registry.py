@@ -105,6 +105,7 @@ RULES = (
     external.nodes_use_no_external_address,
     kube_vip.kube_vip_announces_the_endpoint,
     access.operator_followed_the_cluster,
+    access.package_agrees,
     api_servers.api_servers_answer,
     api_servers.no_node_stands_for_the_control_plane,
     vip.one_node_holds_the_vip,

@@ -23,7 +23,7 @@ from .._cluster.context import Context
 from .._installers.model import ETCD_GROUP, PROBLEM_IDS, cluster_hosts
 from .._installers.own import ENDPOINT
 from .._installers.registry import CLUSTER_VARIABLES, read_declared
-from .controller import identify_process
+from .controller import identify_process, with_ambient_source
 from .replay import JOBS
 
 # Each of these is a decision about one run.
@@ -118,7 +118,7 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
     context = Context(
         job=job,
         started=now,
-        settings=settings,
+        settings=with_ambient_source(settings, job, bool(roles)),
         declared=read_declared(variables),
         hosts={host: role for host, role in roles.items() if host in alive},
         excluded=[host for host in roles if host not in in_play],

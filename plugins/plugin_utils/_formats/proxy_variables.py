@@ -49,10 +49,13 @@ def choose_proxy(target: Address, proxy_url: str, environment: Mapping[str, str]
     variable = _set_spelling("HTTPS_PROXY" if tls else "HTTP_PROXY", environment)
     if not environment.get(variable) or is_loopback(target.host):
         return None
-    exempt = environment.get(_set_spelling("NO_PROXY", environment), "")
-    if any(_exempts(entry.strip().lower(), target) for entry in exempt.split(",")):
+    if is_exempt(target, environment.get(_set_spelling("NO_PROXY", environment), "")):
         return None
     return parse_proxy(environment[variable], variable)
+
+
+def is_exempt(target: Address, no_proxy: str) -> bool:
+    return any(_exempts(entry.strip().lower(), target) for entry in no_proxy.split(","))
 
 
 def _set_spelling(name: str, environment: Mapping[str, str]) -> str:

@@ -61,7 +61,9 @@ argument_specs:
         type: str
       apiwire_kubeconfig:
         description: 'The operator''s kubeconfig on the controller: a file, or several joined by C(:). With
-          no inventory, the run uses the API alone. Default: for C(access), C(KUBECONFIG), else C(~/.kube/config).'
+          no inventory, the run uses the API alone. C(K8S_AUTH) stands for kubernetes.core''s variables, and
+          C(in-cluster) for the service account of the controller''s pod. C(verify) and C(access) find those
+          two by themselves; see C(docs/access.md). Default: for C(access), C(KUBECONFIG), else C(~/.kube/config).'
         type: str
       apiwire_context:
         description: 'The context of that kubeconfig. Default: its C(current-context).'
