@@ -43,6 +43,7 @@ class Status(TypedDict):
     # None while it has no quorum.
     leader: str | None
     version: str
+    revision: int
     # Such as NOSPACE.
     alarms: list[str]
 
@@ -147,6 +148,7 @@ class Etcd:
             "member": _hex(reply["header"]["member_id"]),
             "leader": _hex(reply["leader"]) if int(reply.get("leader", 0)) else None,
             "version": reply.get("version", ""),
+            "revision": int(reply["header"].get("revision", 0)),
             "alarms": [alarm for alarm in ("NOSPACE", "CORRUPT") if alarm in errors],
         }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_client import Et
 from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_settings import instance_at
 from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_survey import survey_etcd
 from ansible_collections.apiwire.k8s.plugins.module_utils._layout import Layout
-from lab.etcd import EtcdHosts
+from lab.etcd import PKI, EtcdHosts
 from lab.programs import find_programs
 from lab.system import run, wait_for
 
@@ -41,8 +42,8 @@ def save(hosts, name, label, seconds=20):
     return Path(save_data(client(hosts, name).instance, layout(hosts, name).state_dir, label, seconds))
 
 
-def check(hosts, name, op):
-    ETCD_ACTIONS[op](layout(hosts, name), {"etcd": hosts.data_dir(name)})
+def check(hosts, name, op, **more):
+    ETCD_ACTIONS[op](layout(hosts, name), {"etcd": hosts.data_dir(name), **more})
 
 
 def test_members_are_read_and_changed(hosts):
@@ -68,6 +69,29 @@ def test_members_are_read_and_changed(hosts):
     client(hosts, "a").remove_member(entries["c"]["id"])
     assert hosts.members("a") == {name: [hosts.peer_urls[name]] for name in "ab"}
     check(hosts, "a", "etcd_has_quorum")
+
+
+def test_the_checks_stop_a_change_that_would_do_harm(hosts):
+    urls = [hosts.peer_urls["b"]]
+    own, other = ((hosts.root(name) / PKI / "peer.crt").read_text() for name in "bc")
+    check(hosts, "a", "etcd_reaches_peer", urls=urls, certificate=own)
+    with pytest.raises(ApiwireError, match="leads to another member"):
+        check(hosts, "a", "etcd_reaches_peer", urls=urls, certificate=other)
+    with pytest.raises(ApiwireError, match="accepts connections again"):
+        check(hosts, "a", "etcd_peer_is_gone", urls=urls)
+
+    hosts.stop("b")
+    check(hosts, "a", "etcd_peer_is_gone", urls=urls)
+    with pytest.raises(ApiwireError, match="cannot be connected to"):
+        check(hosts, "a", "etcd_reaches_peer", urls=urls, certificate=own)
+    check(hosts, "b", "etcd_has_data")
+    shutil.rmtree(hosts.data_dir("b"))
+    with pytest.raises(ApiwireError, match="could start as a new and empty cluster"):
+        check(hosts, "b", "etcd_has_data")
+    manifest = hosts.root("b") / "etc/kubernetes/manifests/etcd.yaml"
+    manifest.write_text(manifest.read_text().replace("--unsafe-no-fsync", "--force-new-cluster"))
+    with pytest.raises(ApiwireError, match="forces a new cluster"):
+        check(hosts, "b", "etcd_has_data")
 
 
 def test_data_is_saved_with_or_without_a_quorum(hosts, tmp_path):
