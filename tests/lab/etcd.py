@@ -3,11 +3,12 @@
 import json
 import socket
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import yaml
 
-from .system import run, wait_for, write
+from .system import LabError, run, wait_for, write
 
 PKI = "etc/kubernetes/pki/etcd"
 
@@ -16,6 +17,18 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def can_add_a_member(etcdctl: Callable[..., str], peer_url: str) -> bool:
+    """What a control-plane join asks of etcd. The list is left as it was."""
+    try:
+        added = etcdctl("member", "add", "next", "--learner", f"--peer-urls={peer_url}")
+    except LabError as error:
+        if "unhealthy cluster" in str(error):
+            return False
+        raise
+    wait_for("the member to be removed", lambda: etcdctl("member", "remove", added.split()[1]))
+    return True
 
 
 class EtcdHosts:

@@ -129,8 +129,12 @@ class EtcdCluster:
         return EditTarget(via.host, subject_of(entry), target, [urls], [digest(urls)])
 
 
+def name_of(entry: Member) -> str:
+    return entry["name"] or entry["id"]
+
+
 def subject_of(entry: Member) -> str:
-    return f"etcd member {entry['name'] or entry['id']}"
+    return f"etcd member {name_of(entry)}"
 
 
 @derived
