@@ -36,6 +36,11 @@ rules:
   # The public keys of service account tokens.
   - nonResourceURLs: [/openid/v1/jwks]
     verbs: [get]
+  # Whether the API server can make a new connection to etcd.
+  - apiGroups: [""]
+    resources: [componentstatuses]
+    resourceNames: [etcd-0]
+    verbs: [get]
   # Add-ons that hold the API server's address.
   - apiGroups: [apps]
     resources: [daemonsets, deployments]

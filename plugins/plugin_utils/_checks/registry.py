@@ -20,6 +20,10 @@ from .endpoint import rules as endpoint
 from .endpoint.collect import collect as collect_endpoint
 from .endpoint.collect import collect_retries
 from .endpoint.copies import find_in_cluster_info, find_in_kubeadm, find_in_kubeconfigs
+from .etcd import certificates as etcd_certificates
+from .etcd import from_api as etcd_from_api
+from .etcd import path_rules as etcd_paths
+from .etcd import rules as etcd
 from .etcd.collect import collect as collect_etcd
 from .external import access_rules as access
 from .external import rules as external
@@ -98,8 +102,17 @@ RULES = (
     certificates.authorities_last,
     certificates.certificates_last,
     certificates.keys_match,
+    etcd_certificates.members_certificates_are_sound,
     certificates.disk_is_what_is_served,
     access.operator_is_safe,
+    # etcd
+    etcd.etcd_runs,
+    etcd.etcd_is_one_cluster,
+    etcd.members_are_the_hosts,
+    etcd_paths.members_reach_each_other,
+    etcd.etcd_has_a_quorum,
+    etcd_paths.api_servers_reach_etcd,
+    etcd_from_api.api_shows_etcd,
     # The endpoint
     endpoint.endpoint_is_settled,
     external.nodes_use_no_external_address,
@@ -138,7 +151,6 @@ RULES = (
     processes.leases_are_renewed,
     processes.processes_use_what_is_written,
     processes.processes_run,
-    processes.etcd_runs,
     kube_proxy.kube_proxy_has_synced,
     processes.static_pods_run_as_written,
     # Pods
@@ -157,6 +169,7 @@ RULES = (
     # What could not be checked
     addons.addon_copies_were_read,
     kubelets.kubelets_were_called,
+    etcd_paths.etcd_was_examined,
     coverage.left_out,
     coverage.api_was_read,
     local_proxy.local_proxies_were_read,

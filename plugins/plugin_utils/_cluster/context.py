@@ -53,6 +53,8 @@ class Context:
     lost: list[str] = field(default_factory=list)
     # All of these in the inventory's order, by which the snapshots of several runs are put together.
     listed: list[str] = field(default_factory=list)
+    # The inventory's group `etcd`, whether in the play or not.
+    etcd_hosts: list[str] = field(default_factory=list)
     check_mode: bool = False
     run_id: str = ""
     # Who runs this, for the lock: a name to show, and what identifies the process on its controller.

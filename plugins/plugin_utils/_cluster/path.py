@@ -232,6 +232,8 @@ class Kind(Enum):
 
     API_SERVER = "a node's clients and pods to the API server", "/api", True, _at_live_addresses
     KONNECTIVITY = "the konnectivity agent to its server", "/", True, _at_live_addresses
+    ETCD = "the API server to etcd", "/health", True, _at_live_addresses
+    ETCD_PEER = "an etcd member to another", "/version", True, _at_live_addresses
     OPERATOR = "people and their tools to the API server", None, False, _at_live_addresses
     KUBELET = "the API server to a kubelet", "/healthz/ping", False, _at_live_addresses
     EXTENSION = "the API server to a webhook or an aggregated API", None, False, _that_connected

@@ -24,7 +24,7 @@ _LARGEST = 1 << 30
 # Like nodes repeat the same certificates and files, so a text of this length is kept once and "@7" stands for it.
 _LONG = 40
 # What bears on the findings. Who ran it, and what a job prepared, stay out of a file that is passed around.
-_CONTEXT = ("job", "started", "hosts", "excluded", "lost", "listed", "arguments")
+_CONTEXT = ("job", "started", "hosts", "excluded", "lost", "listed", "etcd_hosts", "arguments")
 
 
 @dataclass

@@ -124,6 +124,7 @@ def start(job: str, play: Play, variables: Mapping[str, Any]) -> Context:
         excluded=[host for host in roles if host not in in_play],
         lost=[host for host in roles if host in in_play and host not in alive],
         listed=list(roles),
+        etcd_hosts=list(play.groups.get(ETCD_GROUP, ())),
         check_mode=play.check_mode,
         run_id=_run_id(now),
         holder=f"{_user()}@{socket.gethostname()}",

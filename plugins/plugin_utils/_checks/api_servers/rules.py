@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median_high, median_low
 
 from ..._base.address import LOCALHOST, Address, as_ip
@@ -24,6 +25,7 @@ from ..._cluster.servers import (
 )
 from ..._cluster.wiring import wrong_servers
 from ..endpoint.diagnosis import SLOW, slow_finding
+from ..etcd.diagnosis import why_no_etcd
 from ..finding import ERROR, WARNING, Finding, rule
 
 # A token is accepted a minute early, and certificates are dated back by five.
@@ -104,13 +106,15 @@ def _why_down(node: Node) -> tuple[str, str]:
 @rule("api-server-down", SLOW)
 def api_servers_answer(cluster: Cluster) -> Iterator[Finding]:
     for host, attempt in down_servers(cluster).items():
-        node = cluster.nodes[host]
+        node, causes = cluster.nodes[host], why_no_etcd(cluster, host)
         if host in slow_servers(cluster):
-            yield slow_finding(cluster, [host])
+            # One that waits for etcd accepts connections, and answers none.
+            yield replace(slow_finding(cluster, [host]), caused_by=causes)
         elif host not in lost_addresses(cluster):
             why, fix = _why_down(node)
             cause = f"The API server on these nodes does not answer, even on its own node. {why}"
-            yield Finding("api-server-down", ERROR, "kube-apiserver", cause, fix, [host], found=attempt.state.value)
+            found = attempt.state.value
+            yield Finding("api-server-down", ERROR, "kube-apiserver", cause, fix, [host], found=found, caused_by=causes)
 
 
 def _only_server(cluster: Cluster, host: str, address: Address) -> str | None:

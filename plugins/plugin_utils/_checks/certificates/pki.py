@@ -18,6 +18,7 @@ from ..._cluster.copies import Copy, copies
 from ..._cluster.edit_target import EditTarget, in_file
 from ..._cluster.node import Client, Node
 from ..._formats.kubeconfig import read_kubeconfig
+from ..etcd.members import authority_keys
 
 EXPIRED, EXPIRING = "certificate-expired", "certificate-expiring"
 _NOTICE = 30 * DAY
@@ -147,12 +148,13 @@ def edit_target(cluster: Cluster, leaf: Leaf) -> EditTarget:
 
 @derived
 def _signers(cluster: Cluster) -> list[Signer]:
-    return [
+    on_nodes = [
         Signer(node.name, file["key_path"], node.certificates[path][0])
         for node in cluster.control_plane
         for path, file in node.survey["certificates"].items()
         if file.get("key") == "match" and path in node.certificates and node.certificates[path][0].is_authority
     ]
+    return list(dict.fromkeys([*on_nodes, *(Signer(*key) for key in authority_keys(cluster))]))
 
 
 def signer(cluster: Cluster, leaf: Leaf) -> Signer | None:

@@ -178,7 +178,7 @@ def _is_outage(cluster: Cluster) -> bool:
 def why_not_renew(cluster: Cluster, leaf: Leaf) -> str | None:
     node, by = cluster.nodes[leaf.host], pki.signer(cluster, leaf)
     if not by:
-        return "no control-plane node of this run has the key of the CA that signed it"
+        return "no host of this run has the key of the CA that signed it"
     if why := pki.cannot_sign(cluster, by):
         return why
     if by.certificate.not_after <= leaf.certificate.not_after:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ....module_utils._errors import InputError
@@ -19,6 +20,7 @@ from ..._formats.yaml_text import load_first
 from ..._installers.registry import INSTALLERS
 from ..endpoint.collect import listed_nodes
 from ..endpoint.diagnosis import SLOW
+from ..etcd.diagnosis import why_no_etcd
 from ..etcd.members import instances
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
 from ..local_proxy.collect import expect_a_proxy
@@ -180,6 +182,7 @@ def left_out(cluster: Cluster) -> Iterator[OutOfScope]:
 def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     api = cluster.snapshot.api
     errors = {place: why for place, why in api.get("errors", {}).items() if place in (*cluster.nodes, CONTROLLER)}
+    without_etcd = why_no_etcd(cluster, *(node.name for node in cluster.control_plane))
     if "via" not in api:
         if cluster.control_plane or CONTROLLER in errors or any(absent.tried for absent in absent_nodes(cluster)):
             tried = "; ".join(f"{place}: {why}" for place, why in errors.items()) or "no node has an admin.conf"
@@ -192,7 +195,7 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
                 cause,
                 fix,
                 follows_from=SLOW if errors else None,
-                caused_by=_OUTAGES,
+                caused_by=(*without_etcd, *_OUTAGES),
                 leaves_unchecked=(PathKind.KUBELETS, PathKind.EXTENSIONS),
             )
         elif cluster.nodes:
@@ -205,7 +208,8 @@ def api_was_read(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
             else:
                 fix = "Run again once the API answers."
                 follows_from = SLOW if result["status"] in (0, 429, 504) else None
-                yield Finding("object-unreadable", UNKNOWN, subject, result["error"], fix, follows_from=follows_from)
+                finding = Finding("object-unreadable", UNKNOWN, subject, result["error"], fix)
+                yield replace(finding, follows_from=follows_from, caused_by=without_etcd)
     kubeadm_files = {path for node in cluster.nodes.values() for path in node.kubeadm_files}
     for copy in unreadable_copies(cluster):
         if copy.subject in kubeadm_files:

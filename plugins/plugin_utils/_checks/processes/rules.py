@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import Use
 from ..._cluster.node import Node
-from ..._cluster.servers import down_servers, lost_addresses
+from ..._cluster.servers import lost_addresses
 from ..._cluster.wiring import wrong_servers
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep, rule
 from ..kube_proxy.collect import KUBE_PROXY, nodes_with_a_pod
@@ -113,19 +113,6 @@ def processes_run(cluster: Cluster) -> Iterator[Finding]:
                 # Someone may have stopped it on purpose.
                 opt_in=True,
             )
-
-
-@rule("process-not-running")
-def etcd_runs(cluster: Cluster) -> Iterator[Finding]:
-    """An API server that has lost its etcd still answers a probe, and fails every request for an object."""
-    for node in cluster.control_plane:
-        explained = node.name in down_servers(cluster) or node.name in lost_addresses(cluster)
-        if explained or "etcd" in node.not_running or node.process("etcd") or not node.process("apiserver"):
-            continue
-        if any(manifest.name == "etcd" for manifest in node.manifests.values()):
-            cause = "etcd should run on these nodes and does not, so their API servers cannot serve."
-            fix = "Read why it exits: `crictl logs $(crictl ps -a -q -l --name etcd)`."
-            yield Finding("process-not-running", ERROR, "etcd", cause, fix, [node.name])
 
 
 @rule("proxy-variable")
