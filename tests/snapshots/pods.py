@@ -41,11 +41,11 @@ class Pod:
     issuer: str = ISSUER
 
 
-def run_pod(cluster, hosts, name="default/app", labels=None, **fields):
-    """The pod's name ends in its node's. The keywords are fields of Pod."""
+def run_pod(cluster, hosts, name="default/app", labels=None, suffix=None, **fields):
+    """The pod's name ends in `suffix`, or else in its node's. The keywords are fields of Pod."""
     for host in hosts.split():
-        cluster[host].pods.append(Pod(f"{name}-{host}", **fields))
-        cluster.add(resource("v1", "Pod", f"{name}-{host}", labels, spec={"nodeName": host}))
+        cluster[host].pods.append(Pod(f"{name}-{suffix or host}", **fields))
+        cluster.add(resource("v1", "Pod", f"{name}-{suffix or host}", labels, spec={"nodeName": host}))
 
 
 def set_keys(cluster, hosts, signs="first", accepts="first", serves=None, changed=BUILT):

@@ -51,8 +51,13 @@ def policy(cluster, namespace="default", **spec):
 
 
 def cilium_policy(cluster, namespace):
-    item = resource("cilium.io/v2", "CiliumNetworkPolicy", f"{namespace}/limit")
+    item = resource("cilium.io/v2", "CiliumNetworkPolicy", f"{namespace}/limit", specs=[{"egress": [{}]}])
     cluster.objects[f"/apis/cilium.io/v2/namespaces/{namespace}/ciliumnetworkpolicies/limit"] = item
+
+
+def global_policy(cluster, direction="Egress"):
+    item = resource("crd.projectcalico.org/v1", "GlobalNetworkPolicy", "limit", spec={"types": [direction]})
+    cluster.objects["/apis/crd.projectcalico.org/v1/globalnetworkpolicies/limit"] = item
 
 
 def without_kube_proxy(cluster):
@@ -142,6 +147,27 @@ ROUTES = [
     healthy(
         "Cilium's own policy is in the pod's namespace", lambda: cut_off().then(cilium_policy, "default"), UNREACHABLE
     ),
+    healthy(
+        "a global policy may stop a pod, and another workload's arrives",
+        lambda: cut_off(suffix="b2x7k").then(global_policy).then(run_pod, "w2", "default/web", suffix="zq9wd"),
+        UNREACHABLE,
+    ),
+    fault(
+        "a global policy lets the same workload through on another node",
+        lambda: cut_off(suffix="b2x7k").then(global_policy).then(run_pod, "w2", suffix="zq9wd"),
+        unreachable(),
+    ),
+    fault(
+        "a NetworkPolicy lets the same workload through on another node",
+        lambda: cut_off(suffix="b2x7k").then(policy).then(run_pod, "w2", suffix="zq9wd"),
+        unreachable(),
+    ),
+    fault(
+        "CoreDNS is cut off under a global policy",
+        lambda: cut_off(name="kube-system/coredns-66bc5c9577").then(global_policy),
+        unreachable(),
+    ),
+    fault("the global policy is on ingress", lambda: cut_off().then(global_policy, "Ingress"), unreachable()),
     healthy("policies cannot be read from a worker", lambda: cut_off().limit("w1"), UNREACHABLE),
     fault(
         "a firewall stops pods on a worker that is alone in the run",

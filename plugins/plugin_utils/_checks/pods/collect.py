@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import cast
@@ -26,6 +27,9 @@ from .endpoints import is_stale, published, slice_query
 PODS, TOKEN_KEYS, _AT_THE_SERVICE, _ROUTE = "pods", "token keys", "pods at the Service", "pods' route"
 # The connection arrives, and the certificates' rules have the cause.
 ARRIVED = (State.EXPIRED, State.WRONG_NAME)
+# What the API server appends to a generateName.
+_GENERATED = re.compile(r"-[bcdfghjklmnpqrstvwxz2456789]{5}$")
+_COREDNS = re.compile(r"kube-system/coredns-\w+-\w+")
 # The Service picks an API server at random. So many connections miss one of three less than once in a hundred times.
 _SAMPLES = 12
 # Each goes over a new connection, which a load balancer may give to another API server.
@@ -134,10 +138,27 @@ def endpoints_of(cluster: Cluster, trial: Trial) -> list[Address]:
     return [address for address in map(parse_server, sorted(backends)) if as_ip(address.host)]
 
 
+def _workload(pod: str) -> str:
+    return _GENERATED.sub("", pod)
+
+
+@derived
+def _arriving_workloads(cluster: Cluster) -> set[str]:
+    return {
+        _workload(pod["pod"])
+        for trial in pod_trials(cluster).values()
+        for pod in trial.pods
+        if judge_probe(cluster, trial.host, pod["probe"]).partly_ours
+    }
+
+
 def excuse(cluster: Cluster, pod: PodProbe) -> str | None:
     """Why this pod may be kept from the API on purpose."""
     if pod["intercepted"]:
         return "a sidecar or a mesh takes their connections"
+    # A workload's pods have the same labels, and so the same policies. CoreDNS cannot work without the API.
+    if _workload(pod["pod"]) in _arriving_workloads(cluster) or _COREDNS.fullmatch(pod["pod"]):
+        return None
     return policies.why_isolated(cluster, pod["pod"])
 
 

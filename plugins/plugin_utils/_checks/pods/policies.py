@@ -10,7 +10,7 @@ from ..._cluster.requests import Request, query
 
 _FIELDS = ["metadata.namespace", "metadata.name", "spec.podSelector", "spec.policyTypes", "spec.egress"]
 _POLICIES = query("pods: NetworkPolicy", "/apis/networking.k8s.io/v1/networkpolicies", _FIELDS, list=True, public=True)
-# The network plugins' own kinds. Their selectors are not evaluated, so any that is in reach of a pod may stop it.
+# The network plugins' own kinds. Their selectors are not evaluated, so any on egress in reach of a pod may stop it.
 _OTHER_KINDS = {
     "an AdminNetworkPolicy": "policy.networking.k8s.io/v1alpha1/adminnetworkpolicies",
     "a BaselineAdminNetworkPolicy": "policy.networking.k8s.io/v1alpha1/baselineadminnetworkpolicies",
@@ -22,8 +22,15 @@ _OTHER_KINDS = {
     "an Antrea NetworkPolicy": "crd.antrea.io/v1beta1/networkpolicies",
     "an Antrea ClusterNetworkPolicy": "crd.antrea.io/v1beta1/clusternetworkpolicies",
 }
+# No more of their rules than shows that they have some on egress. Cilium takes a list of `specs` too.
+_EGRESS = ("egress", "egressDeny")
+_OTHER_FIELDS = [
+    "metadata.namespace",
+    "spec.types",
+    *(f"{at}.{key}.action" for at in ("spec", "specs") for key in _EGRESS),
+]
 _OTHER_POLICIES = {
-    kind: query(f"pods: {path}", f"/apis/{path}", ["metadata.namespace"], list=True, public=True)
+    kind: query(f"pods: {path}", f"/apis/{path}", _OTHER_FIELDS, list=True, public=True)
     for kind, path in _OTHER_KINDS.items()
 }
 # Where network plugins enforce policies: the starts of their chains' names, and of their nftables tables'.
@@ -51,13 +58,19 @@ def _on_egress(cluster: Cluster) -> dict[str, list[dict[str, Any]]]:
     return specs
 
 
+def _limits_egress(policy: Mapping[str, Any]) -> bool:
+    specs = [policy.get("spec") or {}, *(policy.get("specs") or [])]
+    return any("Egress" in (spec.get("types") or []) or any(key in spec for key in _EGRESS) for spec in specs)
+
+
 @derived
 def _other_kinds(cluster: Cluster) -> dict[str | None, str]:
-    """By namespace, or None for the whole cluster, a kind of policy that exists there."""
+    """By namespace, or None for the whole cluster, a kind of policy that limits egress there."""
     return {
         item["metadata"].get("namespace"): kind
         for kind, request in _OTHER_POLICIES.items()
         for item in cluster.items(request.name) or []
+        if _limits_egress(item)
     }
 
 
