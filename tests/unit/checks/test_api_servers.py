@@ -36,6 +36,12 @@ def advertising(hosts, address):
     )
 
 
+def moved_without_node_ip():
+    cluster = kubeadm().set("w1", interfaces=[NEW]).running("w1", "kubelet", flags={})
+    cluster.objects["/api/v1/nodes/w1"]["status"]["addresses"][0]["address"] = NEW
+    return cluster
+
+
 def pin(cluster, address):
     extra_args = [{"name": "advertise-address", "value": address}]
     cluster.write_configmap("kubeadm-config", kubeadm_config(ENDPOINT, apiServer={"extraArgs": extra_args}))
@@ -154,11 +160,7 @@ NODE_ADDRESSES = [
         lambda: kubeadm().set("w1", interfaces=[NEW]),
         error("node-address-changed", ADDRESSES["w1"], "w1", found=NEW),
     ),
-    healthy(
-        "a worker with no --node-ip has a new address",
-        lambda: kubeadm().set("w1", interfaces=[NEW]).running("w1", "kubelet", flags={}),
-        "node-address-changed",
-    ),
+    healthy("a worker with no --node-ip has a new address", moved_without_node_ip, "node-address-changed"),
     healthy(
         "etcd listens on every address",
         lambda: kubeadm().flags("cp1", "etcd", listen_peer_urls="https://0.0.0.0:2380"),
