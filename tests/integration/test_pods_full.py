@@ -82,7 +82,10 @@ def test_pods_that_are_cut_off_on_purpose_pass_and_a_servers_firewall_does_not(f
     run = job(full, "verify")
     assert (failing(run), statuses(run)) == ([], {}), run.output
     reasons = {
-        host: gap["reason"] for gap in run.report["out_of_scope"] if "pods'" in gap["subject"] for host in gap["hosts"]
+        host: gap["reason"]
+        for gap in run.report["out_of_scope"]
+        if "pods to" in gap["subject"]
+        for host in gap["hosts"]
     }
     assert ("NetworkPolicy" in reasons["w1"], "sidecar" in reasons["w2"]) == (True, True), reasons
 
@@ -124,7 +127,6 @@ def test_tokens_work_again_after_one_node_and_then_all_get_another_key(full):
 
     run = job(full, "verify")
     assert run.findings(STALE)[0]["hosts"] == full.nodes, run.output
-    print(run.output)
     follow(full, run.findings(STALE)[0])
     wait_for("a new token", lambda: pods.requests("w1", 6) == {200: 6}, 90, 2)
     wait_for("no old token", lambda: not job(full, "verify").findings(STALE), 60, 2)

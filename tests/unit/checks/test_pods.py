@@ -326,9 +326,7 @@ def statuses(report):
 
 
 def not_examined(report):
-    return [
-        host for gap in report["out_of_scope"] if gap["subject"] == "pods' path to the API" for host in gap["hosts"]
-    ]
+    return [host for gap in report["out_of_scope"] if gap["subject"].startswith("pods to") for host in gap["hosts"]]
 
 
 def test_ok_comes_only_from_a_pod():

@@ -38,7 +38,6 @@ from .policies import enforces_policies
 from .token_rules import credential_faults
 
 UNREACHABLE, SUBJECT = "kubernetes-service-unreachable", "Service/default/kubernetes"
-_PATH = "pods' path to the API"
 _EACH = "On each of these nodes"
 _CERTIFICATE_RULES = {State.WRONG_NAME: "certificate-name-missing", State.EXPIRED: "certificate-expired"}
 
@@ -188,7 +187,7 @@ def _status(cluster: Cluster, trial: Trial) -> PathStatus:
 
 
 def _not_examined(reason: str, *hosts: str) -> OutOfScope:
-    return OutOfScope(_PATH, reason, hosts, PathKind.PODS)
+    return OutOfScope(PathKind.PODS.description, reason, hosts, PathKind.PODS)
 
 
 def _explain(cluster: Cluster, trial: Trial) -> Iterator[Finding | PathStatus | OutOfScope]:
