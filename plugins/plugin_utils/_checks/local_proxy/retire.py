@@ -21,7 +21,7 @@ from ..._cluster.owners import OWNER_FIELDS
 from ..._cluster.requests import Request
 from ..._cluster.wiring import addresses_in_use
 from ..._formats.manifest import host_mounts
-from ..._repair.model import Gate, Phase, Reload, Remedy, Step
+from ..._repair.model import Action, Gate, Phase, Reload, Remedy, Step
 from ..addons.unlisted import RULE as UNLISTED
 from ..finding import WARNING, Finding, OutOfScope, rule
 
@@ -46,7 +46,7 @@ def _users(cluster: Cluster) -> dict[str, str]:
         place = copy.edit_target.place
         if copy.address:
             subjects.setdefault(place if place in cluster.nodes else None, {}).setdefault(copy.address, copy.subject)
-    users = {}
+    users: dict[str, str] = {}
     for host, port in _proxies(cluster).items():
         meant = filter(None, (*addresses_in_use(cluster)[host], intent(cluster).local))
         named = {**subjects.get(None, {}), **subjects.get(host, {})}
@@ -138,7 +138,10 @@ class Retire(Remedy):
         configuration = _set_aside(node, self.path, "Set the local proxy's configuration aside")
         if not self.manifest:
             return [configuration]
-        checks = [{"op": "is_running", "process": "kubelet"}, {"op": "loopback_is_unused", "port": self.port}]
+        checks: list[Action] = [
+            {"op": "is_running", "process": "kubelet"},
+            {"op": "loopback_is_unused", "port": self.port},
+        ]
         listens = [{"op": "accepts_connections", "server": f"https://localhost:{self.port}"}]
         stop = replace(
             _set_aside(node, self.manifest, "Stop the local proxy's static pod"),
