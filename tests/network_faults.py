@@ -54,6 +54,28 @@ def check_mtu_black_hole(lab):
     lab.wait_for("the old connections to be replaced", lambda: job(lab, "verify").rc == 0, 120, 5)
 
 
+def check_pod_network_mtu(lab):
+    """As with a tunnel that the pod network's MTU leaves no room for."""
+    lab.deploy("idle", "import time; time.sleep(3600)", pod={"nodeName": "w1"})
+    for host in lab.control_plane:
+        lab.run(host, "ip", "link", "set", "eth0", "gso_max_segs", 1)
+    lab.run("w1", "sh", "-ec", "for pod in /run/netns/*; do nsenter --net=$pod ip link set eth0 gso_max_segs 1; done")
+    chain = "chain forward { type filter hook forward priority 0; meta length > 1350 drop; }"
+    lab.run("w1", "nft", f"table inet tunnel {{ {chain}; }}")
+    address = lab.kubectl("get", "service", "kubernetes", "-o", "jsonpath={.spec.clusterIP}")
+    service = f"[{address}]:443" if ":" in address else f"{address}:443"
+    script = f"import ssl; ssl.get_server_certificate(({address!r}, 443), timeout=5)"
+    from_pod = ["exec", "deployment/idle", "--", "/usr/bin/python3", "-c", script]
+    with pytest.raises(LabError, match="handshake operation timed out"):
+        lab.kubectl(*from_pod)
+
+    finding = only_finding(lab)
+    assert (finding["rule"], finding["subject"], finding["found"]) == ("mtu-black-hole", service, "MTU 1350")
+    follow(lab, finding)
+    lab.kubectl(*from_pod)
+    lab.run("w1", "sh", "-c", "nft delete table inet tunnel; iptables -t mangle -F; ip6tables -t mangle -F")
+
+
 def check_one_backend(lab):
     lab.close_port(lab.lb_port)
     lab.open_port(lab.lb_port, ["cp1"])

@@ -6,10 +6,11 @@ from functools import partial
 import addons
 import pytest
 from snapshots import network, texts
+from snapshots.pods import run_pod
 from snapshots.shapes import ADDRESSES, CP1, CP2, ENDPOINT, LB_IP, LB_NAME, LOOPBACK, NODES, kubeadm, kubespray
 from snapshots.shapes import serving_pair as pair
 from snapshots.table import error, fault, healthy, unknown, warning
-from snapshots.wire import DROPPED, HANGS, NO_ROUTE, REFUSED, SILENT
+from snapshots.wire import DROPPED, HANGS, NO_ROUTE, REFUSED, SERVICE, SILENT
 
 BOTH, FRAGILE, IDLE = "cp1 cp2", "single-point-of-failure", "endpoint-idle-timeout"
 BLACK_HOLE = replace(SILENT, mtu=1400)
@@ -46,6 +47,17 @@ MTU = [
             kubespray().serve(CP1, BLACK_HOLE, on="w1").serve(CP2, BLACK_HOLE, on="w1").serve(LOOPBACK, SILENT, on="w1")
         ),
         error("mtu-black-hole", CP1, "w1"),
+    ),
+    fault(
+        "the pod network's MTU is too large",
+        lambda: kubeadm().then(run_pod, "w1", meets={"all": BLACK_HOLE}),
+        error("mtu-black-hole", SERVICE, "w1", found="MTU 1400"),
+        resembles=["kubernetes-service-unreachable"],
+    ),
+    fault(
+        "a node's link stops its pods too",
+        lambda: kubeadm().serve(ENDPOINT, BLACK_HOLE, on="w1").then(run_pod, "w1", meets={"all": BLACK_HOLE}),
+        error("mtu-black-hole", ENDPOINT, "w1"),
     ),
     fault(
         "small packets get no answer either",
@@ -264,3 +276,8 @@ def test_an_address_is_removed_only_where_nothing_announces_it():
     assert finding["steps"] == [
         {"text": "On cp1, remove the address.", "command": f"ip address del {LB_IP}/32 dev eth0"}
     ]
+
+
+def test_a_link_that_only_calls_to_a_kubelet_take_is_named_too():
+    (finding,) = kubeadm().serve(f"{ADDRESSES['w1']}:10250", BLACK_HOLE).verify()["findings"]
+    assert finding["rule"] == "kubelet-unreachable" and "packets of over 1400 bytes" in finding["cause"]

@@ -50,6 +50,24 @@ def black_hole(reach: Reach, address: Address, host: str) -> Finding | None:
     return Finding(MTU, ERROR, str(address), cause, fix, [host], found=found, steps=steps, same_cause=found)
 
 
+def pods_black_hole(mtu: int, service: Address, host: str) -> Finding:
+    """For pods whose node's own connections work, as when the pod network's MTU leaves no room for its tunnel."""
+    tool, headers = ("ip6tables", 60) if ":" in service.host else ("iptables", 40)
+    cause = (
+        f"Pods' connections to {service} open and then hang, and they work with packets of up to {mtu} bytes. "
+        "The pod network's MTU is larger than that of a link on the way."
+    )
+    steps = [
+        FixStep(
+            "On each of these nodes, have its pods' connections keep to that size.",
+            f"{tool} -t mangle -I FORWARD -p tcp --tcp-flags SYN,RST SYN -j TCPMSS --set-mss {mtu - headers}",
+        ),
+        FixStep(f"To make that last, set the network plugin's MTU to {mtu} and create the pods again."),
+    ]
+    fix, found = "Lower the pod network's MTU.", f"MTU {mtu}"
+    return Finding(MTU, ERROR, str(service), cause, fix, [host], found=found, steps=steps, same_cause=(MTU, service))
+
+
 @derived
 def black_holes(cluster: Cluster) -> dict[str, Finding]:
     """By host. One link spoils many of a node's paths, so it is told once, and of the endpoint if that is one."""
