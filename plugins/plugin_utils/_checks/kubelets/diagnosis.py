@@ -12,6 +12,7 @@ from ..._cluster.node import Node
 from ..._cluster.path import Attempt, State
 from ..finding import FixStep
 from ..firewall import describe_block
+from ..network.mtu import MTU
 from ..webhooks.queries import proxied
 from ..webhooks.targets import certificates_in
 from . import steps
@@ -185,6 +186,9 @@ def _by_direct_call(call: FailedCall, direct: Attempt) -> Diagnosis:
         return _wrong_address(call, direct.state, f"{_picked(call)}, which does not resolve where it runs.")
     if call.leads_to_itself:
         return _wrong_address(call, State.WRONG_NAME, f"{_picked(call)}, which leads to its own loopback.")
+    if direct.mtu:
+        why = f"A link on the way drops packets of over {direct.mtu} bytes, and no ICMP message says so."
+        return Diagnosis(UNREACHABLE, direct.state, why, "Give every link on the way the same MTU.", follows_from=MTU)
     if call.stops_on_the_way:
         return _stopped_on_the_way(call, direct)
     if _has_bad_certificate(direct):

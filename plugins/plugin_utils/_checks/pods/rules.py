@@ -15,6 +15,7 @@ from ..._cluster.wiring import wrong_servers
 from ..endpoint.diagnosis import SLOW
 from ..finding import ERROR, UNKNOWN, Finding, FixStep, OutOfScope, PathStatus, rule
 from ..firewall import allow_steps, blamed, describe_block
+from ..network.mtu import MTU, black_holes, pods_black_hole
 from .collect import (
     ARRIVED,
     Trial,
@@ -93,6 +94,18 @@ def _stopped_here(cluster: Cluster, trial: Trial) -> Finding | None:
     steps = allow_steps(block, _EACH, _pod_network(cluster, trial), stopped.port)
     why = f"Their node's firewall stops the connection, by {describe_block(block)}."
     return _finding(cluster, trial, why, "Change that rule, or make an exception for the API servers' port.", steps)
+
+
+def _too_large(cluster: Cluster, trial: Trial) -> Finding | None:
+    """Where only some endpoints are beyond the link, it shows in the probes of each."""
+    routes = route_of(cluster, trial.host).get("endpoints", {}).values()
+    reaches = (trial.reach, *(judge_probe(cluster, trial.host, route["from_client"]) for route in routes))
+    if not (mtu := min((reach.mtu for reach in reaches if reach.mtu), default=None)):
+        return None
+    if trial.host in black_holes(cluster) or not trial.pods:
+        why, fix = f"Packets of over {mtu} bytes are lost.", "Give every link on the way the same MTU."
+        return replace(_finding(cluster, trial, why, fix), follows_from=MTU)
+    return pods_black_hole(mtu, trial.service, trial.host)
 
 
 def _block_at(cluster: Cluster, endpoint: Address, node_arrives: bool) -> tuple[str, Block] | None:
@@ -195,7 +208,7 @@ def _explain(cluster: Cluster, trial: Trial) -> Iterator[Finding | PathStatus | 
         if trial.pods:
             yield _status(cluster, replace(trial, reach=again))
         return
-    finding = _stopped_here(cluster, trial) or _stopped_at_the_servers(cluster, trial)
+    finding = _too_large(cluster, trial) or _stopped_here(cluster, trial) or _stopped_at_the_servers(cluster, trial)
     pod = witness(cluster, trial) if trial.is_cut_off else None
     if not finding and pod and (reason := excuse(cluster, pod)):
         yield _not_examined(f"The pods that were tried on these nodes do not reach it, and {reason}.", trial.host)
@@ -228,7 +241,7 @@ def _unexplained(cluster: Cluster, trial: Trial) -> Iterator[Finding | OutOfScop
         yield _not_examined(reason, trial.host)
 
 
-@rule(UNREACHABLE)
+@rule(UNREACHABLE, MTU)
 def pods_reach_the_api(cluster: Cluster) -> Iterator[Finding | PathStatus | OutOfScope]:
     if not cluster.context.hosts:
         yield _not_examined("It is tried from pods on the nodes, and the run had no inventory.")
