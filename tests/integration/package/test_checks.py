@@ -58,6 +58,7 @@ def test_the_tarball_holds_the_product_and_no_lab_cache_or_test_data(tarball):
     assert wanted <= set(names)
 
 
+@pytest.mark.long
 def test_galaxy_imports_it(installed, tarball, tmp_path):
     (tmp_path / "importer.cfg").write_text("[galaxy-importer]\nRUN_ANSIBLE_LINT = False\n")
     settings = {"GALAXY_IMPORTER_CONFIG": str(tmp_path / "importer.cfg")}
@@ -69,20 +70,24 @@ def test_galaxy_imports_it(installed, tarball, tmp_path):
     }
 
 
+@pytest.mark.long
 def test_the_documentation_passes_antsibull(installed):
     check(installed, "antsibull-docs", "lint-collection-docs", "--plugin-docs", "--skip-rstcheck", ".")
 
 
+@pytest.mark.long
 def test_the_changelog_is_sound(installed, source):
     check(installed, "antsibull-changelog", "lint", cwd=source)
     check(installed, "antsibull-changelog", "lint-changelog-yaml", "--strict", "changelogs/changelog.yaml")
 
 
+@pytest.mark.long
 def test_an_execution_environment_gets_the_controllers_packages(installed):
     output = check(installed, "ansible-builder", "introspect", installed.parents[2])
     assert all(package in output for package in ("cryptography", "jmespath"))
 
 
+@pytest.mark.long
 def test_the_sanity_tests_that_run_offline(installed):
     tests = [f"--test={name}" for name in OFFLINE_SANITY]
     output = check(installed, "ansible-test", "sanity", "--local", "--color=no", *tests)

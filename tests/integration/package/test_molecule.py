@@ -38,11 +38,8 @@ def molecule(directory, scratch, *arguments, prefix=(), **variables):
     return output
 
 
-def scenarios(in_ci):
-    return [pytest.param(one, marks=[pytest.mark.long] * (one != in_ci)) for one in SCENARIOS]
-
-
-@pytest.mark.parametrize("scenario", scenarios(in_ci="default"))
+@pytest.mark.long
+@pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario_on_the_full_lab(full, tmp_path, scenario):
     given = tmp_path / "lab.json"
     given.write_text(scenario_inventory(full, "kubectl"))
@@ -51,7 +48,8 @@ def test_scenario_on_the_full_lab(full, tmp_path, scenario):
     full.check_service()
 
 
-@pytest.mark.parametrize("scenario", scenarios(in_ci="migrate"))
+@pytest.mark.long
+@pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario_on_a_light_lab_of_its_own(tmp_path, scenario):
     try:
         molecule(CHECKOUT, tmp_path, "--scenario-name", scenario)

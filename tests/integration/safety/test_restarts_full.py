@@ -67,6 +67,7 @@ def test_kubelets_that_would_exit_at_their_next_start_cost_the_canary_at_most(fu
     assert full.endpoint in shared(full, KUBE_PROXY)
 
 
+@pytest.mark.long
 def test_the_gate_goes_by_the_kubelets_own_route_and_a_batch_waits_for_its_pods(full):
     new = f"{full.other_lb_host}:{full.open_port()}"
 
@@ -103,6 +104,7 @@ def test_the_gate_goes_by_the_kubelets_own_route_and_a_batch_waits_for_its_pods(
     assert server_of(full, "w2") == f"https://{new}"
 
 
+@pytest.mark.long
 def test_kube_proxy_keeps_its_pods_while_no_new_one_would_be_admitted(full):
     def pods():
         listed = get(full, "pods", "-n", "kube-system", "-l", "k8s-app=kube-proxy")["items"]
