@@ -11,6 +11,8 @@ from typing import TypedDict
 from .._base.text import printable
 from .._base.x509 import Certificate, issued_by
 from .._checks.certificates import pki
+from .._checks.etcd.certificates import leaf_of
+from .._checks.etcd.members import instances
 from .._checks.finding import ERROR, UNKNOWN, WARNING
 from .._checks.webhooks.backends import backend_probes
 from .._cluster.cluster import Cluster
@@ -75,6 +77,10 @@ def _certificates(cluster: Cluster) -> Iterator[tuple[str, str, str, Certificate
         for leaf in leaves:
             rotates = leaf.client_name == "kubelet" and not leaf.embedded
             yield "rotating" if rotates else "node", host, leaf.path, leaf.certificate
+    for instance in instances(cluster):
+        # It may run on a host that is no node.
+        for leaf in filter(None, (leaf_of(instance, flag) for flag in ("cert-file", "peer-cert-file"))):
+            yield "node", leaf.host, leaf.path, leaf.certificate
     for probes in backend_probes(cluster):
         yield from (("extension", "", probes.target.subject, served) for _, served in probes.served)
 

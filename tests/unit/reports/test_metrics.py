@@ -11,6 +11,7 @@ from direct import judge_snapshots
 from hostile import stored_report
 from lab.system import run
 from snapshots import pki
+from snapshots.etcd import as_a_service
 from snapshots.extensions import pod, server_pair, service, webhook
 from snapshots.pki import DAY, NOW
 from snapshots.shapes import CLOSED, kubeadm
@@ -53,6 +54,11 @@ def test_the_metrics_of_a_broken_cluster(tmp_path):
     assert [end for labels, end in ends.items() if 'kind="extension"' in labels] == [NOW + 70 * DAY]
     assert any(labels.startswith('kind="rotating",host="w1"') for labels in ends)
     assert any(labels.startswith(f'kind="node",host="cp2",subject="{PKI}/apiserver.crt"') for labels in ends)
+
+
+def test_etcd_on_hosts_of_its_own_has_its_certificates_there(tmp_path):
+    ends = samples((reported(as_a_service(), tmp_path).report_dir / "metrics.prom").read_text(), ENDS)
+    assert {"e1", "e2", "e3"} <= {labels.split('"')[3] for labels in ends}
 
 
 def test_any_text_is_a_label_that_prometheus_reads():
