@@ -24,7 +24,14 @@ def test_a_move_follows_references_and_waits_for_what_it_cannot_move(light):
         addons.of_kind("StatefulSet", "store", container("main", **service_env(old))),
     ]
     referring = addons.by_reference("calico-node", old)
-    everything = [*hidden, *referring, workload("DaemonSet", "antrea-agent", container("main"), volumes=volumes)]
+    secret = {"name": "KUBERNETES_SERVICE_HOST", "valueFrom": {"secretKeyRef": {"name": "api", "key": "host"}}}
+    sealed = workload("Deployment", "sealed", {**container("main"), "env": [secret]})
+    everything = [
+        *hidden,
+        *referring,
+        sealed,
+        workload("DaemonSet", "antrea-agent", container("main"), volumes=volumes),
+    ]
     subjects = sorted(f"{item['kind']}/kube-system/{item['metadata']['name']}" for item in hidden)
     with installed(light, everything):
         for healthy in (job(light, "verify"), job(light, "verify", **api_alone(light, least=True))):
@@ -32,9 +39,13 @@ def test_a_move_follows_references_and_waits_for_what_it_cannot_move(light):
             assert set(subjects) <= {gap["subject"] for gap in healthy.report["out_of_scope"]}
             assert "hunter2" not in (healthy.report_dir / "snapshot.json").read_text()
 
+        planned = job(light, "migrate", {"apiwire_endpoint": new}, check=True)
+        assert sorted(finding["subject"] for finding in planned.findings(RULE)) == subjects, planned.output
         moved = job(light, "migrate", {"apiwire_endpoint": new})
         assert sorted(finding["subject"] for finding in moved.findings(RULE, "warning")) == subjects, moved.output
-        assert [entry["can_close"] for entry in moved.report["old_endpoints"]] == [False]
+        (entry,) = moved.report["old_endpoints"]
+        assert not entry["can_close"]
+        assert all(subject in " ".join(entry["reasons"]) for subject in [*subjects, "sealed may take it from a Secret"])
         after = read_back(light, referring)
         assert "{host}:{port}".format(**after["settings"]) == new
         assert "restartedAt" in json.dumps(after["calico-node"])
@@ -46,7 +57,8 @@ def test_a_move_follows_references_and_waits_for_what_it_cannot_move(light):
             follow(light, finding)
         text = read_back(light, hidden)["antrea-config"]["antrea-agent.conf"]
         assert text == f'kubeAPIServerOverride: "https://{new}"\n{longer}'
-        again = job(light, "migrate", {"apiwire_endpoint": new})
+        looked_into = f"{RULE}:Deployment/kube-system/sealed"
+        again = job(light, "migrate", {"apiwire_endpoint": new, "apiwire_ignore": looked_into})
         assert [entry["can_close"] for entry in again.report["old_endpoints"]] == [True], again.output
         assert again.findings(RULE) == []
 

@@ -82,7 +82,8 @@ def with_canary(serves=None):
 
 
 def behind_proxy(cluster, no_proxy, hosts=BOTH):
-    cluster.running(hosts, "apiserver", env={"HTTPS_PROXY": PROXY, "NO_PROXY": no_proxy})
+    """The nodes' network is exempt, or calls to kubelets would fail too."""
+    cluster.running(hosts, "apiserver", env={"HTTPS_PROXY": PROXY, "NO_PROXY": f"{no_proxy},192.0.2.0/24"})
 
 
 def routing_to_endpoints(cluster):

@@ -115,15 +115,15 @@ def test_a_new_server_takes_the_place_of_the_old_and_no_other_character_moves():
         assert after == text.replace("lb.example.test:8443", "new.example.test:443"), form
 
 
-@pytest.mark.parametrize(
-    "spelling", ["https://LB.example.test.:443/", "HTTPS://lb.example.test", "lb.example.test:443"]
-)
+@pytest.mark.parametrize("spelling", ["https://LB.example.test.:443/", "HTTPS://lb.example.test"])
 def test_another_spelling_of_the_server_is_left_alone(spelling):
     text = sample("admin.conf").replace("https://lb.example.test:8443", spelling)
     assert kubeconfig.set_server(mask(text), PLACE, "https://lb.example.test:443") == []
 
 
-@pytest.mark.parametrize("broken", ["", "'https://lb.example.test:8443 '", "https://lb.example.test:844x", "null"])
+@pytest.mark.parametrize(
+    "broken", ["", "lb.example.test:8443", "'https://lb.example.test:8443 '", "https://lb.example.test:844x", "null"]
+)
 def test_a_server_that_cannot_be_read_can_be_repaired(broken):
     text = sample("admin.conf").replace("https://lb.example.test:8443", broken)
     after = apply_edits(text, kubeconfig.set_server(mask(text), PLACE, "https://lb.example.test:8443"))
