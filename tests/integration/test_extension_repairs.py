@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 import yaml
+from cryptography.x509.oid import ExtendedKeyUsageOID
 from direct import job
 from following import follow
 from lab.base import KUBEADM_CONFIG
@@ -166,9 +167,39 @@ def test_a_repair_of_the_list_alone_waits_until_the_api_answers(network):
     assert not network.failure("GET", "/apis/strict.test/v1")
 
 
+@pytest.mark.long
+def test_the_steps_for_a_wrong_port_and_an_unmarked_ca_lead_to_calls_that_work(network):
+    unmarked = issue("Unmarked CA", sans=False)
+    # By namespace: the issuer, the Service's targetPort, and the port that the webhook calls.
+    cases = {
+        "unmarked": (unmarked, objects.PORT, 443),
+        "called-port": (CA, objects.PORT, 8443),
+        "target-name": (CA, "tls", 443),
+        "target-port": (CA, 8443, 443),
+    }
+    services = {}
+    for name, (issuer, target, port) in cases.items():
+        network.pod(name, "hook", MANAGER, own(name, issuer))
+        services[name] = network.create(objects.service(name, "hook", MANAGER, target))
+        network.create(objects.webhook(name, objects.client_config(name, "hook", issuer.pem, port)))
+    for name in ("unmarked", "called-port", "target-port"):
+        network.route(services[name], 1)
+    network.lab.wait_for("all calls to fail", lambda: all(map(network.admission_failure, cases)), pause=2)
+
+    findings = run(network, "verify").findings(severity="error")
+    assert len(findings) == len(cases), findings
+    for finding in findings:
+        follow(network.lab, finding)
+    for service in services.values():
+        network.lab.wait_for("endpoints", lambda one=service: f":{objects.PORT}" in str(network.endpoints(one)))
+        network.route(service, 1)
+    network.lab.wait_for("all calls to work", lambda: not any(map(network.admission_failure, cases)), pause=2)
+
+
 def test_a_front_proxy_certificate_from_another_ca_is_named_on_its_node(network):
     files = [network.lab.path("cp2", f"/etc/kubernetes/pki/front-proxy-client.{end}") for end in ("crt", "key")]
-    before, other = [file.read_text() for file in files], issue("front-proxy-client", OLD_CA)
+    before = [file.read_text() for file in files]
+    other = issue("front-proxy-client", OLD_CA, usage=ExtendedKeyUsageOID.CLIENT_AUTH)
     try:
         for file, text in zip(files, (other.pem, other.key_pem), strict=True):
             file.write_text(text)

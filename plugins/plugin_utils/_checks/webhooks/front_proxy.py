@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from cryptography.x509 import ExtendedKeyUsage
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from ....module_utils._errors import InputError
@@ -272,6 +273,10 @@ def _renewal(proxy: FrontProxy, accepted: tuple[Certificate, ...]) -> list[FixSt
         or set(proxy.node.certificates.get(authority, ())).isdisjoint(accepted)
     ):
         return []
+    # It copies the extended key usage, and refuses a certificate that has none.
+    usages = (extension.value for extension in proxy.chain[0].parsed.extensions)
+    if not any(isinstance(usage, ExtendedKeyUsage) and ExtendedKeyUsageOID.CLIENT_AUTH in usage for usage in usages):
+        return []
     command = shlex.join(["kubeadm", "certs", "renew", _KUBEADM_DEFAULT, "--cert-dir", directory])
     return [FixStep("On each of these nodes, have its front-proxy CA sign it again.", command)]
 
@@ -283,7 +288,7 @@ def _certificates(cluster: Cluster) -> Iterator[Finding]:
     for proxy in proxies:
         leaf, *above = proxy.chain
         severity, subject, steps = ERROR, proxy.path, []
-        fix = "Give every control-plane node the same front-proxy CA, and run `kubeadm certs renew front-proxy-client`."
+        fix = "Give every control-plane node the same front-proxy CA, and have that issue their client certificates."
         if accepted and not trusted(leaf, accepted, above):
             cause = f"No CA in {SUBJECT} signed this certificate, so aggregated APIs reject it. {_blocked(cluster)}"
             if steps := _renewal(proxy, accepted):

@@ -213,23 +213,21 @@ def _to_endpoints(cluster: Cluster, probes: BackendProbes) -> list[FixStep]:
     """From an ExternalName to a Service whose endpoints are what that name resolves to."""
     key = probes.target.reference
     resolved = filter(None, (as_ip(text) for path in probes.paths for text in path.reach(cluster).addresses))
-    # An endpoint may not be on loopback, and a slice has addresses of one family.
+    # An endpoint may not be on loopback, and a Service has addresses of one family.
     ips = list(dict.fromkeys(ip for ip in resolved if not ip.is_loopback))
     has_one_port = sum(other.subject == probes.target.subject for other in targets(cluster)) == 1
     if not (key and ips and has_one_port):
         return []
     family, ports = f"IPv{ips[0].version}", [{"name": "https", "port": key.port}]
-    labels = {"kubernetes.io/service-name": key.name}
-    endpoint_slice = {
-        "apiVersion": "discovery.k8s.io/v1",
-        "kind": "EndpointSlice",
-        "metadata": {"name": key.name, "namespace": key.namespace, "labels": labels},
-        "addressType": family,
-        "ports": ports,
-        "endpoints": [{"addresses": [str(ip)]} for ip in ips if ip.version == ips[0].version],
+    # Older API servers read only Endpoints, and the controller manager makes the newer ones a slice from it.
+    endpoints = {
+        "apiVersion": "v1",
+        "kind": "Endpoints",
+        "metadata": {"name": key.name, "namespace": key.namespace},
+        "subsets": [{"addresses": [{"ip": str(ip)} for ip in ips if ip.version == ips[0].version], "ports": ports}],
     }
     spec = {"type": "ClusterIP", "externalName": None, "selector": None, "ipFamilies": [family], "ports": ports}
-    create = f"echo {shlex.quote(json.dumps(endpoint_slice, separators=(',', ':')))} | kubectl create -f -"
+    create = f"echo {shlex.quote(json.dumps(endpoints, separators=(',', ':')))} | kubectl apply -f -"
     return [
         FixStep("Give it the addresses that its name has now. They do not follow a change in DNS.", create),
         FixStep("Make it a ClusterIP Service.", patch(probes.target.subject, {"spec": spec})),
