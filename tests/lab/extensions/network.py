@@ -46,7 +46,9 @@ def _own_network():
 def pod_network(workers=0):
     with _own_network(), LightLab(cp=2, workers=workers) as lab:
         manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml"
-        lab.replace_in_file("cp1", manifest, "bootstrapsigner,tokencleaner", "endpointslice,endpoint")
+        lab.replace_in_file(
+            "cp1", manifest, "bootstrapsigner,tokencleaner", "endpointslice,endpoint,endpointslicemirroring"
+        )
         lab.replace_in_file("cp1", manifest, "--leader-elect=true", "--leader-elect=false")
         lab.pod("cp1", "kube-controller-manager").start()
         network = PodNetwork(lab)
