@@ -11,6 +11,7 @@ import time
 from functools import partial
 from typing import Any, Callable, TypedDict
 
+from ._address_files import written_node_ips
 from ._credentials import is_pair, referenced_paths
 from ._errors import ApiwireError
 from ._files import CERTIFICATE, digest, read_text
@@ -106,6 +107,8 @@ class Survey(TypedDict, total=False):
     addresses: list[str]
     # Among the addresses that were probed. None if the devices cannot be read.
     virtual_addresses: VirtualAddresses | None
+    # The --node-ip of a kubelet that does not run.
+    node_ips: list[str]
     # By client, its kubeconfig's path.
     kubeconfigs: dict[str, str]
     own_server: str | None
@@ -289,6 +292,7 @@ def survey(layout: Layout, request: SurveyRequest) -> Survey:
         **found,
         "addresses": own_addresses(),
         "virtual_addresses": _virtual_addresses(layout, results[: len(specs)]),
+        "node_ips": written_node_ips(layout),
         "kubeconfigs": layout.kubeconfigs,
         "own_server": layout.own_server,
         "files": {**files, **_hosts_file(layout, specs)},

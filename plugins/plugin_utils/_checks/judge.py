@@ -13,6 +13,7 @@ from .._cluster.cluster import Cluster
 from .._cluster.servers import accepts
 from .._cluster.snapshot import without_collector
 from .._repair.model import Touches
+from .addresses.rules import with_cause
 from .collect import requests
 from .finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, Rule, rule
 from .registry import RULES
@@ -80,7 +81,7 @@ def gather(cluster: Cluster, items: Iterable[Finding | PathStatus | OutOfScope])
         elif isinstance(item, OutOfScope):
             left_out.setdefault(replace(item, hosts=()), []).extend(item.hosts)
         else:
-            item = _for_owner(cluster, item)
+            item = with_cause(_for_owner(cluster, item), cluster, causes)
             item = replace(item, accepted=True) if _is_accepted(cluster, item) else item
             key = (item.rule, item.severity, item.subject, item.expected, item.found, item.cause, item.accepted)
             alike.setdefault(key, []).append(item)

@@ -10,6 +10,8 @@ from .addons import kube_vip, unlisted
 from .addons import rules as addons
 from .addons.collect import collect as collect_addons
 from .addons.copies import find_copies as find_in_addons
+from .addresses import rules as addresses
+from .addresses.collect import collect as collect_addresses
 from .api_servers import components
 from .api_servers import rules as api_servers
 from .certificates import rules as certificates
@@ -54,6 +56,7 @@ from .webhooks.collect import collect as collect_webhooks
 COPY_FINDERS = (find_in_addons, find_in_kubeadm, find_in_kubeconfigs, find_in_kube_proxy, find_in_cluster_info)
 COLLECTORS = (
     collect_addons,
+    collect_addresses,
     components.collect,
     collect_certificates,
     collect_endpoint,
@@ -90,7 +93,8 @@ RULES = (
     coverage.files_were_read,
     components.nodes_have_their_components,
     processes.each_pod_has_one_manifest,
-    api_servers.nodes_have_their_addresses,
+    addresses.nodes_have_their_addresses,
+    addresses.api_servers_advertise_their_own_address,
     api_servers.clocks_agree,
     kubelets.kubelets_are_their_nodes,
     # Certificates

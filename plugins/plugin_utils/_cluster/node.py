@@ -119,6 +119,13 @@ class Node:
         found = [process for process in self.survey["processes"] if process["name"] == name]
         return max(found, key=lambda process: process["started"], default=None)
 
+    @property
+    def node_ips(self) -> list[str]:
+        """The kubelet's --node-ip, as running or else as written."""
+        if kubelet := self.process("kubelet"):
+            return kubelet["flags"].get("node-ip", "").split(",")
+        return [] if "kubelet" in self.not_running else self.survey.get("node_ips", [])
+
     @cached_property
     def api_server_manifest(self) -> str | None:
         paths = [path for path, manifest in self.manifests.items() if "etcd-servers" in manifest.flags]

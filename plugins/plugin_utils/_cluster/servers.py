@@ -143,7 +143,7 @@ def served_by(cluster: Cluster) -> dict[Certificate, list[str]]:
     return found
 
 
-def _bound(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
+def bound_addresses(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
     """The addresses that this node's programs need it to have, each with the setting that holds it."""
     # Behind NAT or on a virtual address, the advertised one is on no interface and works all the same.
     # While the server is down, a failure there shows nothing.
@@ -155,7 +155,7 @@ def _bound(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
         if manifest.name == "etcd":
             for url in manifest.flags.get("listen-peer-urls", "").split(","):
                 yield url.partition("://")[2].rpartition(":")[0].strip("[]"), "etcd's --listen-peer-urls"
-    for address in (node.process("kubelet") or {}).get("flags", {}).get("node-ip", "").split(","):
+    for address in node.node_ips:
         yield address, "the kubelet's --node-ip"
 
 
@@ -163,7 +163,8 @@ def has_bound_address(cluster: Cluster, node: Node) -> bool:
     """Whether etcd or the kubelet is set to an address that the node does have."""
     own = {as_ip(address) for address in node.survey["addresses"]}
     return any(
-        (address := as_ip(text)) in own and address and not address.is_loopback for text, _ in _bound(cluster, node)
+        (address := as_ip(text)) in own and address and not address.is_loopback
+        for text, _ in bound_addresses(cluster, node)
     )
 
 
@@ -173,7 +174,7 @@ def lost_addresses(cluster: Cluster) -> dict[str, dict[str, list[str]]]:
     lost: dict[str, dict[str, list[str]]] = {}
     for node in cluster.nodes.values():
         own = {as_ip(address) for address in node.survey["addresses"]}
-        for text, setting in _bound(cluster, node) if own else ():
+        for text, setting in bound_addresses(cluster, node) if own else ():
             address = as_ip(text)
             if address and address not in own and not (address.is_loopback or address.is_unspecified):
                 lost.setdefault(node.name, {}).setdefault(str(address), []).append(setting)

@@ -1,4 +1,4 @@
-"""API servers that are down or have lost their address, and what rests on one node or name."""
+"""API servers that are down, and what rests on one node or name."""
 
 from __future__ import annotations
 
@@ -6,17 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median_high, median_low
 
-from ..._base.address import LOCALHOST, Address, as_ip
-from ..._base.text import some
+from ..._base.address import LOCALHOST, Address
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import copies
 from ..._cluster.intent import intent
 from ..._cluster.node import Node
 from ..._cluster.servers import (
-    ADVERTISED,
     backend_node,
     down_servers,
-    has_bound_address,
     issuers,
     lost_addresses,
     server_addresses,
@@ -30,67 +27,6 @@ from ..finding import ERROR, WARNING, Finding, rule
 
 # A token is accepted a minute early, and certificates are dated back by five.
 _TOKEN_LEEWAY, _BACKDATED = 60, 300
-
-
-def _how_to_move(node: Node, old: str) -> str:
-    back, directory = f"Give the node {old} again if you can. Otherwise", node.survey["directory"]
-    if not node.is_control_plane:
-        return (
-            f"{back} set --node-ip to the new address in /var/lib/kubelet/kubeadm-flags.env "
-            f"(kubespray: `ip` in the inventory, and {directory}/kubelet.env), and restart the kubelet."
-        )
-    return (
-        f"{back}, if the other control-plane nodes have a quorum: `etcdctl member remove` its member, "
-        "`kubectl delete node` it, run `kubeadm reset` on it, and `kubeadm join --control-plane` with the new address. "
-        f"If it is the only one: back up {directory} and /var/lib/etcd; replace {old} in the kubeconfigs, "
-        "the manifests and the kubelet's --node-ip; move apiserver.*, etcd/server.* and etcd/peer.* out of the "
-        "certificates' directory; run `kubeadm init phase certs NAME --config FILE` for apiserver, etcd-server and "
-        "etcd-peer; restart the kubelet; and `etcdctl member update` its peer URL. "
-        "Then correct the load balancer, and run repair."
-    )
-
-
-def _pinned_in(cluster: Cluster, node: Node, address: str) -> list[str]:
-    """The kubeadm configurations that give this address to every API server."""
-    configs = {"ConfigMap/kube-system/kubeadm-config": cluster.kubeadm, **node.kubeadm_files}
-    pinned = {place: one.api_server_args.get("advertise-address", "") for place, one in configs.items() if one}
-    return [place for place, value in pinned.items() if as_ip(value) == as_ip(address)]
-
-
-def _wrong_flag(cluster: Cluster, node: Node, old: str) -> Finding | None:
-    """The flag is at fault, and not the node, if others have it too or the node's other programs have an address."""
-    pinned = _pinned_in(cluster, node, old)
-    shared = node.advertised in shared_addresses(cluster)
-    if not (pinned or shared or has_bound_address(cluster, node)):
-        return None
-    cause = f"--advertise-address is {old}, which these nodes do not have and which does not lead to the API."
-    fix = (
-        f"on one node at a time, set --advertise-address in {node.api_server_manifest} to the node's own address, "
-        "and wait for its API server. Then run verify."
-    )
-    if pinned:
-        places = " and ".join(pinned)
-        cause += f" It comes from advertise-address in apiServer.extraArgs of {places}, which every node gets."
-        fix = f"Remove that entry, or the next upgrade or join brings it back. Then, {fix}"
-    fix = fix[0].upper() + fix[1:]
-    return Finding("advertise-address", ERROR, old, cause, fix, [node.name], found=old)
-
-
-@rule("node-address-changed", "advertise-address")
-def nodes_have_their_addresses(cluster: Cluster) -> Iterator[Finding]:
-    for host, addresses in lost_addresses(cluster).items():
-        node = cluster.nodes[host]
-        own = [
-            text
-            for text in node.survey["addresses"]
-            if (ip := as_ip(text)) and not (ip.is_loopback or ip.is_link_local)
-        ]
-        for old, settings in addresses.items():
-            if settings == [ADVERTISED] and (finding := _wrong_flag(cluster, node, old)):
-                yield finding
-                continue
-            cause = f"The node no longer has this address, which is still in {' and '.join(dict.fromkeys(settings))}."
-            yield Finding("node-address-changed", ERROR, old, cause, _how_to_move(node, old), [host], old, some(own))
 
 
 def _why_down(node: Node) -> tuple[str, str]:
