@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from functools import partial
 from typing import Any, Callable, Mapping, TypedDict
 
@@ -14,7 +15,7 @@ from ._files import digest, read_text
 from ._layout import Layout
 from ._mask_fields import blank, keep_addresses, keep_name, keep_path
 from ._parallel import describe, run_all
-from ._probe import ProbeResult, run_probe
+from ._probe import ProbeRequest, ProbeResult, run_probe
 from ._survey import CertificateFile, File, key_beside, read_certificate
 
 # The store of every resource that --etcd-servers-overrides does not send elsewhere.
@@ -90,10 +91,20 @@ def api_server_pair(flags: Mapping[str, str]) -> list[str]:
     return [flags.get("etcd-certfile", ""), flags.get("etcd-keyfile", "")]
 
 
+def _probe(request: ProbeRequest, seconds: float) -> ProbeResult:
+    """A busy etcd answers 503 if a single read is slow, and so it does during an election."""
+    result = run_probe(request, seconds)
+    for _ in range(2):
+        if any(attempt.get("status") == 503 for attempt in result["attempts"]):
+            time.sleep(0.5)
+            result = run_probe(request, seconds)
+    return result
+
+
 def probe_each(urls: list[str], pair: list[str], path: str, seconds: float) -> dict[str, ProbeResult]:
     urls = [url for url in dict.fromkeys(urls) if url.startswith("https://")]
-    tasks = [partial(run_probe, {"server": url, "pair": pair, "path": path}, seconds) for url in urls]
-    results = run_all(tasks, seconds * 3)
+    tasks = [partial(_probe, {"server": url, "pair": pair, "path": path}, seconds) for url in urls]
+    results = run_all(tasks, seconds * 6)
     return {url: result for url, result in zip(urls, results) if not isinstance(result, Exception)}
 
 
