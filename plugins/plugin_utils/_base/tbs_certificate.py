@@ -138,6 +138,24 @@ def _extensions(old: Certificate, revision: Revision) -> dict[x509.ObjectIdentif
     return extensions
 
 
+def _serial(old: Certificate, *change: object) -> int:
+    """A job is played again at each turn, so it is a hash and not a random number."""
+    return int.from_bytes(b"\1" + hashlib.sha256(repr((old.fingerprint, *change)).encode()).digest()[:16], "big")
+
+
+def _builder(
+    old: Certificate, key: CertificatePublicKeyTypes, serial: int, start: datetime, end: datetime
+) -> x509.CertificateBuilder:
+    return x509.CertificateBuilder(
+        issuer_name=old.parsed.issuer,
+        subject_name=old.parsed.subject,
+        public_key=key,
+        serial_number=serial,
+        not_valid_before=start.replace(tzinfo=None),
+        not_valid_after=end.replace(tzinfo=None),
+    )
+
+
 def prepare_certificate(
     old: Certificate, issuer: Certificate, revision: Revision, now: float, key: CertificatePublicKeyTypes | None = None
 ) -> TbsCertificate:
@@ -146,19 +164,30 @@ def prepare_certificate(
     extensions = _extensions(old, revision)
     if key and ExtensionOID.SUBJECT_KEY_IDENTIFIER in extensions:
         extensions[ExtensionOID.SUBJECT_KEY_IDENTIFIER] = x509.SubjectKeyIdentifier.from_public_key(key), False
-    # A job is played again at each turn, so the serial is a hash and not a random number.
-    serial = hashlib.sha256(repr((old.fingerprint, revision, now)).encode()).digest()[:16]
-    builder = x509.CertificateBuilder(
-        issuer_name=old.parsed.issuer,
-        subject_name=old.parsed.subject,
-        public_key=key or old.parsed.public_key(),
-        serial_number=int.from_bytes(b"\1" + serial, "big"),
-        not_valid_before=start.replace(tzinfo=None),
-        not_valid_after=end.replace(tzinfo=None),
-    )
+    builder = _builder(old, key or old.parsed.public_key(), _serial(old, revision, now), start, end)
     for value, critical in extensions.values():
         builder = builder.add_extension(value, critical)
     return _encode(builder, issuer, old)
+
+
+def pins_serial(certificate: Certificate) -> bool:
+    """Whether it names its issuer by serial number too, which OpenSSL then insists on."""
+    identifiers = (extension.value for extension in certificate.parsed.extensions)
+    return any(
+        isinstance(identifier, x509.AuthorityKeyIdentifier) and identifier.authority_cert_serial_number is not None
+        for identifier in identifiers
+    )
+
+
+def prepare_authority(old: Certificate, now: float, lifetime: float, keep_serial: bool) -> TbsCertificate:
+    """A self-signed CA with a new end. Its subject, key and extensions are the old one's, byte for byte."""
+    # With the old start, no client refuses it for a clock that is behind.
+    start, end = (datetime.fromtimestamp(int(at), timezone.utc) for at in (old.not_before, now + lifetime))
+    dated = _encode(_builder(old, old.parsed.public_key(), _serial(old, lifetime, now), start, end), old, old)
+    _, serial, algorithm, _, validity, *_ = _children(dated.data)
+    version, old_serial, _, issuer, _, *rest = _children(old.parsed.tbs_certificate_bytes)
+    fields = [version, old_serial if keep_serial else serial, algorithm, issuer, validity, *rest]
+    return TbsCertificate(_element(_SEQUENCE, b"".join(fields)), dated.hash, dated.algorithm)
 
 
 def finish_certificate(tbs: TbsCertificate, signature: bytes, issuer: Certificate, now: float) -> Certificate:
@@ -175,7 +204,9 @@ def prepare_csr(old: Certificate, revision: Revision) -> TbsCertificate:
     """A certificate signing request, to be signed with the certificate's own key."""
     builder = x509.CertificateSigningRequestBuilder().subject_name(old.parsed.subject)
     for oid, (value, critical) in _extensions(old, revision).items():
-        builder = builder.add_extension(value, critical) if oid in _REQUESTED else builder
+        # What a CA has signed names it by this identifier, which another tool may work out in another way.
+        if oid in _REQUESTED or (old.is_authority and oid == ExtensionOID.SUBJECT_KEY_IDENTIFIER):
+            builder = builder.add_extension(value, critical)
     tbs = _encode(builder, old, old)
     version, subject, _, attributes = _children(tbs.data)
     data = _element(_SEQUENCE, version + subject + key_bytes(old.parsed.public_key()) + attributes)
@@ -220,3 +251,25 @@ def unfit_to_serve(
     if not new.valid_at(now):
         return f"is valid only from {show_time(new.not_before)} to {show_time(new.not_after)}"
     return _usage_fault(new)
+
+
+def _extension(certificate: Certificate, oid: x509.ObjectIdentifier) -> Any:
+    return next((extension.value for extension in certificate.parsed.extensions if extension.oid == oid), None)
+
+
+def unfit_to_succeed(new: Certificate, old: Certificate, now: float) -> str | None:
+    """Why a certificate that someone else signed cannot replace a CA's, as the rest of a sentence."""
+    if new.identity != old.identity:
+        return "has another subject or key than the CA"
+    usage = _extension(new, ExtensionOID.KEY_USAGE)
+    if not new.is_authority or (usage and not usage.key_cert_sign):
+        return "may not sign certificates: it needs basicConstraints CA:TRUE and the key usage keyCertSign"
+    identifier, old_identifier = (_extension(ca, ExtensionOID.SUBJECT_KEY_IDENTIFIER) for ca in (new, old))
+    if identifier and old_identifier and identifier != old_identifier:
+        return "has another subjectKeyIdentifier than the CA, so OpenSSL would refuse what that has signed"
+    for oid in (ExtensionOID.NAME_CONSTRAINTS, ExtensionOID.EXTENDED_KEY_USAGE):
+        if _extension(new, oid) not in (None, _extension(old, oid)):
+            return "has other name constraints or extended key usages than the CA"
+    if not new.valid_at(now):
+        return f"is valid only from {show_time(new.not_before)} to {show_time(new.not_after)}"
+    return "ends no later than the CA does now" if new.not_after <= old.not_after else None

@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timezone
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.utils import CryptographyDeprecationWarning
 from cryptography.x509.oid import NameOID
 
@@ -43,6 +43,15 @@ class Certificate:
     def is_authority(self) -> bool:
         values = (extension.value for extension in self.parsed.extensions)
         return any(isinstance(value, x509.BasicConstraints) and value.ca for value in values)
+
+    @cached_property
+    def identity(self) -> str:
+        """Of its subject and key. A CA that is issued again with both is still the same CA."""
+        try:
+            key = self.parsed.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        except (ValueError, UnsupportedAlgorithm):
+            return self.fingerprint
+        return hashlib.sha256(self.parsed.subject.public_bytes() + key).hexdigest()
 
     def covers(self, host: str) -> bool:
         return covers(self.names, host)
@@ -116,6 +125,10 @@ def trusted(leaf: Certificate, anchors: Sequence[Certificate], intermediates: Se
             return True
         level = [above for above in intermediates if any(below != above and issued_by(below, above) for below in level)]
     return False
+
+
+def share_a_ca(first: Sequence[Certificate], second: Sequence[Certificate]) -> bool:
+    return not {ca.identity for ca in first}.isdisjoint(ca.identity for ca in second)
 
 
 def show_day(seconds: float) -> str:

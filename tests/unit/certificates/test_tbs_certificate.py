@@ -142,3 +142,39 @@ def test_only_public_blocks_of_a_file_leave_the_node(tmp_path):
     pki, both = Authority(tmp_path), tmp_path / "both.pem"
     both.write_text((tmp_path / "old.key").read_text() + pki.old.pem)
     assert _signing.public_blocks(None, {"path": str(both)})["pem"] == pki.old.pem.strip()
+
+
+@pytest.mark.parametrize("ca_key", ["rsa", "p384"])
+@pytest.mark.parametrize("pins_serial", [False, True])
+def test_a_ca_that_is_signed_again_accepts_what_it_had_issued_after_its_old_end(tmp_path, ca_key, pins_serial):
+    pki = Authority(tmp_path, ca_key, days=5)
+    leaf = pki.issue("serverAuth\nauthorityKeyIdentifier = keyid" + ", issuer:always" * pins_serial)
+    assert tbs_certificate.pins_serial(leaf) == pins_serial
+    tbs = tbs_certificate.prepare_authority(pki.ca, pki.now, 3650 * DAY, pins_serial)
+    new = tbs_certificate.finish_certificate(tbs, pki.sign(tbs, "ca.key"), pki.ca, pki.now)
+    (tmp_path / "new.crt").write_text(new.pem)
+    pki.openssl(f"verify -CAfile new.crt -check_ss_sig -attime {int(pki.now + 30 * DAY)} old.crt")
+    assert (new.identity, new.not_before, other_extensions(new)) == (
+        pki.ca.identity,
+        pki.ca.not_before,
+        other_extensions(pki.ca),
+    )
+    assert (new.parsed.serial_number == pki.ca.parsed.serial_number) == pins_serial
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ("-days 900", None),
+        ("-days 1", "ends no later"),
+        ("-days 900 -subj /CN=other", "another subject or key"),
+        ("-days 900 -addext keyUsage=digitalSignature", "may not sign"),
+        ("-days 900 -addext subjectKeyIdentifier=01:02", "another subjectKeyIdentifier"),
+        ("-days 900 -addext nameConstraints=permitted;DNS:example.test", "name constraints"),
+    ],
+)
+def test_a_ca_that_someone_else_signed_must_be_the_same_ca(tmp_path, options, why):
+    pki = Authority(tmp_path, days=5)
+    pki.openssl(f"req -x509 -key ca.key -out new.crt -subj /CN=ca {options}")
+    refusal = tbs_certificate.unfit_to_succeed(pki.read("new.crt"), pki.ca, pki.now)
+    assert why in refusal if why else refusal is None
