@@ -22,6 +22,7 @@ from ..._cluster.requests import Request, probe
 from ..._cluster.servers import issuers, unchecked_nodes
 from ..._cluster.wiring import wrong_servers
 from ..._formats.kubeadm import KubeadmConfig
+from ..addons.objects import SERVICE
 from . import pki
 from .pki import serving
 
@@ -125,6 +126,26 @@ def _needed_by_installer(cluster: Cluster) -> list[str]:
     return list(filter(None, [balancer_address(cluster, balancer)]))
 
 
+def _first_service_address(node: Node) -> list[str]:
+    network = node.api_server_flags.get("service-cluster-ip-range", "").split(",")[0]
+    try:
+        return [str(ipaddress.ip_network(network.strip(), strict=False)[1])]
+    except (ValueError, IndexError):
+        return []
+
+
+def _service_addresses(cluster: Cluster, node: Node) -> list[str]:
+    """What pods connect to. The Service keeps its address when --service-cluster-ip-range changes."""
+    written = (cluster.object(SERVICE) or {}).get("spec", {}).get("clusterIPs") or []
+    return [str(address) for address in map(as_ip, written) if address] or _first_service_address(node)
+
+
+def built_in_sans(cluster: Cluster, node: Node) -> list[str]:
+    """Those that kubeadm gives the `kubernetes` Service of its own accord."""
+    domain = (cluster.kubeadm and cluster.kubeadm.dns_domain) or "cluster.local"
+    return [*_SERVICE, f"{_SERVICE[-1]}.{domain}", *_first_service_address(node)]
+
+
 @derived
 def needs(cluster: Cluster) -> dict[str, Need]:
     by_san: dict[str, Need] = {}
@@ -135,6 +156,10 @@ def needs(cluster: Cluster) -> dict[str, Need]:
     every = [node.name for node in cluster.control_plane]
     for san in declared_sans(cluster):
         by_san.setdefault(san, Need(MISSING, "The variables list")).hosts.update(every)
+    # Kubernetes promises pods a certificate for the Service's address, and none for its names.
+    for node in cluster.control_plane:
+        for san in _service_addresses(cluster, node):
+            by_san.setdefault(san, Need(MISSING, "Pods reach the `kubernetes` Service at")).hosts.add(node.name)
     for san in _needed_by_installer(cluster):
         if san not in retired_sans(cluster):
             by_san.setdefault(san, Need(MISSING, f"{cluster.installer}'s next run will need")).hosts.update(every)
@@ -153,6 +178,13 @@ def _has(cluster: Cluster, host: str, san: str) -> bool:
     # The server has further certificates, and picks one by SNI.
     met = [attempt.certificate for attempt in cluster.reach(host, node.own_server, name=san).attempts]
     return all(certificate and certificate.covers(san) for certificate in met)
+
+
+def comes_by_itself(cluster: Cluster, san: str) -> bool:
+    """kubeadm gives each node its own address, the endpoint that it knows, and the `kubernetes` Service's names."""
+    addresses = [*cluster.api_servers, *filter(None, [intent(cluster).recorded])]
+    is_built_in = any(san in built_in_sans(cluster, node) for node in cluster.control_plane)
+    return is_built_in or any(address.host == san for address in addresses)
 
 
 @derived
@@ -176,18 +208,9 @@ def leftovers(cluster: Cluster) -> dict[str, list[str]]:
     return {san: hosts for san, hosts in by_san.items() if hosts or san in listed}
 
 
-def built_in_sans(cluster: Cluster, node: Node) -> list[str]:
-    """Those of the `kubernetes` Service."""
-    domain = (cluster.kubeadm and cluster.kubeadm.dns_domain) or "cluster.local"
-    sans = [*_SERVICE, f"{_SERVICE[-1]}.{domain}"]
-    for network in node.api_server_flags.get("service-cluster-ip-range", "").split(",")[:1]:
-        with contextlib.suppress(ValueError, IndexError):
-            sans.append(str(ipaddress.ip_network(network.strip(), strict=False)[1]))
-    return sans
-
-
 def _built_in(cluster: Cluster, node: Node) -> Iterator[tuple[str, str]]:
-    yield from ((san, "pods connect to it, as the `kubernetes` Service") for san in built_in_sans(cluster, node))
+    for san in (*_service_addresses(cluster, node), *built_in_sans(cluster, node)):
+        yield san, "pods connect to it, as the `kubernetes` Service"
     for url, host in issuers(node).items():
         yield host, f"--service-account-issuer is {url}, where external clients fetch the keys that verify tokens"
     if node.advertised:

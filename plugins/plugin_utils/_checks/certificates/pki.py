@@ -12,11 +12,12 @@ from ....module_utils._kubeconfig import referenced_path
 from ....module_utils._layout import HOME_CLIENTS
 from ....module_utils._survey import CertificateFile
 from ..._base.tbs_certificate import BACKDATE, DAY, LIFETIME, can_sign
-from ..._base.x509 import Certificate, issued_by, read_certificates, show_time, trusted
+from ..._base.x509 import Certificate, issued_by, read_certificates, share_a_ca, show_time, trusted
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.copies import Copy, copies
 from ..._cluster.edit_target import EditTarget, in_file
 from ..._cluster.node import Client, Node
+from ..._formats.kubeadm import KubeadmConfig
 from ..._formats.kubeconfig import read_kubeconfig
 from ..etcd.members import authority_keys
 
@@ -101,7 +102,7 @@ def _leaves_of(cluster: Cluster, node: Node) -> list[Leaf]:
             by_file.setdefault(path, Leaf(node.name, path, owner, purpose, node.certificates[path][0]))
     for client in filter(None, map(node.clients.get, _CLIENTS)):
         # A person's kubeconfig may be for another cluster.
-        if client.certificate and (client.name not in HOME_CLIENTS or set(client.authority) & set(cluster.authority)):
+        if client.certificate and (client.name not in HOME_CLIENTS or share_a_ca(client.authority, cluster.authority)):
             reference = client.config.cert_path
             path = referenced_path(client.path, reference) if reference else client.path
             leaf = Leaf(node.name, path, client.name, Purpose.CLIENT, client.certificate, client)
@@ -175,11 +176,10 @@ def clock(cluster: Cluster) -> float:
 
 
 @derived
-def _configured_validity(cluster: Cluster) -> float | None:
-    """kubeadm's certificateValidityPeriod. Its ConfigMap cannot be read in an outage, but a file may hold it too."""
+def kubeadm_config(cluster: Cluster) -> KubeadmConfig | None:
+    """Its ConfigMap cannot be read in an outage, but a file may hold it too."""
     files = (config for node in cluster.control_plane for config in node.kubeadm_files.values() if config.has_cluster)
-    config = cluster.kubeadm or next(files, None)
-    return (config.certificate_validity or LIFETIME) if config else None
+    return cluster.kubeadm or next(files, None)
 
 
 def _issued_for(certificate: Certificate) -> float:
@@ -199,7 +199,8 @@ def lifetime(cluster: Cluster, leaf: Leaf) -> float:
     certificate = leaf.certificate
     if installer_renewal(cluster, leaf):
         return max(certificate.not_after - certificate.not_before, LIFETIME)
-    period = _configured_validity(cluster) or _issued_for(certificate)
+    config = kubeadm_config(cluster)
+    period = (config.certificate_validity or LIFETIME) if config else _issued_for(certificate)
     # A kubelet's come from the controller manager, which gives a year by default.
     return min(period, LIFETIME) if leaf.client_name == "kubelet" else period
 
@@ -312,6 +313,6 @@ def foreign_nodes(cluster: Cluster) -> dict[str, None]:
     return {
         host: None
         for host, kubelet in kubelets.items()
-        if kubelet.certificate and set(kubelet.authority).isdisjoint(cluster.authority)
+        if kubelet.certificate and not share_a_ca(kubelet.authority, cluster.authority)
         if trusted(kubelet.certificate, kubelet.authority) and not trusted(kubelet.certificate, cluster.authority)
     }

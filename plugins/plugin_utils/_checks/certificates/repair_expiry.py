@@ -38,13 +38,11 @@ _CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-sch
 # The kubelet forgets a container's crashes once it has run for this long.
 _BACK_OFF_RESET = 600
 _KUBELET_RUNS = {"op": "is_running", "process": "kubelet"}
-_RESTART_KUBELET = Reload(
-    [{"op": "kubelet_can_restart"}], [{"op": "restart_service", "unit": "kubelet"}], [], "kubelet"
-)
+RESTART_KUBELET = Reload([{"op": "kubelet_can_restart"}], [{"op": "restart_service", "unit": "kubelet"}], [], "kubelet")
 
 
 @dataclass(frozen=True)
-class Reader:
+class Container:
     """A container that mounts some of the renewed files."""
 
     manifest_path: str
@@ -70,7 +68,7 @@ def _age(node: Node, container: str) -> float | None:
     return float(node.survey["time"] - max(starts)) if starts else None
 
 
-def _readers_in(node: Node, path: str, leaves: Sequence[Leaf]) -> Iterator[Reader]:
+def _readers_in(node: Node, path: str, leaves: Sequence[Leaf]) -> Iterator[Container]:
     manifest, links = node.manifests[path], node.files[path].get("host_paths", {})
     for container, mounts in host_mounts(manifest, path).items():
         if container == manifest.name and container in _CONTROL_PLANE:
@@ -87,20 +85,22 @@ def _readers_in(node: Node, path: str, leaves: Sequence[Leaf]) -> Iterator[Reade
         if matches:
             mounted = tuple(dict.fromkeys(leaf for leaf, _, _ in matches))
             mounts_file = any(is_file for _, _, is_file in matches)
-            yield Reader(path, manifest, container, matches[0][1].target, mounted, mounts_file, _age(node, container))
+            yield Container(
+                path, manifest, container, matches[0][1].target, mounted, mounts_file, _age(node, container)
+            )
 
 
-def _mounting_containers(node: Node, leaves: Sequence[Leaf]) -> list[Reader]:
+def mounting_containers(node: Node, leaves: Sequence[Leaf]) -> list[Container]:
     if "kubelet" in node.not_running:
         return []
     return [reader for path in node.manifests for reader in _readers_in(node, path, leaves)]
 
 
-def _met_expiry(cluster: Cluster, reader: Reader) -> bool:
+def _met_expiry(cluster: Cluster, reader: Container) -> bool:
     return any(pki.has_expired(cluster, leaf) for leaf in reader.leaves)
 
 
-def _must_come_back(cluster: Cluster, reader: Reader) -> bool:
+def _must_come_back(cluster: Cluster, reader: Container) -> bool:
     """A pod that is down for a reason of its own must not hold up the renewal."""
     return reader.age is not None or (reader.mounts_file and _met_expiry(cluster, reader))
 
@@ -116,7 +116,7 @@ def _virtual_address(cluster: Cluster, node: Node, manifest: Manifest) -> list[A
     return []
 
 
-def _restart_container(cluster: Cluster, node: Node, reader: Reader, leaf: Leaf, prove: bool) -> Reload:
+def restart_container(cluster: Cluster, node: Node, reader: Container, leaf: Leaf, prove: bool) -> Reload:
     grace = reader.manifest.document["spec"].get("terminationGracePeriodSeconds")
     spec = {"pod": reader.manifest.name, "container": reader.container, "mount": reader.mount, "path": leaf.path}
     action = {"op": "restart_static_container", **spec, "grace": grace if isinstance(grace, int) else 30}
@@ -124,40 +124,40 @@ def _restart_container(cluster: Cluster, node: Node, reader: Reader, leaf: Leaf,
     return Reload([_KUBELET_RUNS], [action], proofs if prove else [], reader.manifest.name)
 
 
-def _both(first: Reload, second: Reload) -> Reload:
+def both(first: Reload, second: Reload) -> Reload:
     restarts = ", ".join(dict.fromkeys(filter(None, (first.restarts, second.restarts))))
     return Reload(
         [*first.checks, *second.checks], [*first.actions, *second.actions], [*first.proofs, *second.proofs], restarts
     )
 
 
-def _with_restarts(cluster: Cluster, node: Node, leaf: Leaf, step: Step, readers: Sequence[Reader]) -> Step:
+def _with_restarts(cluster: Cluster, node: Node, leaf: Leaf, step: Step, readers: Sequence[Container]) -> Step:
     """Restart a container in the step that writes its last file, so that a run that stops leaves none behind."""
     for reader in readers:
         if reader.age is None or not node.process("kubelet"):
             continue
         # What expiry has stopped is proved once all of the node's files are renewed.
-        restart = _restart_container(cluster, node, reader, leaf, prove=not _met_expiry(cluster, reader))
+        restart = restart_container(cluster, node, reader, leaf, prove=not _met_expiry(cluster, reader))
         if leaf == reader.leaves[-1]:
-            step = replace(step, reload=_both(step.reload, restart))
+            step = replace(step, reload=both(step.reload, restart))
         # A rollback writes the first of its files last.
         if leaf in (reader.leaves[0], reader.leaves[-1]):
-            step = replace(step, unload=_both(step.unload, restart))
+            step = replace(step, unload=both(step.unload, restart))
     return step
 
 
-def _may_be_backing_off(cluster: Cluster, readers: Sequence[Reader]) -> bool:
+def _may_be_backing_off(cluster: Cluster, readers: Sequence[Container]) -> bool:
     """Whether the kubelet may wait up to five minutes before it starts one of them again."""
     awaited = (reader for reader in readers if _met_expiry(cluster, reader) and _must_come_back(cluster, reader))
     return any(reader.age is None or reader.age < _BACK_OFF_RESET for reader in awaited)
 
 
-def _bring_back(cluster: Cluster, node: Node, readers: Sequence[Reader], together: bool = False) -> list[Step]:
+def _bring_back(cluster: Cluster, node: Node, readers: Sequence[Container], together: bool = False) -> list[Step]:
     """The steps that follow all of a node's files. A container that has started since they were written is left."""
     steps = []
     for reader in readers:
         if _met_expiry(cluster, reader):
-            reload = _restart_container(cluster, node, reader, reader.leaves[-1], _must_come_back(cluster, reader))
+            reload = restart_container(cluster, node, reader, reader.leaves[-1], _must_come_back(cluster, reader))
             title = f"Bring back the static pod's container {reader.container}"
             steps.append(Step(Phase.RENEW, node.name, title, reader.manifest_path, reload=reload, together=together))
     return steps
@@ -203,7 +203,7 @@ def _to_be_moved(cluster: Cluster) -> set[tuple[str, str]]:
     return {(copy.edit_target.place, copy.subject) for copy in wrong_servers(cluster)}
 
 
-def _can_connect(cluster: Cluster, node: Node, client: Client) -> bool:
+def can_connect(cluster: Cluster, node: Node, client: Client) -> bool:
     """A client whose server is wrong too connects only once it has been moved, which is proved then."""
     if (node.name, client.path) in _to_be_moved(cluster):
         return False
@@ -225,7 +225,7 @@ def _proofs(cluster: Cluster, leaf: Leaf) -> list[Action]:
     node, client = cluster.nodes[leaf.host], leaf.client
     if not client:
         return []
-    connects = _can_connect(cluster, node, client)
+    connects = can_connect(cluster, node, client)
     own = node.own_server if cluster.served(node) or "kubelet" not in node.not_running else None
     proofs = _accepted(client, own or (client.address if connects else None))
     if connects and client.name in CLIENTS and client.name not in node.not_running:
@@ -239,7 +239,7 @@ def _restart(node: Node, leaf: Leaf) -> Reload:
 
 
 def _one_by_one(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[Step]) -> list[Step]:
-    done, readers = [], _mounting_containers(node, leaves)
+    done, readers = [], mounting_containers(node, leaves)
     for leaf, step in zip(leaves, steps, strict=True):
         if leaf.client:
             reload = replace(_restart(node, leaf), proofs=_proofs(cluster, leaf))
@@ -250,14 +250,14 @@ def _one_by_one(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[St
     spared = any(leaf in leaves or pki.has_expired(cluster, leaf) for leaf in own)
     if _may_be_backing_off(cluster, readers) and not spared:
         title = "Restart the kubelet, which ends its wait to start a static pod"
-        done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=_RESTART_KUBELET))
+        done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=RESTART_KUBELET))
     return [*done, *_bring_back(cluster, node, readers)]
 
 
 def _all_then_start(cluster: Cluster, node: Node, leaves: list[Leaf], steps: list[Step]) -> list[Step]:
     """For a control-plane node that is down: write every file, start what reads them, and prove it at the end."""
     together, done, proofs = _is_outage(cluster), [], []
-    readers = _mounting_containers(node, leaves)
+    readers = mounting_containers(node, leaves)
     for leaf, step in zip(leaves, steps, strict=True):
         # The kubelet, which may be down now, is restarted below and starts these again.
         restart = Reload() if leaf.client_name == "kubelet" else replace(_restart(node, leaf), checks=[])
@@ -268,7 +268,7 @@ def _all_then_start(cluster: Cluster, node: Node, leaves: list[Leaf], steps: lis
     if runs_pods:
         # Even a kubelet that runs: it waits up to five minutes to start a container that has crashed often.
         title = "Restart the kubelet, which starts the control plane"
-        done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=_RESTART_KUBELET, together=together))
+        done.append(Step(Phase.RENEW, node.name, title, "kubelet", reload=RESTART_KUBELET, together=together))
     done += _bring_back(cluster, node, readers, together)
     if node.own_server and (runs_pods or cluster.served(node)):
         server = node.own_server.url
@@ -290,7 +290,7 @@ def _await_pods(cluster: Cluster, node: Node, leaves: list[Leaf]) -> list[Step]:
     client = next((leaf.client for leaf in leaves if leaf.client_name == "kubelet"), None)
     if not client or node.process("kube-proxy") or {"kubelet", "kube-proxy"} & set(node.not_running):
         return []
-    if not _can_connect(cluster, node, client):
+    if not can_connect(cluster, node, client):
         return []
     wait = {"op": "await_proxy", "server": client.address.url, "credential": client.path, "node": node.node_name}
     reload = Reload(actions=[wait])

@@ -20,7 +20,7 @@ from ..._formats.kubeadm import change_sans
 from ..._repair.gates import first_gate
 from ..._repair.model import Phase, Remedy, Step
 from . import pki
-from .collect import RETIRED, canonical_sans, kubeadm_configs, lacking, leftovers, needs, still_used
+from .collect import RETIRED, canonical_sans, comes_by_itself, kubeadm_configs, lacking, leftovers, needs, still_used
 from .issue import Order, Signing, install, issue, signatures
 from .pki import Leaf
 
@@ -81,7 +81,7 @@ class Exchange:
         tbs = prepare_csr(self.leaf.certificate, self.revision)
         return is_csr_of(self._file(self.request_path).get("pem", ""), tbs)
 
-    def _signed_chain(self) -> tuple[Certificate, ...]:
+    def signed_chain(self) -> tuple[Certificate, ...]:
         file = self._file(self.answer_path)
         if "error" in file:
             raise InputError(f"{self.answer_path} cannot be read: {file['error']}")
@@ -94,7 +94,7 @@ class Exchange:
         """What the operator must do, unless a fit certificate has been signed."""
         cluster, fault = self.cluster, ""
         try:
-            if chain := self._signed_chain():
+            if chain := self.signed_chain():
                 old, now = self.leaf.certificate, min(cluster.now, cluster.nodes[self.leaf.host].survey["time"])
                 why = unfit_to_serve([*chain, *self._old_chain()], old, self.revision, cluster.authority, now)
                 if not why:
@@ -107,13 +107,13 @@ class Exchange:
 
     def signed_pem(self) -> str:
         """What takes the old certificate's place. Any chain that follows it in its file stays."""
-        leaf, *chain = self._signed_chain()
+        leaf, *chain = self.signed_chain()
         return "".join(certificate.pem for certificate in [leaf, *chain] if certificate not in self._old_chain())
 
-    def write_request(self) -> Conversation[Step]:
+    def write_request(self, key_path: str | None = None) -> Conversation[Step]:
         pem, tbs = None, prepare_csr(self.leaf.certificate, self.revision)
         if not self.cluster.context.check_mode:
-            key_path = pki.about(self.cluster, self.leaf)["key_path"]
+            key_path = key_path or pki.about(self.cluster, self.leaf)["key_path"]
             (signature,) = yield from signatures([Signing(self.leaf.host, key_path, tbs)])
             pem = finish_csr(tbs, signature)
         return Step(
@@ -121,7 +121,7 @@ class Exchange:
             self.leaf.host,
             "Write a certificate signing request",
             self.request_path,
-            after="\n".join(self.revision.sans(self.leaf.certificate)),
+            after="\n".join(self.revision.sans(self.leaf.certificate)) or self.leaf.certificate.common_name,
             edit_target=self._target(self.request_path),
             rewrite=lambda _: [{"value": pem}],
             together=True,
@@ -234,11 +234,8 @@ class ChangeSan(Remedy):
         return obstacle(cluster, self.phase, self.san)
 
     def steps(self, cluster: Cluster) -> list[Step]:
-        if self.phase is Phase.WIDEN:
-            # kubeadm gives each node its own address by itself, and the endpoint that it already knows.
-            known = intent(cluster).recorded
-            if self.san in {address.host for address in [*cluster.api_servers, *filter(None, [known])]}:
-                return []
+        if self.phase is Phase.WIDEN and comes_by_itself(cluster, self.san):
+            return []
         return record(cluster, [self.san], self.phase)
 
 

@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import replace
 
 from ....module_utils._layout import HOME_CLIENTS
 from ..._base.address import covers
 from ..._base.rounds import API, CONTROLLER
-from ..._base.x509 import Certificate, issued_by, show_day, show_time, trusted
+from ..._base.x509 import Certificate, share_a_ca, show_day, show_time, trusted
 from ..._cluster.cluster import Cluster
 from ..._cluster.intent import intent
-from ..._cluster.node import Node
 from ..._cluster.servers import absent_nodes
 from ..._repair.model import Phase, Remedy
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, rule
 from ..processes.collect import LEADERS, stale_leases
 from . import pki
-from .collect import MISSING, NOT_ISSUED, RETIRED, canonical_sans, declared_sans, lacking, leftovers, needs
+from .authorities import CA_EXPIRED, CA_EXPIRING
+from .by_hand import by_hand
+from .collect import (
+    MISSING,
+    NOT_ISSUED,
+    RETIRED,
+    canonical_sans,
+    comes_by_itself,
+    declared_sans,
+    lacking,
+    leftovers,
+    needs,
+)
 from .pki import EXPIRED, EXPIRING, Leaf, distrusting, foreign_nodes, serving
+from .repair_authorities import AfterItsCa
 from .repair_ca import SetAuthority, show_bundle
 from .repair_expiry import AwaitLoad, CertifyKey, Renew, key_on_disk, why_not_renew
 from .repair_sans import ChangeSan, RecordSan, Reissue, WriteCsr, exchange
 
-_AUTHORITY_FLAGS = ("client-ca-file", "requestheader-client-ca-file", "etcd-cafile")
-_KUBEADM_RENEWS = frozenset(
-    {"apiserver", "apiserver-etcd-client", "apiserver-kubelet-client", "front-proxy-client"}
-    | {"etcd-server", "etcd-peer", "etcd-healthcheck-client"}
-    | {"admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf"}
-)
 # An API server reads its certificate again every minute, whether or not it was told of a change.
 _RESYNC = 90
 SEVERAL_CLUSTERS = "several-clusters"
@@ -40,82 +45,35 @@ def _ends(rule_id: str, certificate: Certificate) -> str:
     return f"{'expired' if rule_id == EXPIRED else 'expires'} on {show_day(certificate.not_after)}"
 
 
-def _bundles(node: Node) -> Iterator[tuple[str, tuple[Certificate, ...]]]:
-    paths = [*map(node.api_server_flags.get, _AUTHORITY_FLAGS), pki.etcd_flags(node).get("trusted-ca-file")]
-    yield from ((path, node.certificates[path]) for path in paths if path and path in node.certificates)
-    for client in node.clients.values():
-        if client.name not in (*HOME_CLIENTS, "bootstrap-kubelet", "discovery") and client.authority:
-            yield client.path, client.authority
-
-
-@lru_cache(maxsize=256)
-def _in_use(bundle: tuple[Certificate, ...], signed: tuple[Certificate, ...]) -> Certificate:
-    """A bundle may keep an old CA, or an old copy of the present one. What counts is the best that signed something."""
-    issuers = [ca for ca in bundle if any(issued_by(leaf, ca) for leaf in signed)]
-    return max(issuers or bundle, key=lambda ca: ca.not_after)
-
-
-@rule("ca-expired", "ca-expiring")
-def authorities_last(cluster: Cluster) -> Iterator[Finding]:
-    signed = tuple(leaf.certificate for leaf in pki.control_plane_leaves(cluster))
-    first_seen: dict[Certificate, str] = {}
-    for node in cluster.nodes.values():
-        authorities = [(path, _in_use(bundle, (*signed, *cluster.intermediates))) for path, bundle in _bundles(node)]
-        chain = node.certificates.get(node.serving_path or "", ())
-        authorities += [(node.serving_path or "", above) for above in chain[1:] if issued_by(chain[0], above)]
-        for path, authority in authorities:
-            if rule_id := pki.expiry(cluster, authority):
-                yield Finding(
-                    "ca-expired" if rule_id == EXPIRED else "ca-expiring",
-                    ERROR if rule_id == EXPIRED else WARNING,
-                    first_seen.setdefault(authority, path),
-                    f"The CA {authority.common_name} {_ends(rule_id, authority)}. Nothing that it signed outlasts it.",
-                    "Issue the CA's certificate again with the same key and subject, put it in every file and "
-                    "ConfigMap that holds the old one, and restart their readers. Then `repair` renews the rest.",
-                    [node.name],
-                )
-
-
-def _by_hand(cluster: Cluster, leaf: Leaf) -> str:
-    if renewal := pki.installer_renewal(cluster, leaf):
-        return renewal
-    if leaf.client_name in HOME_CLIENTS:
-        return "Replace it with a current kubeconfig, such as a copy of admin.conf."
-    if leaf.client_name == "kubelet":
-        return (
-            "Join the node again, or put a bootstrap-kubelet.conf with a new token beside kubelet.conf and restart "
-            "the kubelet."
-        )
-    directory, name = os.path.split(leaf.path)
-    name = name.removesuffix(".crt")
-    name = f"etcd-{name}" if os.path.basename(directory) == "etcd" else name
-    restart = f", and restart the {leaf.owner}" if leaf.client_name in ("controller-manager", "scheduler") else ""
-    if name not in _KUBEADM_RENEWS:
-        return f"Have its CA issue it again{restart}."
-    return (
-        f"Have its CA issue it again{restart}. With kubeadm, that is `kubeadm certs renew {name}`, or "
-        "`kubeadm certs generate-csr` for an external CA."
-    )
+def _expiry(cluster: Cluster, leaf: Leaf, rule_id: str) -> Finding:
+    cause = f"The certificate of {leaf.owner} {_ends(rule_id, leaf.certificate)}."
+    severity = ERROR if rule_id == EXPIRED and leaf.is_needed else WARNING
+    # Certificates that were issued together end together, and one action renews them all.
+    finding = Finding(rule_id, severity, leaf.path, cause, "", [leaf.host], same_cause=rule_id)
+    if owner := cluster.context.declared.owner:
+        return replace(finding, fix=f"Have the installer issue it again: `{owner['apply']}`.")
+    if not (why := why_not_renew(cluster, leaf)):
+        remedies = [Renew(leaf.host), AfterItsCa()] if rule_id == EXPIRING else [Renew(leaf.host)]
+        return replace(finding, fix="Renew each, with the key that it has.", remedies=remedies)
+    fix, by = f"It cannot be renewed from here: {why}.", pki.signer(cluster, leaf)
+    if by and by.certificate.not_after <= max(leaf.certificate.not_after, pki.clock(cluster)):
+        caused_by = [CA_EXPIRED] if rule_id == EXPIRED else [CA_EXPIRED, CA_EXPIRING]
+        return replace(finding, fix=f"{fix} Renew the CA first.", caused_by=caused_by)
+    advice, steps = by_hand(cluster, leaf)
+    return replace(finding, fix=f"{fix} {advice}", steps=steps)
 
 
 @rule(EXPIRED, EXPIRING, "certificate-not-yet-valid")
 def certificates_last(cluster: Cluster) -> Iterator[Finding]:
-    owner = cluster.context.declared.owner
     for host, leaves in pki.leaves(cluster).items():
         for leaf in leaves:
             if rule_id := pki.leaf_expiry(cluster, leaf):
-                fix, remedies = "Renew it.", [Renew(host)]
-                if owner:
-                    fix, remedies = f"Have the installer issue it again: `{owner['apply']}`.", []
-                elif why := why_not_renew(cluster, leaf):
-                    fix, remedies = f"It cannot be renewed from here: {why}. {_by_hand(cluster, leaf)}", []
-                cause = f"The certificate of {leaf.owner} {_ends(rule_id, leaf.certificate)}."
-                severity = ERROR if rule_id == EXPIRED and leaf.is_needed else WARNING
-                yield Finding(rule_id, severity, leaf.path, cause, fix, [host], remedies=remedies)
+                yield _expiry(cluster, leaf, rule_id)
             elif pki.is_out_of_date(cluster, leaf.certificate):
                 cause = f"The certificate of {leaf.owner} is not valid before {show_time(leaf.certificate.not_before)}."
-                fix = f"Correct the clocks. If they are right, its signer's was not. {_by_hand(cluster, leaf)}"
-                yield Finding("certificate-not-yet-valid", ERROR, leaf.path, cause, fix, [host])
+                advice, steps = by_hand(cluster, leaf)
+                fix = f"Correct the clocks. If they are right, its signer's was not. {advice}"
+                yield Finding("certificate-not-yet-valid", ERROR, leaf.path, cause, fix, [host], steps=steps)
 
 
 @rule("certificate-key-mismatch")
@@ -131,11 +89,15 @@ def keys_match(cluster: Cluster) -> Iterator[Finding]:
                 continue
             state = "is missing" if fault == "missing" else "is not the key of this certificate"
             cause = f"The key in {key} {state}, so {leaf.owner} fails when it next loads them."
-            fix, remedies = f"Restore the pair from a backup. Or: {_by_hand(cluster, leaf)}", list[Remedy]()
+            advice, steps = by_hand(cluster, leaf)
+            fix, remedies = f"Restore the pair from a backup. Or: {advice}", list[Remedy]()
             by, public_key = pki.signer(cluster, leaf), key_on_disk(cluster, leaf)
             if by and public_key and not cluster.context.declared.owner:
                 fix, remedies = "Issue the certificate again, for that key.", [CertifyKey(leaf, by, public_key)]
-            yield Finding("certificate-key-mismatch", ERROR, leaf.path, cause, fix, [host], remedies=remedies)
+                steps = []
+            yield Finding(
+                "certificate-key-mismatch", ERROR, leaf.path, cause, fix, [host], remedies=remedies, steps=steps
+            )
 
 
 @rule("certificate-not-served")
@@ -163,7 +125,9 @@ def _san_fix(cluster: Cluster, san: str, hosts: list[str], phase: Phase) -> tupl
         return f"{change} {owner['names_setting']}, and run `{owner['apply']}`.", []
     fix = f"{change} the API server's certificate and kubeadm's certSANs."
     setting = cluster.installed_by.sans_setting
-    if setting and (phase is Phase.NARROW or not needs(cluster)[san].clients):
+    if phase is Phase.WIDEN and comes_by_itself(cluster, san):
+        fix = f"{change} the API server's certificate."
+    elif setting and (phase is Phase.NARROW or not needs(cluster)[san].clients):
         fix += f" Do the same with {setting}, or {cluster.installer}'s next run undoes it."
     return fix, [ChangeSan(san, phase), *(Reissue(host, phase) for host in hosts)]
 
@@ -204,9 +168,8 @@ def external_ca_has_its_csr(cluster: Cluster) -> Iterator[Finding]:
         if external and external.waiting() and not external.is_requested:
             cause = "The certificate's SANs must change, no node has the CA's key, and no CSR has been written."
             fix, remedies = "Write the CSR, for the CA to sign.", [WriteCsr(host)]
-            yield Finding(
-                "certificate-request-missing", ERROR, external.request_path, cause, fix, [host], remedies=remedies
-            )
+            finding = Finding("certificate-request-missing", ERROR, external.request_path, cause, fix, [host])
+            yield replace(finding, remedies=remedies, caused_by=[MISSING, NOT_ISSUED, RETIRED])
 
 
 @rule("certificate-name-unrecorded")
@@ -246,16 +209,16 @@ def kubeconfigs_trust_this_cluster(cluster: Cluster) -> Iterator[Finding]:
                 cause, remedies = "Both its CA and its client certificate belong to another cluster.", []
                 fix = "Take this host out of the inventory, or run `kubeadm reset` on it and join it to this cluster."
         yield Finding(rule_id, ERROR, copy.subject, cause, fix, hosts, expected, show_bundle(bundle), remedies)
-    # A person's kubeconfig may be for any cluster, unless it names this one's endpoint.
-    for node, root in ((node, node.clients.get(name)) for node in cluster.nodes.values() for name in HOME_CLIENTS):
-        if not root or root.address != intent(cluster).endpoint or not (root.authority and cluster.authority):
-            continue
-        if set(root.authority).isdisjoint(cluster.authority) and not root.config.proxy_url:
-            cause = "It names this cluster's endpoint with another CA, as when the cluster was built again."
-            fix = f"Replace it with {node.survey['directory']}/admin.conf from a control-plane node."
-            yield Finding(
-                "kubeconfig-ca", WARNING, root.path, cause, fix, [node.name], expected, show_bundle(root.authority)
-            )
+    for node in cluster.nodes.values():
+        for home in filter(None, map(node.clients.get, HOME_CLIENTS)):
+            # It may be for any cluster, unless it names this one's endpoint.
+            if home.address != intent(cluster).endpoint or not (home.authority and cluster.authority):
+                continue
+            if not share_a_ca(home.authority, cluster.authority) and not home.config.proxy_url:
+                cause = "It names this cluster's endpoint with another CA, as when the cluster was built again."
+                fix = f"Replace it with {node.survey['directory']}/admin.conf from a control-plane node."
+                found = show_bundle(home.authority)
+                yield Finding("kubeconfig-ca", WARNING, home.path, cause, fix, [node.name], expected, found)
 
 
 @rule("cluster-info-signatures")
