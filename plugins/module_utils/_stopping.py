@@ -11,6 +11,8 @@ import time
 from typing import Callable, Iterator
 
 from ._api import ApiError
+from ._etcd_actions import EtcdAction, restart_etcd_pod
+from ._etcd_settings import instance_at
 from ._journal import Action
 from ._layout import Layout
 from ._probe import host_and_port
@@ -19,10 +21,14 @@ from ._workloads import kubelet_api
 
 # The seconds for an accepted connection to send its request, and then for a request to be answered.
 _HANDSHAKES, _REQUESTS = 2, 3
-_CLOSES_PORT, _LONGEST_DELAY = 10, 300
+_CLOSES_PORT, _ETCD_STOPS, _LONGEST_DELAY = 10, 15, 300
 # The shell deletes the rule when its input closes, and so even if this process is killed.
 _KEEP_RULE = '"$0" -w 5 -I "$@" && { echo; read -r _; "$0" -w -D "$@"; }'
 _LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager"
+
+
+class DrainedEtcd(EtcdAction):
+    server: str
 
 
 def _wait(until: Callable[[], bool], seconds: float) -> None:
@@ -74,6 +80,14 @@ def stop_api_server(layout: Layout, spec: Action) -> None:
     # It would wait a whole minute for watches that never end. A second SIGTERM ends it at once.
     _wait(lambda: not alive(), _REQUESTS)
     terminate()
+
+
+def stop_stacked_etcd(layout: Layout, spec: DrainedEtcd) -> None:
+    """A member fails the requests that reach it as it stops, so the API server at `server` takes none meanwhile."""
+    old = instance_at(layout, spec["etcd"]).process
+    with _drained(spec["server"]):
+        restart_etcd_pod(layout, spec)
+        _wait(lambda: not old or old.pid not in {process.pid for process in layout.running("etcd")}, _ETCD_STOPS)
 
 
 def release_lease(layout: Layout, spec: Action) -> None:

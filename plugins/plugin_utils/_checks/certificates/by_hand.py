@@ -17,7 +17,7 @@ _KUBEADM_RENEWS = frozenset(
     | {"etcd-server", "etcd-peer", "etcd-healthcheck-client"}
     | {"admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf"}
 )
-_KEY = "client-certificate-data: "
+_CERTIFICATE = "client-certificate-data: "
 
 
 def _with_kubeadm(leaf: Leaf, by: pki.Signer) -> list[FixStep]:
@@ -32,19 +32,26 @@ def _with_kubeadm(leaf: Leaf, by: pki.Signer) -> list[FixStep]:
 
 
 def _with_external_ca(cluster: Cluster, leaf: Leaf) -> list[FixStep]:
-    """The old certificate stands for a request, so the key stays where it is."""
+    """The request is made from the old certificate, so the key stays as it is."""
     path, stem = quote(leaf.path), os.path.splitext(os.path.basename(leaf.path))[0]
-    old, new = quote(f"{stem}-old.pem"), quote(f"{stem}-signed.pem")
-    take, put = f"openssl x509 -in {path} -out {old}", f"sed '1,/END CERTIFICATE/d' {path} >> {new} && cp {new} {path}"
+    old, request, new = (quote(stem + suffix) for suffix in ("-old.pem", ".csr", "-signed.pem"))
+    to_request = f"openssl x509 -x509toreq -copy_extensions copy -out {request}"
     if leaf.embedded:
-        take = f"sed -n 's/.*{_KEY}//p' {path} | base64 -d > {old}"
-        put = f'sed -i --follow-symlinks "s|{_KEY}.*|{_KEY}$(base64 -w0 {new})|" {path}'
-    sign = (
-        f"openssl x509 -CA ca.crt -CAkey ca.key -days {round(pki.lifetime(cluster, leaf) / DAY)} -in {old} -out {new}"
-    )
+        take = (
+            f"sed -n 's/.*{_CERTIFICATE}//p' {path} | base64 -d > {old}\n"
+            f"sed -n 's/.*client-key-data: //p' {path} | base64 -d | {to_request} -in {old} -signkey /dev/stdin"
+        )
+        put = f'sed -i --follow-symlinks "s|{_CERTIFICATE}.*|{_CERTIFICATE}$(base64 -w0 {new})|" {path}'
+    elif key := pki.about(cluster, leaf).get("key_path"):
+        take = f"{to_request} -in {path} -signkey {quote(key)}"
+        put = f"sed '1,/END CERTIFICATE/d' {path} >> {new} && cp {new} {path}"
+    else:
+        return []
+    days = round(pki.lifetime(cluster, leaf) / DAY)
+    sign = f"openssl x509 -req -copy_extensions copy -in {request} -CA ca.crt -CAkey ca.key -days {days} -out {new}"
     return [
-        FixStep("On each of these nodes, take out the old certificate.", take),
-        FixStep(f"Copy it to where {leaf.certificate.issuer} is, as ca.crt and ca.key, and sign it again.", sign),
+        FixStep("On each of these nodes, write a certificate signing request with OpenSSL 3.", take),
+        FixStep(f"Copy it to where the pair of {leaf.certificate.issuer} is, as ca.crt and ca.key, and sign it.", sign),
         FixStep("Copy the result back to its node, and put it in place.", put),
     ]
 

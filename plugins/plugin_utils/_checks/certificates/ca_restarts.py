@@ -89,6 +89,14 @@ def _restart_api_server(cluster: Cluster, node: Node) -> Reload | None:
     return Reload(checks, [{"op": "stop_api_server", **drain}], _api_server_is_back(node), "kube-apiserver")
 
 
+def _restart_etcd(cluster: Cluster, member: etcd.Instance) -> Reload | None:
+    reload, node = etcd_steps.restart(cluster, member), cluster.nodes.get(member.host)
+    has_others = len(cluster.control_plane) > 1 and member.host not in cut_off(cluster)
+    if reload and member.is_static_pod and has_others and node and node.advertised:
+        return replace(reload, actions=[etcd_steps.action("stop_stacked_etcd", member, server=node.advertised.url)])
+    return reload
+
+
 def _restart_client(cluster: Cluster, node: Node, name: str) -> Reload | None:
     client = node.clients.get(name)
     # With an expired certificate a kubelet would exit for good. The renewal of that restarts it.
@@ -108,7 +116,7 @@ def _restart_client(cluster: Cluster, node: Node, name: str) -> Reload | None:
 def restart(cluster: Cluster, reader: Reader) -> Reload | None:
     """None if it cannot be restarted now. The next examination says so."""
     if reader.member:
-        return etcd_steps.restart(cluster, reader.member)
+        return _restart_etcd(cluster, reader.member)
     node, container = cluster.nodes[reader.host], reader.container
     if container:
         return restart_container(cluster, node, container, container.leaves[-1], reader.started is not None)

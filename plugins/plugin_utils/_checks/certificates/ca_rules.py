@@ -11,7 +11,6 @@ from ..._base.rounds import CONTROLLER
 from ..._base.text import counted, some
 from ..._base.x509 import Certificate, show_day, trusted
 from ..._cluster.cluster import Cluster
-from ..._cluster.node import Node
 from ..._formats.kubeconfig import embed
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep, OutOfScope, rule
 from ..processes.collect import LEADERS, stale_leases
@@ -39,7 +38,6 @@ from .ca_readers import (
     former_end,
     held_until,
     is_kube_proxy,
-    managers,
     pods_held_until,
     published,
     refusing,
@@ -54,7 +52,6 @@ from .repair_authorities import (
     NOT_LOADED,
     PROXY_SUBJECT,
     NeedsNewPods,
-    PublishAuthority,
     RenewAuthorities,
     is_examined,
     subject_of,
@@ -207,18 +204,6 @@ def _verifies_servers(cluster: Cluster, bundle: Sequence[Certificate]) -> bool:
     return all(trusted(leaf, bundle, cluster.intermediates) for leaf in pki.server_certificates(cluster))
 
 
-def _set_root_ca_file(cluster: Cluster, node: Node) -> list[FixStep]:
-    own = holder_at(cluster, node.name, node.api_server_flags.get("client-ca-file"))
-    paths = [path for path, manifest in node.manifests.items() if manifest.name == "kube-controller-manager"]
-    if not own or not _verifies_servers(cluster, own.bundle) or len(paths) != 1:
-        return []
-    command = shlex.join(["sed", "-i", f"s|--root-ca-file=[^\"', ]*|--root-ca-file={own.subject}|", paths[0]])
-    return [
-        FixStep("On each of these nodes in turn, change the flag. The kubelet restarts the pod.", command),
-        FixStep("If kubeadm's configuration sets root-ca-file in controllerManager.extraArgs, remove that too."),
-    ]
-
-
 def _wrong_root_ca_files(cluster: Cluster) -> Iterator[Finding]:
     for node in cluster.control_plane:
         process = node.process("controller-manager")
@@ -228,11 +213,9 @@ def _wrong_root_ca_files(cluster: Cluster) -> Iterator[Finding]:
                 "It is the controller manager's --root-ca-file, and has no CA that signed the API servers' "
                 "certificates. Pods are given it while one of these nodes leads, and then fail TLS."
             )
-            fix, found = "Have the flag name the cluster's CA.", show_bundle(holder.bundle)
-            finding = Finding(
-                POD_CA, ERROR, holder.subject, cause, fix, [node.name], show_bundle(cluster.authority), found
-            )
-            yield replace(finding, steps=_set_root_ca_file(cluster, node))
+            fix = "Put the cluster's CA in that file, or have the flag name one that has it. Then restart them."
+            expected, found = show_bundle(cluster.authority), show_bundle(holder.bundle)
+            yield Finding(POD_CA, ERROR, holder.subject, cause, fix, [node.name], expected, found)
 
 
 @rule(POD_CA)
@@ -241,8 +224,8 @@ def pods_are_given_this_clusters_ca(cluster: Cluster) -> Iterator[Finding]:
     bundle = published(cluster)
     if bundle is not None and not wrong_files and not _verifies_servers(cluster, bundle):
         cause = "It gives pods no CA that signed the API servers' certificates."
-        finding = Finding(POD_CA, ERROR, ROOT_CA_SUBJECT, cause, _PUBLISH, [], show_bundle(cluster.authority))
-        yield replace(finding, found=show_bundle(bundle), remedies=[PublishAuthority()] if managers(cluster) else [])
+        expected, found = show_bundle(cluster.authority), show_bundle(bundle)
+        yield Finding(POD_CA, ERROR, ROOT_CA_SUBJECT, cause, _PUBLISH, expected=expected, found=found)
 
 
 def _restart_workload(workload: EarlierWorkload) -> FixStep:

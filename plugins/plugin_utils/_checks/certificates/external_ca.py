@@ -68,28 +68,21 @@ class ExternalCa:
         return (chain[0] if chain else None), None
 
     def _signing(self) -> FixStep:
-        host, exchange = self.holder.place, self.exchange
-        ending = (
-            f"-days {round(lifetime(self.cluster) / DAY)} -out {shlex.quote(os.path.basename(exchange.answer_path))}"
+        host, exchange, path = self.holder.place, self.exchange, self.holder.subject
+        request, answer, own = (
+            shlex.quote(os.path.basename(name)) for name in (exchange.request_path, exchange.answer_path, path)
         )
-        by_parent = f"openssl x509 -CA parent.crt -CAkey parent.key {ending}"
-        parent = f"With OpenSSL 3, and the pair of {self.old.issuer} as parent.crt and parent.key, run this there."
+        command = f"openssl x509 -days {round(lifetime(self.cluster) / DAY)} -out {answer}"
         if self.key_path:
-            text = f"Copy {exchange.request_path} from {host} to its CA, and have it signed with its extensions."
-            request = shlex.quote(os.path.basename(exchange.request_path))
-            return FixStep(f"{text} {parent}", f"{by_parent} -req -copy_extensions copy -in {request}")
-        if is_self_signed(self.old):
-            text = (
-                f"Copy {self.holder.subject} from {host} to where the CA's key is. With that as ca.key, run this there."
+            return FixStep(
+                f"Copy {exchange.request_path} from {host} to its CA, and have it signed with its extensions. With "
+                f"OpenSSL 3, and the pair of {self.old.issuer} as parent.crt and parent.key, run this there.",
+                f"{command} -req -copy_extensions copy -in {request} -CA parent.crt -CAkey parent.key",
             )
-            command = f"openssl x509 -signkey ca.key {ending}"
-        else:
-            text, command = f"Copy {self.holder.subject} from {host} to its CA, to be issued again. {parent}", by_parent
-        name = shlex.quote(os.path.basename(self.holder.subject))
-        position = self.holder.bundle.index(self.authority.held[self.holder]) + 1
-        if position > 1:
-            return FixStep(text, f"awk '/BEGIN CERTIFICATE/ {{n++}} n == {position}' {name} | {command}")
-        return FixStep(text, f"{command} -in {name}")
+        if is_self_signed(self.old) and self.holder.bundle[0] == self.old:
+            text = f"Copy {path} from {host} to where the CA's key is. With that as ca.key, run this there."
+            return FixStep(text, f"{command} -in {own} -signkey ca.key")
+        return FixStep(f"Have {self.old.issuer} issue it again, with the key, subject and extensions that {path} has.")
 
     def steps(self, repair: str) -> Iterator[FixStep]:
         """`repair` is the command that goes on from each state."""

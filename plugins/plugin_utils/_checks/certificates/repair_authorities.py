@@ -17,7 +17,7 @@ from ..._cluster.cluster import Cluster, derived
 from ..._cluster.edit_target import Rewrite, editing
 from ..._cluster.servers import absent_nodes, unchecked_nodes
 from ..._formats.kubeconfig import set_ca
-from ..._repair.model import Phase, Reload, Remedy, Step, Touches
+from ..._repair.model import Phase, Reload, Remedy, Step
 from ..etcd import members as etcd
 from ..processes.collect import CLIENTS
 from ..processes.repair import await_signatures, why_no_new_pod
@@ -262,17 +262,6 @@ class RenewAuthorities(Remedy):
             *_pod_steps(cluster, for_pods),
             *(step for exchange in exchanges for step in exchange.remove_files(Phase.NARROW)),
         ]
-
-
-@dataclass(frozen=True)
-class PublishAuthority(Remedy):
-    """Restart the controller managers, whose files have the right CA."""
-
-    touches = Touches.PROCESS
-
-    def steps(self, cluster: Cluster) -> list[Step]:
-        certificate = managers(cluster)[0].holders[0].bundle[0]
-        return [*restart_readers(cluster, managers(cluster), certificate), *await_running_pods(cluster, certificate)]
 
 
 @dataclass(frozen=True)
