@@ -2,17 +2,21 @@
 
 import base64
 import re
+import shutil
 import ssl
 from datetime import datetime, timedelta, timezone
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from lab.base import CLUSTER_INFO
 
+AUTHORITIES = ("ca", "front-proxy-ca", "etcd/ca")
 PKI = "/etc/kubernetes/pki"
 SERVING = f"{PKI}/apiserver.crt"
 KUBELET = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 _BLOCK = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----\n", re.S)
 _EMBEDDED = re.compile(r"(?<=client-certificate-data: )\S+")
+_EMBEDDED_CA = re.compile(r"(?<=certificate-authority-data: )\S+")
 
 
 def locate(lab, node, path):
@@ -31,6 +35,11 @@ def read(path):
 
 def pem(certificate):
     return certificate.public_bytes(serialization.Encoding.PEM).decode()
+
+
+def key_pem(key):
+    forms = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return key.private_bytes(*forms).decode()
 
 
 def write(path, certificate):
@@ -62,11 +71,16 @@ def names(certificate):
     ]
 
 
-def authority(lab, name="ca"):
-    key = lab.path("cp1", f"{PKI}/{name}.key").read_bytes()
-    return read(lab.path("cp1", f"{PKI}/{name}.crt")), serialization.load_pem_private_key(
-        key, None, unsafe_skip_rsa_key_validation=True
+def pair_at(certificate, key):
+    return read(certificate), serialization.load_pem_private_key(
+        key.read_bytes(), None, unsafe_skip_rsa_key_validation=True
     )
+
+
+def authority(lab, name="ca", host="cp1"):
+    # kubespray's `pki` is a link, whose target is a path on the node.
+    directory = locate(lab, host, PKI)
+    return pair_at(directory / f"{name}.crt", directory / f"{name}.key")
 
 
 def sign(model, by, days=(-1, 365), without=(), key=None):
@@ -115,3 +129,57 @@ def dial(lab, node, name):
     flags = [f"--server=https://{lab.api_server(node)}", f"--tls-server-name={name}"]
     kubeconfig = lab.path(node, "/etc/kubernetes/admin.conf")
     return lab.run(node, lab.programs / "kubectl", f"--kubeconfig={kubeconfig}", *flags, "get", "--raw=/api")
+
+
+def bundle(text):
+    """The certificates in a file or ConfigMap, or those of the CA that a kubeconfig embeds."""
+    if embedded := _EMBEDDED_CA.search(text):
+        text = base64.b64decode(embedded[0]).decode()
+    return [x509.load_pem_x509_certificate(block.encode()) for block in _BLOCK.findall(text)]
+
+
+def holders(lab, certificate):
+    """Every file on the nodes that has a CA's certificate."""
+    tops = ("/etc/kubernetes", "/etc/ssl/etcd", "/root/.kube")
+    files = (file for node in lab.nodes for top in tops for file in sorted(lab.path(node, top).rglob("*")))
+    plain = (file for file in files if file.is_file() and not file.is_symlink())
+    return [file for file in plain if certificate in bundle(file.read_text(errors="replace"))]
+
+
+def _swapped(text, old, new):
+    if embedded := _EMBEDDED_CA.search(text):
+        return text.replace(embedded[0], base64.b64encode(_swapped(pem(old), old, new).encode()).decode())
+    return text.replace(pem(old), new)
+
+
+def replace_in_files(files, old, new):
+    """Put the PEM `new` in place of a CA's certificate."""
+    for file in files:
+        partial = file.with_name(f".{file.name}")
+        partial.write_text(_swapped(file.read_text(), old, new))
+        shutil.copymode(file, partial)
+        partial.rename(file)
+
+
+def replace_in_cluster_info(lab, old, new):
+    if old in bundle(text := lab.configmap(*CLUSTER_INFO[:2])["data"]["kubeconfig"]):
+        lab.replace_in_configmap(*CLUSTER_INFO, text, _swapped(text, old, new))
+
+
+def replace_authority(lab, old, new):
+    """Everywhere, with no restart."""
+    files = holders(lab, old)
+    replace_in_cluster_info(lab, old, new)
+    replace_in_files(files, old, new)
+
+
+def redated(lab, name, days):
+    """A CA's certificate, and another for its key that is valid between two numbers of days from now."""
+    pair = authority(lab, name)
+    return pair[0], sign(pair[0], pair, days)
+
+
+def redate(lab, name, days):
+    old, new = redated(lab, name, days)
+    replace_authority(lab, old, pem(new))
+    return new

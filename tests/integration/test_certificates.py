@@ -1,5 +1,7 @@
 """Dates and keys of certificates, on real API servers."""
 
+import shutil
+import subprocess
 from datetime import datetime, timedelta, timezone
 
 import pki
@@ -128,18 +130,28 @@ def test_no_certificate_outlives_its_ca_and_none_is_renewed_under_a_dead_one(lig
     assert (run.rc, run.findings("ca-expired")) == (0, [])
 
 
-def test_what_an_external_ca_signed_is_left_with_instructions(light):
+def test_what_an_external_ca_signed_is_left_with_steps_that_work(light, tmp_path):
+    client = f"{PKI}/apiserver-kubelet-client.crt"
     pki.expire(light, "cp1", SCHEDULER)
-    pki.reissue(light, "cp2", SCHEDULER, days=(1, 365))
+    pki.expire(light, "cp1", client)
+    pki.reissue(light, "cp2", ADMIN, days=(1, 365))
+    for name in ("ca.crt", "ca.key"):
+        shutil.copy(light.path("cp1", f"{PKI}/{name}"), tmp_path)
     for node in light.control_plane:
         light.path(node, f"{PKI}/ca.key").unlink()
     run = job(light, "repair")
     assert found(light, run) == {
         ("certificate-expired", "cp1", SCHEDULER),
-        ("certificate-not-yet-valid", "cp2", SCHEDULER),
+        ("certificate-expired", "cp1", client),
+        ("certificate-not-yet-valid", "cp2", ADMIN),
     }
-    assert "kubeadm certs generate-csr" in run.findings("certificate-expired")[0]["fix"]
     assert run.changed == 0
+
+    # This lab has no scheduler to restart.
+    for step in (step for finding in run.findings() for step in finding["steps"] if "crictl" not in step["command"]):
+        subprocess.run(["sh", "-ec", step["command"]], cwd=tmp_path, check=True)
+    assert all("APIVersions" in ask(light, *place) for place in (("cp1", SCHEDULER), ("cp2", ADMIN)))
+    assert job(light, "verify").findings() == []
 
 
 def test_a_key_that_is_not_the_certificates_is_found_before_the_restart_that_it_would_fail(light):
@@ -151,7 +163,11 @@ def test_a_key_that_is_not_the_certificates_is_found_before_the_restart_that_it_
     others = {("certificate-key-mismatch", "cp1", path) for path in (SCHEDULER, f"{PKI}/apiserver-kubelet-client.crt")}
     assert found(light, job(light, "verify")) == {*others, ("certificate-key-mismatch", "cp2", SERVING)}
 
-    assert found(light, job(light, "repair")) == others
+    run = job(light, "repair")
+    assert found(light, run) == others
+    (step,) = next(one["steps"] for one in run.findings() if one["subject"].endswith("kubelet-client.crt"))
+    light.run("cp1", "sh", "-c", f"{step['command']} --kubeconfig=none")
+    assert found(light, job(light, "verify")) == {("certificate-key-mismatch", "cp1", SCHEDULER)}
     assert isinstance(served(light, "cp2").public_key(), ec.EllipticCurvePublicKey)
     assert "APIVersions" in dial(light, "cp2", light.lb_host)
 

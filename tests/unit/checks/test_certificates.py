@@ -2,6 +2,7 @@
 
 import pytest
 from snapshots import pki, texts
+from snapshots.api import resource
 from snapshots.host import BUILT
 from snapshots.kops import kops
 from snapshots.pki import CA, ETCD_CA, FRONT_PROXY_CA, NOW, OTHER_CA
@@ -70,12 +71,6 @@ def external_ca(cluster, hosts=BOTH):
     cluster.remove(hosts, f"{PKI}/ca.key")
 
 
-def with_front_proxy_ca(*lifetimes):
-    """Copies of the CA, with its key and these dates."""
-    copies = "".join(pki.authority("front-proxy-ca", days=days).certificate for days in lifetimes)
-    return small().write(BOTH, f"{PKI}/front-proxy-ca.crt", copies)
-
-
 def record(cluster, *sans, **settings):
     cluster.write_configmap("kubeadm-config", texts.kubeadm_config(ENDPOINT, apiServer={"certSANs": sans}, **settings))
 
@@ -83,6 +78,11 @@ def record(cluster, *sans, **settings):
 def trust(cluster, host, path, *authorities):
     bundle = "".join(authority.certificate for authority in authorities)
     cluster.replace(host, path, encode(CA.certificate), encode(bundle))
+
+
+def move_service(cluster, address):
+    cluster.add(resource("v1", "Service", "default/kubernetes", spec={"clusterIP": address, "clusterIPs": [address]}))
+    cluster.serve(f"{address}:443", *(f"{ADDRESSES[host]}:6443" for host in BOTH.split()))
 
 
 def retiring(name=NAME):
@@ -205,47 +205,6 @@ DATES = [
     ),
 ]
 
-AUTHORITIES = [
-    fault(
-        "a CA has 20 days left",
-        lambda: with_front_proxy_ca((-400, 20)),
-        warning("ca-expiring", f"{PKI}/front-proxy-ca.crt", BOTH),
-        resembles=["ca-expired"],
-    ),
-    fault(
-        "a CA has expired",
-        lambda: with_front_proxy_ca((-400, -1)),
-        error("ca-expired", f"{PKI}/front-proxy-ca.crt", BOTH),
-    ),
-    fault(
-        "a CA has expired, and so has what it signed",
-        lambda: with_front_proxy_ca((-400, -1)).then(reissue, "front-proxy-client", EXPIRED),
-        error("ca-expired", f"{PKI}/front-proxy-ca.crt", BOTH),
-        error("certificate-expired", f"{PKI}/front-proxy-client.crt", "cp2"),
-    ),
-    fault(
-        "etcd's CA has expired on one node",
-        lambda: small().write_pair("cp2", f"{PKI}/etcd/ca", pki.authority("etcd-ca", days=(-400, -1))),
-        error("ca-expired", f"{PKI}/etcd/ca.crt", "cp2"),
-    ),
-    fault(
-        "a kubelet has an old copy of the cluster's CA, with 20 days left",
-        lambda: (
-            small()
-            .then(trust, "w1", KUBELET_CONF, pki.authority("kubernetes", days=(-400, 20)))
-            .restart("w1", "kubelet")
-        ),
-        warning("ca-expiring", KUBELET_CONF, "w1"),
-        resembles=["kubeconfig-ca"],
-    ),
-    healthy(
-        "old copies of a CA lie beside the present one",
-        lambda: with_front_proxy_ca((-400, -1), (-400, 20), (-400, 3250)),
-        "ca-expired",
-        "ca-expiring",
-    ),
-]
-
 KEYS = [
     fault(
         "the API server's key is another",
@@ -312,6 +271,16 @@ KEYS = [
 ]
 
 SANS = [
+    fault(
+        "the `kubernetes` Service has an address that no certificate has",
+        lambda: small().then(move_service, "10.112.0.1"),
+        error("certificate-name-missing", "10.112.0.1", BOTH, repairable=True),
+    ),
+    healthy(
+        "the range of Services has changed, and the `kubernetes` Service has kept its address",
+        lambda: small().flags(BOTH, "apiserver", service_cluster_ip_range="10.64.0.0/10"),
+        "certificate-name-missing",
+    ),
     *(
         fault(
             f"the certificate on {hosts} lacks the endpoint",
@@ -511,9 +480,17 @@ CLIENTS_CAS = [
     ),
 ]
 
-ROWS = [*DATES, *AUTHORITIES, *KEYS, *SANS, *RETIRED_SANS, *CLIENTS_CAS]
+ROWS = [*DATES, *KEYS, *SANS, *RETIRED_SANS, *CLIENTS_CAS]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_findings(row):
     row.check()
+
+
+def test_many_expired_certificates_are_one_cause():
+    cluster = with_kubelet(EXPIRED)
+    for stem in CLIENT_FILES:
+        reissue(cluster, stem, EXPIRED)
+    report = cluster.verify()
+    assert [(cause["rule"], len(cause["findings"])) for cause in report["causes"]] == [("certificate-expired", 7)]

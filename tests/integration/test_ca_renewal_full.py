@@ -1,0 +1,83 @@
+"""The renewal of CAs on the full cluster."""
+
+import contextlib
+import signal
+import subprocess
+from datetime import datetime, timezone
+
+import pki
+import pytest
+import renewal
+from direct import job
+from lab.system import LabError
+from pki import AUTHORITIES, KUBELET
+from renewal import as_documented, rules
+from support import contents
+
+EXPIRING = {"apiwire_also_repair": "ca-expiring"}
+
+
+class Killed(BaseException):
+    pass
+
+
+def one_wave(lab):
+    """A run that is killed after its first wave of steps. Returns it if it had none left."""
+    titles = []
+
+    def before_round(title):
+        if titles[-2:-1] == ["Take the lock"]:
+            raise Killed
+        titles.append(title)
+
+    with subprocess.Popen(["true"]) as dead:
+        dead.wait()
+    with contextlib.suppress(Killed):
+        return job(lab, "repair", EXPIRING, before_round=before_round, pid=dead.pid)
+    return None
+
+
+@pytest.mark.long
+def test_a_renewal_that_is_killed_after_each_wave_goes_on_and_one_rollback_undoes_it(full):
+    olds = renewal.leave_days(full)
+    files, before, kills = contents(full), renewal.processes(full), 0
+    while not (run := one_wave(full)):
+        kills += 1
+        assert kills < 20
+    assert run.rc == 0, run.output
+    renewal.check_renewed(full, olds)
+    assert before & renewal.processes(full) == set()
+
+    undone = as_documented(full, "rollback")
+    assert contents(full) == files, undone.output
+    full.wait_for("pods to be given the old CA", lambda: renewal.given_to_pods(full) == {olds[0]})
+    full.check_service()
+    # Each node's files and processes, cluster-info, and each node's kube-proxy.
+    assert (kills, run.findings()) == (2 * len(full.nodes) + 1, [])
+    assert (undone.rc, rules(undone)) == (0, {"ca-expiring"}), undone.output
+
+
+@pytest.mark.long
+def test_a_cluster_whose_cas_expired_comes_back_from_a_cold_boot(full):
+    """The controller manager lets no kubelet's certificate outlast the CA, so those have expired too."""
+    pairs = [pki.redated(full, name, (-3651, -1)) for name in AUTHORITIES]
+    (old, expired), began = pairs[0], datetime.now(timezone.utc)
+    renewal.send(full, ["kube-controller-manager"], signal.SIGSTOP)
+    for namespace in ("default", "kube-system"):
+        full.replace_in_configmap(namespace, "kube-root-ca.crt", "ca.crt", pki.pem(old), pki.pem(expired))
+    pki.replace_in_cluster_info(full, old, pki.pem(expired))
+    full.machines.halt_all()
+    for node in full.nodes:
+        pki.expire(full, node, KUBELET)
+    for old, expired in pairs:
+        pki.replace_in_files(pki.holders(full, old), old, pki.pem(expired))
+    full.cold_boot(wait=False)
+    with pytest.raises(LabError, match="refused"):
+        full.kubectl("get", "nodes")
+
+    run = as_documented(full, "ca-expired")
+    assert (run.rc, run.findings()) == (0, []), run.output
+    renewal.check_renewed(full, [expired for _, expired in pairs])
+    assert all(pki.ends(pki.read(pki.locate(full, node, KUBELET))) > began for node in full.nodes)
+    full.run("cp3", "kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "get", "nodes")
+    full.check_service()
