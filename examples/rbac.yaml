@@ -19,6 +19,7 @@ rules:
       - kubeadm-config
       - kube-proxy
       - cluster-info
+      - kube-root-ca.crt
       - extension-apiserver-authentication
       # Of add-ons. Add any that apiwire_extra_locations names.
       - cilium-config

@@ -16,6 +16,7 @@ from typing import Any, Callable
 from urllib.parse import urlencode
 
 from ._api import ApiError
+from ._authorities import await_mounted_ca, ca_mounted, ca_published
 from ._client_route import client_reaches, proxies_of, proxy_address
 from ._errors import StepError
 from ._etcd_actions import ETCD_ACTIONS
@@ -39,6 +40,7 @@ from ._queries import unsigned_tokens
 from ._restarts import kubelet_can_restart
 from ._scan import values
 from ._static_pods import accepts_connections, restart_static_container, static_container_lasts
+from ._stopping import release_lease, stop_api_server, stop_stacked_etcd
 from ._token_keys import accepts_keys
 from ._workloads import (
     await_apis,
@@ -171,6 +173,11 @@ def _restarted(layout: Layout, spec: Action) -> Process:
     return fresh[-1]
 
 
+def has_started(layout: Layout, spec: Action) -> None:
+    """For a process that a later step proves in full."""
+    _restarted(layout, spec)
+
+
 def connected(layout: Layout, spec: Action) -> None:
     """A new process holds a connection to the server, or to the proxy that its own settings send it through."""
     process = _restarted(layout, spec)
@@ -258,6 +265,13 @@ ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "proxy_synced": proxy_synced,
     "await_proxy": await_proxy,
     "serves": serves,
+    "ca_published": ca_published,
+    "ca_mounted": ca_mounted,
+    "await_mounted_ca": await_mounted_ca,
+    "stop_api_server": stop_api_server,
+    "stop_stacked_etcd": stop_stacked_etcd,
+    "release_lease": release_lease,
+    "has_started": has_started,
     "api_server_runs": api_server_runs,
     **ETCD_ACTIONS,
     "accepts_keys": accepts_keys,

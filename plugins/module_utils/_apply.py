@@ -26,6 +26,8 @@ class Part(TypedDict, total=False):
 
     edits: list[Edit]
     certificate: str
+    # One for each of the file's, in their order. None leaves it as it is.
+    certificates: list[str | None]
     value: Any
 
 
@@ -98,6 +100,9 @@ def _new_part(old: Any, part: Part) -> Any:
     if "certificate" in part:
         # Only the first block: a chain, or the kubelet's key, may follow it.
         return CERTIFICATE.sub(lambda _: part["certificate"].strip(), old, count=1)
+    if "certificates" in part:
+        blocks = iter(part["certificates"])
+        return CERTIFICATE.sub(lambda block: (next(blocks, None) or block[0]).strip(), old)
     return part["value"]
 
 

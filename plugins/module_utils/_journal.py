@@ -128,6 +128,8 @@ class Remembered(TypedDict, total=False):
     # When the old certificate expires, and the SANs that it lacks.
     expires: float
     added: list[str]
+    # By its identity, when each CA that was replaced ends. A process that is older than the entry still holds it.
+    authorities: dict[str, float]
 
 
 class Undo(Remembered):

@@ -352,6 +352,7 @@ _KUBEADM = {
     "kubernetesVersion": keep_name,
     "certificatesDir": keep_path,
     "certificateValidityPeriod": keep_duration,
+    "caCertificateValidityPeriod": keep_duration,
     "networking": {"dnsDomain": keep_addresses, "serviceSubnet": keep_addresses, "podSubnet": keep_addresses},
     "apiServer": {"certSANs": keep_addresses, "extraArgs": Settings(FLAGS)},
     "discovery": {"bootstrapToken": {"apiServerEndpoint": keep_addresses}},

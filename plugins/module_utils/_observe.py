@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Callable, Mapping
 
 from ._address_files import files_with_address
+from ._authorities import earlier_workloads, read_authorities
 from ._etcd_survey import survey_etcd
 from ._firewall import read_firewall
 from ._journal import describe_run
@@ -58,6 +59,8 @@ READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "pem": public_blocks,
     "public_key": public_key,
     "sign": sign,
+    "authorities": read_authorities,
+    "earlier_workloads": earlier_workloads,
     "network": describe_network,
     "await_backends": await_backends,
     "listen": lambda _, spec: listen(spec),

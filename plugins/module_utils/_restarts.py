@@ -56,6 +56,8 @@ class CrashLoop(StepError):
 
 
 def _restarted_by(spec: Action) -> str | None:
+    if spec["op"] == "stop_api_server":
+        return "apiserver"
     keys = {"restart_service": "unit", "restart_static_pod": "process", "restart_own_pod": "daemonset"}
     name = spec.get(keys.get(spec["op"], ""))
     return str(name) if name in LASTS else None
@@ -123,7 +125,8 @@ class Restarts:
 
     def await_back_off(self) -> None:
         """Our SIGTERM counts as a crash, so the kubelet may wait for longer than a step does to start the container."""
-        signalled = any(spec["op"] == "restart_static_pod" or spec.get("in_place") for spec in self._reload)
+        stops = ("restart_static_pod", "stop_api_server")
+        signalled = any(spec["op"] in stops or spec.get("in_place") for spec in self._reload)
         settled = self._old and all(time.time() - process.started > 2 * LONGEST_BACK_OFF for process in self._old)
         deadline = time.monotonic() + (LONGEST_BACK_OFF if signalled and self._proved and not settled else 0)
         while time.monotonic() < deadline and not all(self._new.values()) and self._layout.running("kubelet"):

@@ -259,6 +259,8 @@ READINGS = {
     "etcd": lambda cluster, host, spec: {},
     **kubelets.READINGS,
     "firewall": lambda cluster, host, spec: {"blocks": [], "tools": ["iptables"]},
+    "authorities": lambda cluster, host, spec: {"files": {}, "replacements": []},
+    "earlier_workloads": lambda cluster, host, spec: {},
     "signatures": lambda cluster, host, spec: {"unsigned": 0},
     "operator": operator,
     "external": external,

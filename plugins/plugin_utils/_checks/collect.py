@@ -9,7 +9,7 @@ from typing import Any
 from ...module_utils._errors import InputError
 from .._base.address import parse_address, split_address
 from .._base.rounds import API, CONTROLLER, Conversation, Replies, Round
-from .._base.x509 import read_certificates
+from .._base.x509 import read_certificates, share_a_ca
 from .._cluster.cluster import CONFIGMAPS, Cluster
 from .._cluster.context import Context
 from .._cluster.node import Client, Node
@@ -150,7 +150,7 @@ def _another_cluster(cluster: Cluster, authority: str | None) -> str | None:
         theirs = read_certificates(authority or "", "apiwire_kubeconfig")
     except InputError:
         theirs = ()
-    if cluster.nodes and set(theirs).isdisjoint(cluster.authority):
+    if cluster.nodes and not share_a_ca(theirs, cluster.authority):
         return "apiwire_kubeconfig does not trust the same CA as the nodes, so it may be for another cluster"
     return None
 

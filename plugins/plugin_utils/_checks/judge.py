@@ -27,11 +27,13 @@ def snapshots_are_complete(cluster: Cluster) -> Iterator[Finding]:
     if not cluster.settings.snapshots:
         return
     for request in requests(cluster):
+        if request.optional:
+            continue
         if request.place == API:
             # Without the API, its objects have a finding already.
             if "via" in cluster.snapshot.api and not request.optional and request.name not in cluster.snapshot.objects:
                 yield Finding("snapshot-incomplete", UNKNOWN, request.spec["path"], _CAUSE, _FIX)
-        elif not request.optional and cluster.reading(request.place, request.name) is None:
+        elif cluster.reading(request.place, request.name) is None:
             hosts = [] if request.place == CONTROLLER else [request.place]
             subject = request.spec.get("server") or request.name
             yield Finding("snapshot-incomplete", UNKNOWN, subject, _CAUSE, _FIX, hosts)

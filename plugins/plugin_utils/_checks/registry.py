@@ -14,6 +14,7 @@ from .addresses import rules as addresses
 from .addresses.collect import collect as collect_addresses
 from .api_servers import components
 from .api_servers import rules as api_servers
+from .certificates import ca_readers, ca_rules, external_ca
 from .certificates import rules as certificates
 from .certificates.collect import collect as collect_certificates
 from .coverage import rules as coverage
@@ -59,6 +60,8 @@ COLLECTORS = (
     collect_addresses,
     components.collect,
     collect_certificates,
+    ca_readers.collect,
+    external_ca.collect,
     collect_endpoint,
     collect_etcd,
     collect_webhooks,
@@ -103,7 +106,12 @@ RULES = (
     certificates.retired_sans_are_gone,
     certificates.external_ca_has_its_csr,
     certificates.declared_sans_are_recorded,
-    certificates.authorities_last,
+    ca_rules.authorities_last,
+    ca_rules.operator_has_the_renewed_ca,
+    ca_rules.processes_hold_the_present_ca,
+    ca_rules.pods_are_given_the_present_ca,
+    ca_rules.pods_are_given_this_clusters_ca,
+    ca_rules.workloads_have_the_renewed_ca,
     certificates.certificates_last,
     certificates.keys_match,
     etcd_certificates.members_certificates_are_sound,

@@ -36,6 +36,7 @@ class KubeadmConfig:
     """Values that no check reads are masked."""
     certificate_validity: float | None = None
     """In seconds."""
+    ca_validity: float | None = None
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,7 @@ def read_kubeadm(text: str, place: str) -> KubeadmConfig:
         pod_subnets=documents.cluster["networking"]["podSubnet"].raw().replace(",", " ").split(),
         api_server_args=flag_values([f"--{name}={value.raw()}" for name, value in _api_server_args(documents)]),
         certificate_validity=_seconds(documents.cluster["certificateValidityPeriod"].raw()),
+        ca_validity=_seconds(documents.cluster["caCertificateValidityPeriod"].raw()),
     )
 
 

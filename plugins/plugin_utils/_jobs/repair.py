@@ -22,7 +22,7 @@ from .._report.outcome import Outcome
 from .inventory_lines import with_inventory_lines
 
 # Repairing one layer can bring the next into view, as when the API answers again.
-_PASSES = 3
+_PASSES = 4
 
 
 def to_repair(cluster: Cluster, judgement: Judgement) -> list[Finding]:

@@ -8,7 +8,7 @@ from typing import Any
 from ...module_utils._errors import InputError
 from .._base.rounds import CONTROLLER, Conversation
 from .._base.settings import PREFIX
-from .._base.x509 import show_time
+from .._base.x509 import share_a_ca, show_time
 from .._checks.collect import collect
 from .._checks.judge import judge
 from .._checks.registry import read_cluster
@@ -51,7 +51,7 @@ def _check_alike(leader: Slice, others: list[Slice]) -> None:
         second = Cluster(other.context, other.snapshot, ())
         # A worker of this cluster that trusts another CA is a finding, and no reason to refuse.
         members = not second.control_plane and any(node.node_name in listed for node in second.nodes.values())
-        if first.authority and second.authority and set(first.authority).isdisjoint(second.authority) and not members:
+        if first.authority and second.authority and not share_a_ca(first.authority, second.authority) and not members:
             raise InputError(f"{leader.path} and {other.path} are of different clusters: they share no CA")
         ours, theirs = _declared(leader.context), _declared(other.context)
         if ours and theirs and ours != theirs:

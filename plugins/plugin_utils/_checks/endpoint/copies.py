@@ -8,6 +8,7 @@ from ....module_utils._errors import InputError
 from ....module_utils._files import Edit
 from ....module_utils._layout import HOME_CLIENTS
 from ..._base.address import Address, parse_address, parse_server, without_empty_port
+from ..._base.x509 import share_a_ca
 from ..._cluster.cluster import Cluster
 from ..._cluster.copies import Copy, Unreadable, Use
 from ..._cluster.edit_target import EditTarget, Rewrite, editing, in_file
@@ -37,8 +38,8 @@ def rewrite_server(target: EditTarget) -> Callable[[Address], Rewrite]:
 
 def is_ours(cluster: Cluster, client: Client) -> bool:
     """A person's kubeconfig may be for another cluster, or go by a route of its owner's choosing."""
-    return client.name not in HOME_CLIENTS or bool(
-        set(client.authority) & set(cluster.authority) and not client.config.proxy_url
+    return client.name not in HOME_CLIENTS or (
+        share_a_ca(client.authority, cluster.authority) and not client.config.proxy_url
     )
 
 

@@ -17,6 +17,7 @@ from ..._cluster.requests import Request
 from ..._cluster.servers import down_servers, lost_addresses
 from ..._repair.model import Remedy
 from ..certificates import pki
+from ..certificates.ca_readers import refusing
 from ..certificates.pki import Leaf
 from ..endpoint.diagnosis import SLOW
 from ..finding import FixStep
@@ -73,6 +74,8 @@ def _files_fault(cluster: Cluster, instance: Instance, prefix: str) -> str | Non
         return "file-unreadable"
     if instance.reading["certificates"].get(instance.settings.get(flag, ""), {}).get("key", "match") != "match":
         return "certificate-key-mismatch"
+    if any(reader.member is instance for reader in refusing(cluster)):
+        return "ca-not-loaded"
     return _authority_fault(cluster, instance.bundle(ca_flag)) or _dates_fault(cluster, instance.bundle(flag))
 
 
