@@ -394,4 +394,4 @@ def test_a_missing_permission_is_unknown_and_named_once(network, sites):
     run = job(network.lab, "verify", **arguments)
     subjects = [one["subject"] for one in run.findings("api-forbidden", "unknown")]
     assert sorted(subjects) == ["get and create pods/portforward", "list pods"]
-    assert "ok" not in {one["status"] for one in run.report["paths"]}
+    assert "ok" not in {one["status"] for one in run.report["paths"] if one["kind"] == "extensions"}

@@ -31,7 +31,7 @@ def snapshots_are_complete(cluster: Cluster) -> Iterator[Finding]:
             continue
         if request.place == API:
             # Without the API, its objects have a finding already.
-            if "via" in cluster.snapshot.api and not request.optional and request.name not in cluster.snapshot.objects:
+            if "via" in cluster.snapshot.api and request.name not in cluster.snapshot.objects:
                 yield Finding("snapshot-incomplete", UNKNOWN, request.spec["path"], _CAUSE, _FIX)
         elif cluster.reading(request.place, request.name) is None:
             hosts = [] if request.place == CONTROLLER else [request.place]

@@ -48,9 +48,8 @@ def test_kubesprays_layout_a_custom_directory_and_an_issuer_that_names_the_endpo
     issuer = f"https://{light.endpoint}"
     shutil.copytree(light.path("cp2", "/etc/kubernetes/pki"), light.path("cp2", "/etc/kubernetes/ssl"))
     light.replace_in_file("cp2", MANIFEST, "/etc/kubernetes/pki", "/etc/kubernetes/ssl")
-    light.replace_in_file(
-        "cp2", MANIFEST, "issuer=https://", f"issuer={issuer}\n    - --service-account-issuer=https://"
-    )
+    following = "--service-account-key-file="
+    light.replace_in_file("cp2", MANIFEST, following, f"--service-account-issuer={issuer}\n    - {following}")
     shutil.rmtree(light.path("cp2", "/etc/kubernetes/pki"))
     light.restart_api_server("cp2")
     light.path("w1", "/etc/kubernetes").rename(light.path("w1", "/k8s"))
