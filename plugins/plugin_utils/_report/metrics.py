@@ -76,7 +76,8 @@ def _certificates(cluster: Cluster) -> Iterator[tuple[str, str, str, Certificate
     for host, leaves in pki.leaves(cluster).items():
         for leaf in leaves:
             rotates = leaf.client_name == "kubelet" and not leaf.embedded
-            yield "rotating" if rotates else "node", host, leaf.path, leaf.certificate
+            kind = "rotating" if rotates else "node" if leaf.is_needed else "user"
+            yield kind, host, leaf.path, leaf.certificate
     for instance in instances(cluster):
         # It may run on a host that is no node.
         for leaf in filter(None, (leaf_of(instance, flag) for flag in ("cert-file", "peer-cert-file"))):

@@ -15,7 +15,7 @@ from snapshots.etcd import as_a_service
 from snapshots.extensions import pod, server_pair, service, webhook
 from snapshots.pki import DAY, NOW
 from snapshots.shapes import CLOSED, kubeadm
-from snapshots.texts import PKI
+from snapshots.texts import ADMIN_CONF, KUBECONFIGS, PKI
 
 ENDS = "apiwire_certificate_expiration_timestamp_seconds"
 
@@ -38,7 +38,7 @@ def ending_in(days):
 
 
 def test_the_metrics_of_a_broken_cluster(tmp_path):
-    cluster = kubeadm(workers=1).point("w1", "kubelet", CLOSED)
+    cluster = kubeadm(workers=1).point("w1", "kubelet", CLOSED).copy("cp1", ADMIN_CONF, KUBECONFIGS["user"])
     cluster.then(pod, server_pair(days=(-10, 80))).then(pod, server_pair(days=(-10, 70)), "canary")
     result = reported(cluster.then(service).then(webhook), tmp_path)
     text = (result.report_dir / "metrics.prom").read_text()
@@ -52,6 +52,7 @@ def test_the_metrics_of_a_broken_cluster(tmp_path):
     authorities = {labels.split('"')[-2]: end for labels, end in ends.items() if labels.startswith('kind="ca"')}
     assert authorities == dict.fromkeys(("kubernetes", "front-proxy-ca", "etcd-ca"), NOW + 3250 * DAY)
     assert [end for labels, end in ends.items() if 'kind="extension"' in labels] == [NOW + 70 * DAY]
+    assert any(labels.startswith('kind="user",host="cp1"') for labels in ends)
     assert any(labels.startswith('kind="rotating",host="w1"') for labels in ends)
     assert any(labels.startswith(f'kind="node",host="cp2",subject="{PKI}/apiserver.crt"') for labels in ends)
 
