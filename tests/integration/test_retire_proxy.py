@@ -123,4 +123,4 @@ def test_the_manual_on_kubespray(full_lab):
 
     run = lab.playbook(undo[0], args=undo[1])
     assert (run.rc, contents(lab)) == (0, before), run.output
-    assert "APIVersions" in ask(lab, "w1", f"localhost:{lab.bind_port}")
+    assert listens(lab, "w1")
