@@ -50,6 +50,7 @@ class ReportedPath(TypedDict):
 
 class NotExamined(TypedDict):
     subject: str
+    kind: str | None
     reason: str
     hosts: list[str]
 
@@ -202,8 +203,10 @@ def as_report(context: Context, outcome: Outcome) -> Report:
             for path in judgement.paths
         ],
         "out_of_scope": [
-            NotExamined(subject=entry.subject, reason=entry.reason, hosts=list(entry.hosts))
-            for entry in judgement.out_of_scope
+            NotExamined(
+                subject=gap.subject, kind=gap.kind.key if gap.kind else None, reason=gap.reason, hosts=list(gap.hosts)
+            )
+            for gap in judgement.out_of_scope
         ],
         "changes": outcome.changes,
         "run_id": outcome.run_id,
