@@ -60,7 +60,7 @@ class EtcdHosts:
     @staticmethod
     def _issue(stem: Path, *options: str) -> None:
         key = ["-newkey=ec", "-pkeyopt=ec_paramgen_curve:P-256", "-noenc", f"-keyout={stem}.key"]
-        run("openssl", "req", "-x509", "-days=365", f"-subj=/CN={stem.name}", f"-out={stem}.crt", *key, *options)
+        run("openssl", "req", "-x509", "-days=3650", f"-subj=/CN={stem.name}", f"-out={stem}.crt", *key, *options)
 
     def root(self, name: str) -> Path:
         return self.directory / name
