@@ -93,12 +93,12 @@ def api_server_pair(flags: Mapping[str, str]) -> list[str]:
 
 def _probe(request: ProbeRequest, seconds: float) -> ProbeResult:
     """A busy etcd answers 503 if a single read is slow, and so it does during an election."""
-    result = run_probe(request, seconds)
-    for _ in range(2):
-        if any(attempt.get("status") == 503 for attempt in result["attempts"]):
-            time.sleep(0.5)
-            result = run_probe(request, seconds)
-    return result
+    deadline = time.monotonic() + seconds
+    while True:
+        result = run_probe(request, seconds)
+        if time.monotonic() > deadline or all(attempt.get("status") != 503 for attempt in result["attempts"]):
+            return result
+        time.sleep(0.5)
 
 
 def probe_each(urls: list[str], pair: list[str], path: str, seconds: float) -> dict[str, ProbeResult]:

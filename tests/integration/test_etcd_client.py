@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,9 @@ from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_actions import E
 from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_backup import save_data
 from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_client import Etcd
 from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_settings import instance_at
-from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_survey import survey_etcd
+from ansible_collections.apiwire.k8s.plugins.module_utils._etcd_survey import HEALTH, probe_each, survey_etcd
 from ansible_collections.apiwire.k8s.plugins.module_utils._layout import Layout
+from ansible_collections.apiwire.k8s.plugins.module_utils._probe import run_probe
 from lab.etcd import PKI, EtcdHosts
 from lab.programs import find_programs
 from lab.system import run, wait_for
@@ -92,6 +94,17 @@ def test_the_checks_stop_a_change_that_would_do_harm(hosts):
     manifest.write_text(manifest.read_text().replace("--unsafe-no-fsync", "--force-new-cluster"))
     with pytest.raises(ApiwireError, match="forces a new cluster"):
         check(hosts, "b", "etcd_has_data")
+
+
+def test_a_member_that_is_unhealthy_for_a_moment_is_asked_again(hosts):
+    hosts.stop("b")
+    hosts.stop("c")
+    url, pair = hosts.client_urls["a"], [str(hosts.root("a") / PKI / f"server.{part}") for part in ("crt", "key")]
+    assert run_probe({"server": url, "pair": pair, "path": HEALTH}, 20)["attempts"][0]["status"] == 503
+    with ThreadPoolExecutor() as pool:
+        probes = pool.submit(probe_each, [url], pair, HEALTH, 60)
+        hosts.start("b")
+    assert probes.result()[url]["attempts"][0]["status"] == 200
 
 
 def test_data_is_saved_with_or_without_a_quorum(hosts, tmp_path):
