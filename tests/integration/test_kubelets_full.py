@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 from direct import job
-from lab.system import LabError, in_parallel, run, write
+from lab.system import LabError, in_parallel, run
 from support import failing
 
 MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.yaml"
@@ -242,7 +242,7 @@ def test_a_credential_with_no_role_and_a_tunnel(full):
 
 
 @pytest.mark.long
-def test_a_renamed_host_a_deleted_node_and_a_hardened_unit(full):
+def test_a_renamed_host_and_a_deleted_node(full):
     def renewed(node):
         return full.kubectl("get", "lease", "-n", "kube-node-lease", node, "-o", "jsonpath={.spec.renewTime}")
 
@@ -258,16 +258,3 @@ def test_a_renamed_host_a_deleted_node_and_a_hardened_unit(full):
     follow(full, with_cause(done, "takes the name renamed"))
     full.wait_for("w1 to renew its lease", lambda: renewed("w1") != before)
     await_logs(full, "w1")
-    repaired = job(full, "repair", {"apiwire_also_repair": ["kubelet-identity"]})
-    assert repaired.rc == 0, repaired.output
-    assert "w2" in full.kubectl("get", "nodes", "-o", "name")
-    await_logs(full, "w2")
-    verified(full)
-
-    drop_in = full.path("w2", "/etc/systemd/system/kubelet.service.d/50-hardening.conf")
-    write(drop_in, f"[Service]\nIPAddressDeny=any\nIPAddressAllow=localhost {full.address('lb')}\n")
-    full.run("w2", "systemctl", "daemon-reload")
-    full.restart_kubelet("w2")
-    follow(full, with_cause(verified(full, ("kubelet-unreachable", "w2")), "IPAddressDeny"))
-    for server in full.control_plane:
-        await_logs(full, "w2", server)

@@ -234,9 +234,7 @@ CAUSES = {
 ROWS = [
     *(fault(name, build, error(rule, "kubelet", hosts)) for name, (build, rule, hosts, *_) in CAUSES.items()),
     fault("a copy of another node", lambda: cloned("w1"), error(IDENTITY, "Node/w1", "w1 w2")),
-    fault(
-        "a deleted Node", lambda: kubeadm().delete("/api/v1/nodes/w1"), error(IDENTITY, "Node", "w1", repairable=True)
-    ),
+    fault("a deleted Node", lambda: kubeadm().delete("/api/v1/nodes/w1"), error(IDENTITY, "Node", "w1")),
     fault(
         "a renewal that nobody approves",
         lambda: verifying().then(request, "w1", "csr-a", 3600),

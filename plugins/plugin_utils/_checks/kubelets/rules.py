@@ -15,7 +15,6 @@ from ..endpoint.collect import listed_nodes
 from ..endpoint.diagnosis import SLOW
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
 from ..processes.collect import NODES, by_node_name, stale_leases, unhindered
-from ..processes.repair import Restart
 from . import steps
 from .collect import CALLS, FailedCall, calls_by_place, failed_calls, has_own_finding
 from .diagnosis import ADDRESS, APPROVE, CERTIFICATE, UNAUTHORIZED, UNREACHABLE, Diagnosis, diagnose
@@ -250,7 +249,4 @@ def kubelets_are_their_nodes(cluster: Cluster) -> Iterator[Finding]:
                 "The kubelet on these hosts runs, but has no Node. It registers one only when it starts.",
                 "Run `systemctl restart kubelet` there, or `kubeadm reset` if the host was meant to leave.",
                 [host],
-                remedies=[Restart(running.copy, host)],
-                # Someone may have deleted the Node on purpose.
-                opt_in=True,
             )
