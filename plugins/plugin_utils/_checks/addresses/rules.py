@@ -20,7 +20,14 @@ _NO_QUORUM = (
     "with a quorum, and none of this run's hosts has one."
 )
 # What fails on a node that has lost its address, and on every node while etcd is down for that reason.
-_SYMPTOMS = ("api-unreachable", "api-server-down", "api-server-slow", "process-not-running", "etcd-no-quorum")
+_SYMPTOMS = (
+    "api-unreachable",
+    "api-server-down",
+    "api-server-slow",
+    "process-not-running",
+    "etcd-no-quorum",
+    "path-unchecked",
+)
 
 
 def _changed(cluster: Cluster, change: Change) -> Finding:
