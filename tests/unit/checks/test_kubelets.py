@@ -247,6 +247,12 @@ ROWS = [
         resembles=[UNREACHABLE],
     ),
     fault(
+        "a kubelet that waits for a stalled API to allow its caller",
+        lambda: kubeadm().serve(W1, wire.HANGS),
+        unknown("path-unchecked", "kubelet", "w1"),
+        resembles=[UNREACHABLE],
+    ),
+    fault(
         "two Nodes with one address, and no permission to call them",
         lambda: without_proxy_permission(kubeadm().then(behind_nat, "w1", "w2")),
         warning(ADDRESS, "kubelet", "w1 w2", found=f"https://{NAT}:10250"),

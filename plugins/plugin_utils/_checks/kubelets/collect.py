@@ -90,10 +90,15 @@ class FailedCall:
 
     @property
     def was_only_slow(self) -> bool:
-        """It gave no answer in our time, which is shorter than kubectl's, and the same call from its node did."""
+        """It gave no answer in our time, which is shorter than kubectl's, though its node gets through.
+
+        The kubelet may keep its node waiting too: it first asks the API server whether its caller is allowed.
+        """
         attempts = self.failure.get("direct", {}).get("probe", {}).get("attempts", [])
         is_direct = not (self.server and self.failure["host"] and proxied(self.server, self.address))
-        return self.failure.get("status") == 0 and is_direct and any(one.get("status") == 200 for one in attempts)
+        waits = any((one["stage"], one.get("reason")) == ("http", "timeout") for one in attempts)
+        gets_through = waits or any(one.get("status") == 200 for one in attempts)
+        return self.failure.get("status") == 0 and is_direct and gets_through
 
     @property
     def leads_to_itself(self) -> bool:

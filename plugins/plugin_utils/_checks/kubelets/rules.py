@@ -199,7 +199,7 @@ def kubelets_were_called(cluster: Cluster) -> Iterator[Finding | OutOfScope]:
     for call in filter(_is_undecided, failed_calls(cluster)):
         cause = "The API server does not pass nodes/proxy on to an address that it cannot resolve, or to a local one."
         if call.was_only_slow:
-            slow = "The API server did not get an answer from these kubelets in time, though its node does."
+            slow = "The API server did not get an answer from these kubelets in time, though its node connects to them."
             yield _unknown(slow, "Run again with a longer apiwire_timeout.", [call.host], SLOW)
         elif call.calls.get("tunnel"):
             yield _gap(f"{cause} Its tunnel may reach them all the same.", [call.host])
