@@ -120,8 +120,7 @@ def _scope(report: Report) -> Iterator[str]:
             checked.append(kind["description"] + ("" if kind["status"] == CHECKED else " (in part)"))
         else:
             left_out.append(kind["description"] + ("" if kind["status"] == NOT_EXAMINED else " (unknown)"))
-    untried = {kind["kind"] for kind in report["coverage"] if kind["status"] == NOT_EXAMINED}
-    left_out += (_left_out(entry) for entry in report["out_of_scope"] if entry["kind"] not in untried)
+    left_out += (_left_out(entry) for entry in report["out_of_scope"] if not entry["kind"])
     yield from _wrap("Checked:  ", "; ".join(checked))
     yield from _wrap("Not examined: ", "; ".join(list(dict.fromkeys(left_out))[:12]))
 
