@@ -310,6 +310,12 @@ def test_an_api_server_with_a_proxy_and_without_its_flags_is_named(network):
     assert "--proxy-client-cert-file" in flags["cause"]
     assert "hunter2" not in "".join(file.read_text() for file in result.report_dir.iterdir())
 
+    follow(lab, result.findings("extension-no-proxy")[0])
+    follow(lab, flags)
+    restart(network)
+    assert not network.admission_failure("proxied", api=1)
+    assert not {"extension-no-proxy", "front-proxy-flags"} & {one["rule"] for one in run(network, "verify").findings()}
+
 
 @pytest.mark.long
 def test_an_external_name_under_aggregator_routing_gets_endpoints(network):

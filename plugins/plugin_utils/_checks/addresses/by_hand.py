@@ -14,6 +14,7 @@ from ..._cluster.intent import intent
 from ..._cluster.node import Node
 from ..._cluster.servers import lost_addresses, sees_every_server
 from ..._formats.yaml_text import load_first
+from ..api_server_steps import edit_manifest
 from ..certificates import pki
 from ..etcd.members import Instance, instances
 from ..finding import FixStep
@@ -185,10 +186,6 @@ def unpin(node: Node, place: str) -> FixStep:
 
 
 def advertise(node: Node, wrong: str, own: str | None) -> FixStep:
-    """The new file is made beside the manifests, since the kubelet would run any copy that lay among them."""
-    text = f"On {node.name}, advertise its own address. Its API server restarts: go on once it answers again."
-    if not (own and node.api_server_manifest):
-        return FixStep(text)
-    manifest, new = shlex.quote(node.api_server_manifest), shlex.quote(f"{node.survey['directory']}/kube-apiserver.new")
-    script = f"'s/--advertise-address={wrong}/--advertise-address={own}/'"
-    return FixStep(text, f"cp -p {manifest} {new} && sed -i {script} {new} && mv {new} {manifest}")
+    script = f"s/--advertise-address={wrong}/--advertise-address={own}/"
+    step = edit_manifest(node, f"On {node.name}, advertise its own address", script)
+    return step if own else FixStep(step.text)

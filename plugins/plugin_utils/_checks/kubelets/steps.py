@@ -18,9 +18,9 @@ from ..._base.address import as_ip
 from ..._base.text import some
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.node import Node
+from ..api_server_steps import adding_to_no_proxy, edit_manifest, setting_flags
 from ..finding import FixStep
 from ..firewall import allow_steps
-from ..webhooks.queries import environment
 from .collect import FailedCall, setup_of
 
 Calls = Sequence[FailedCall]
@@ -72,22 +72,7 @@ def _servers(calls: Calls) -> list[Node]:
 
 
 def _edit_manifests(calls: Calls, what: str, script: Callable[[Node], str]) -> list[FixStep]:
-    """The new file is made beside the manifests, since the kubelet would run any copy that lay among them."""
-    steps = []
-    for server in _servers(calls):
-        text = f"On {server.name}, {what}. Its API server restarts: go on once it answers again."
-        if path := server.api_server_manifest:
-            old, new = (quote(f"{server.survey['directory']}/kube-apiserver.{end}") for end in ("bak", "new"))
-            copy = f"cp -p {quote(path)} {old} && cp -p {old} {new}"
-            steps.append(FixStep(text, f"{copy} && sed -i -E {quote(script(server))} {new} && mv {new} {quote(path)}"))
-        else:
-            steps.append(FixStep(text))
-    return steps
-
-
-def _flags_script(flags: dict[str, str]) -> str:
-    added = "".join(f"\\n\\1--{name}={value}" for name, value in flags.items())
-    return f"/- --({'|'.join(flags)})=/d; s|^( *- )--etcd-servers=.*|&{added}|"
+    return [edit_manifest(server, f"On {server.name}, {what}", script(server)) for server in _servers(calls)]
 
 
 def preferred_types(server: Node) -> list[str]:
@@ -96,7 +81,7 @@ def preferred_types(server: Node) -> list[str]:
 
 def prefer_internal_ip(calls: Calls) -> list[FixStep]:
     def script(server: Node) -> str:
-        return _flags_script({TYPES: ",".join(dict.fromkeys(["InternalIP", *preferred_types(server)]))})
+        return setting_flags({TYPES: ",".join(dict.fromkeys(["InternalIP", *preferred_types(server)]))})
 
     lasting = "Give the flag in apiServer.extraArgs of the kubeadm-config ConfigMap too, or an upgrade undoes this."
     steps = _edit_manifests(calls, f"put InternalIP first in --{TYPES}", script)
@@ -192,15 +177,10 @@ def _exemptions(calls: Calls) -> str:
 
 def bypass_proxy(calls: Calls) -> list[FixStep]:
     hosts = _exemptions(calls)
-
-    def script(server: Node) -> str:
-        if name := next((name for name in environment(server) if name.upper() == "NO_PROXY"), None):
-            return f"""/name: {name}$/{{n; s|value: ["']?|&{hosts},|}}"""
-        entry = f"\\1- name: NO_PROXY\\n\\1  value: {hosts}"
-        return f"/name: NO_PROXY$/,+1d; s#^( *)- name: (HTTPS_PROXY|https_proxy)$#{entry}\\n&#"
-
     lasting = "Add the nodes' network to NO_PROXY in the shell that runs kubeadm, which copies it at each upgrade."
-    steps = _edit_manifests(calls, "add the nodes to the API server's NO_PROXY", script)
+    steps = _edit_manifests(
+        calls, "add the nodes to the API server's NO_PROXY", lambda server: adding_to_no_proxy(server, hosts)
+    )
     return [*steps, *make_it_last(calls[0].cluster, "NO_PROXY", lasting)]
 
 
@@ -230,7 +210,7 @@ def approve_pending(calls: Calls) -> list[FixStep]:
 def present_client_certificate(calls: Calls) -> list[FixStep]:
     def script(server: Node) -> str:
         stem = os.path.join(os.path.dirname(server.api_server_flags["client-ca-file"]), "apiserver-kubelet-client")
-        return _flags_script({"kubelet-client-certificate": f"{stem}.crt", "kubelet-client-key": f"{stem}.key"})
+        return setting_flags({"kubelet-client-certificate": f"{stem}.crt", "kubelet-client-key": f"{stem}.key"})
 
     return _edit_manifests(calls, "give the API server its kubelet client certificate", script)
 

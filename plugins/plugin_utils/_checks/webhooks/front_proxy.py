@@ -28,6 +28,7 @@ from ..._cluster.servers import absent_nodes, sees_every_server
 from ..._formats.kubeadm import set_api_server_arg
 from ..._formats.manifest import set_flag
 from ..._repair.model import Action, Phase, Reload, Remedy, Step
+from ..api_server_steps import IN_TURN, edit_manifest, setting_flags
 from ..certificates.pki import is_out_of_date
 from ..finding import ERROR, WARNING, Finding, FixStep, rule
 from . import queries
@@ -236,16 +237,14 @@ def _whose_flags(cluster: Cluster) -> str:
     return "" if cluster.control_plane else " To have them checked, run with an inventory of the control-plane nodes."
 
 
-def _as_kubeadm_sets(proxy: FrontProxy) -> str:
+def _as_kubeadm_sets(proxy: FrontProxy) -> dict[str, str]:
     directory = os.path.dirname(proxy.node.serving_path or "/etc/kubernetes/pki/")
     values = (
         f"{directory}/front-proxy-ca.crt",
         "X-Remote-User",
         *(f"{directory}/{_KUBEADM_DEFAULT}.{end}" for end in ("crt", "key")),
     )
-    return " ".join(
-        f"--{flag}={value}" for flag, value in zip(NEEDED_FLAGS, values, strict=True) if flag in proxy.missing
-    )
+    return {flag: value for flag, value in zip(NEEDED_FLAGS, values, strict=True) if flag in proxy.missing}
 
 
 def _flags(cluster: Cluster) -> Iterator[Finding]:
@@ -254,8 +253,10 @@ def _flags(cluster: Cluster) -> Iterator[Finding]:
         if proxy.missing:
             cause = f"These API servers lack {', '.join('--' + flag for flag in proxy.missing)}. {_blocked(cluster)}"
             subject = proxy.node.api_server_manifest or "kube-apiserver"
-            fix = f"Add {_as_kubeadm_sets(proxy)}, on one node at a time: the API server restarts."
-            yield Finding("front-proxy-flags", severity, subject, cause, fix + _whose_flags(cluster), [proxy.node.name])
+            flags = _as_kubeadm_sets(proxy)
+            fix = f"Add {' '.join(f'--{flag}={value}' for flag, value in flags.items())}.{_whose_flags(cluster)}"
+            step = edit_manifest(proxy.node, f"{IN_TURN}, add them", setting_flags(flags))
+            yield Finding("front-proxy-flags", severity, subject, cause, fix, [proxy.node.name], steps=[step])
     data = published(cluster)
     if data is not None and not data.get(CA) and not any(CA in proxy.missing for proxy in front_proxies(cluster)):
         cause = f"It has no {CA}, which the API servers publish from their flag. {_blocked(cluster)}"

@@ -18,6 +18,7 @@ from ..._cluster.path import PathKind, State
 from ..._cluster.requests import Request
 from ..._cluster.wiring import wrong_servers
 from ..._plan.policy import KUBE_PROXY
+from ..api_server_steps import IN_TURN, adding_to_no_proxy, edit_manifest
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, FixStep
 from ..kubectl import kubectl, make_it_last, patch
 from . import queries
@@ -170,13 +171,9 @@ def connection_faults(cluster: Cluster, probes: BackendProbes, own: list[Backend
             yield _no_cluster_ip(cluster, target, probe)
 
 
-def _pod_network(node: Node) -> str:
+def _pod_network(node: Node) -> str | None:
     manager = node.process("controller-manager")
-    return (manager and manager["flags"].get("cluster-cidr")) or "the pod network's CIDR"
-
-
-def _service_network(node: Node) -> str:
-    return node.api_server_flags.get("service-cluster-ip-range") or "the Service network's CIDR"
+    return manager["flags"].get("cluster-cidr") if manager else None
 
 
 def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
@@ -189,11 +186,12 @@ def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
     for node in api_server_nodes(cluster):
         endpoints = routes_to_endpoints(node) or not target.cluster_ip
         addresses = [backend.address for backend in target.backends] if endpoints else [target.cluster_ip]
-        network = _pod_network(node) if endpoints else _service_network(node)
+        network = _pod_network(node) if endpoints else node.api_server_flags.get("service-cluster-ip-range")
+        named = network or f"the {'pod' if endpoints else 'Service'} network's CIDR"
         # A proxy may well reach what an ExternalName stands for.
         addresses = [] if target.is_external else addresses
-        by_hook = (addresses, network) if resolves_webhooks_first(cluster, node) else ([target.address], ".svc")
-        for affected, called, entry in ((hooks, *by_hook), (apis, addresses, network)):
+        by_hook = (addresses, named) if resolves_webhooks_first(cluster, node) else ([target.address], ".svc")
+        for affected, called, entry in ((hooks, *by_hook), (apis, addresses, named)):
             verdicts = {address: proxied(node, address) for address in called if address and affected}
             if sent := [address.host for address, verdict in verdicts.items() if verdict]:
                 cause = f"These API servers have HTTPS_PROXY set, and their NO_PROXY omits {listed(sent)}."
@@ -201,6 +199,9 @@ def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
                 fix = f"Add {entry} to NO_PROXY in {where}, on one node at a time, and where your installer sets it."
                 more = {"hosts": [node.name], "same_cause": "NO_PROXY"}
                 finding = fault("extension-no-proxy", target.subject, affected, cause, fix, **more)
+                if network:
+                    script = adding_to_no_proxy(node, f".svc,{network}")
+                    finding = replace(finding, steps=[edit_manifest(node, f"{IN_TURN}, exempt Services", script)])
                 if affected is apis and answering:
                     finding = replace(finding, severity=WARNING, cause=f"{cause} Calls succeed, but through the proxy.")
                 yield finding
