@@ -1,6 +1,12 @@
 minor_changes:
-  - verify role - ``node-address-changed`` and ``advertise-address`` give numbered steps for the cluster at hand, and what fails at a lost address is shown under that cause.
+  - >-
+    verify role - ``node-address-changed`` and ``advertise-address`` give numbered steps for the cluster at hand, and
+    what fails at a lost address is shown under that cause.
 bugfixes:
-  - verify role - report a node that lacks its kubelet.conf, or a control-plane manifest or kubeconfig, as ``component-missing``. Such a node could pass.
+  - >-
+    verify role - report a node that lacks its kubelet.conf, or a control-plane manifest or kubeconfig, as
+    ``component-missing``. Such a node could pass.
   - verify role - report a changed address on a node whose kubelet has exited for want of it.
-  - repair role - after the only control-plane node was moved by hand, point the clients at its new address. The dead one was taken for the endpoint, and asked for as a SAN.
+  - >-
+    repair role - after the only control-plane node was moved by hand, point the clients at its new address. The dead
+    one was taken for the endpoint, and asked for as a SAN.
