@@ -18,7 +18,7 @@ from ....module_utils._layout import HOME_CLIENTS
 from ....module_utils._survey import CertificateFile
 from ..._base.rounds import API
 from ..._base.tbs_certificate import DAY, can_sign, unfit_to_succeed
-from ..._base.x509 import Certificate, issued_by, read_certificates
+from ..._base.x509 import Certificate, issued_by, read_certificates, share_a_ca
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.edit_target import EditTarget, in_file
 from ..._cluster.node import Client, Node
@@ -108,14 +108,16 @@ class _Places:
             key_path = file["key_path"] if file.get("key") == "match" else None
             self.add(Holder(target, bundle, False, file["changed"], key_path), file.get("real", path), is_needed)
 
-    def add_node(self, node: Node) -> None:
+    def add_node(self, node: Node, ours: tuple[Certificate, ...]) -> None:
         files = node.survey["certificates"]
         for path in filter(
             None, [*map(node.api_server_flags.get, _FLAGS), pki.etcd_flags(node).get("trusted-ca-file")]
         ):
             self.add_file(node.name, path, files, True)
         for client in node.clients.values():
-            is_needed = client.name not in (*HOME_CLIENTS, *_LEFT_FROM_JOIN)
+            # Another cluster's CA is to be replaced, and has a finding that says so.
+            is_ours = not ours or share_a_ca(client.authority, ours)
+            is_needed = is_ours and client.name not in (*HOME_CLIENTS, *_LEFT_FROM_JOIN)
             if client.config.ca_path:
                 self.add_file(node.name, authority_path(client), files, is_needed)
             elif client.authority:
@@ -131,7 +133,7 @@ class _Places:
 def _places(cluster: Cluster) -> _Places:
     places = _Places()
     for node in cluster.nodes.values():
-        places.add_node(node)
+        places.add_node(node, cluster.authority)
     for instance in etcd.instances(cluster):
         for path in filter(None, map(instance.settings.get, etcd.AUTHORITIES)):
             places.add_file(instance.host, path, instance.reading["certificates"], True)
@@ -162,7 +164,7 @@ def _identities(cluster: Cluster) -> Iterator[str]:
 
 @derived
 def authorities(cluster: Cluster) -> dict[str, Authority]:
-    """By identity: the cluster's, the front proxy's and etcd's, and any other that a client depends on."""
+    """By identity: the cluster's, the front proxy's and etcd's."""
     found = {identity: Authority(identity) for identity in _identities(cluster)}
     best = cache(best_of)
     for holder in dict.fromkeys(_places(cluster).by_path.values()):
