@@ -8,8 +8,8 @@ from lab.system import run, write
 ADDRESS = "127.0.0.87:32379"
 
 
-@pytest.mark.parametrize(("statuses", "expected"), [([503, 200], 200), ([503, 503, 503, 200], 503)])
-def test_only_a_failure_that_lasts_is_kept(tmp_path, statuses, expected):
+@pytest.mark.parametrize(("statuses", "seconds", "expected"), [([503, 200], 30, 200), ([503] * 50, 3, 503)])
+def test_only_a_failure_that_lasts_is_kept(tmp_path, statuses, seconds, expected):
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=etcd"
     write(tmp_path / "etcd.pem", run(*request.split(), "-keyout", "/dev/stdout"))
     answers = iter(statuses)
@@ -19,5 +19,5 @@ def test_only_a_failure_that_lasts_is_kept(tmp_path, statuses, expected):
         connection.sendall(b"HTTP/1.1 %d -\r\nContent-Length: 0\r\n\r\n" % next(answers))
 
     with server(ADDRESS, answer, tmp_path / "etcd.pem"):
-        (result,) = probe_each([f"https://{ADDRESS}"], [], HEALTH, 15).values()
+        (result,) = probe_each([f"https://{ADDRESS}"], [], HEALTH, seconds).values()
     assert [attempt["status"] for attempt in result["attempts"]] == [expected]
