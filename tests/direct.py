@@ -20,7 +20,7 @@ from ansible_collections.apiwire.k8s.plugins.module_utils._apply import apply
 from ansible_collections.apiwire.k8s.plugins.module_utils._layout import Layout
 from ansible_collections.apiwire.k8s.plugins.module_utils._observe import observe
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.rounds import CONTROLLER
-from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import read_node_settings
+from ansible_collections.apiwire.k8s.plugins.plugin_utils._base.settings import read_node_address, read_node_settings
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._engine import controller, replay, start, store
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._report import files, outcome, terminal
 from jsonschema import Draft202012Validator
@@ -111,6 +111,7 @@ def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, b
         else:
             layout = {**asdict(own), "timeout": context.settings.timeout}
             reply = {**_on_node(lab, place, layout, request, writes), "not_running": own.not_running}
+            reply["node_address"] = read_node_address({**hosts[place], **variables})
             if address := hosts[place].get("ansible_host"):
                 reply["address"] = address
         kept.answer(key, place, {**reply, "at": time.time()}, writes)

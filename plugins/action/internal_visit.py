@@ -13,7 +13,7 @@ from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ..module_utils._errors import ApiwireError
 from ..plugin_utils._base import compat
 from ..plugin_utils._base.rounds import CONTROLLER, Reply, Request
-from ..plugin_utils._base.settings import NodeSettings, read_node_settings
+from ..plugin_utils._base.settings import NodeSettings, read_node_address, read_node_settings
 from ..plugin_utils._base.variables import Evaluated
 from ..plugin_utils._engine.actions import Carrier, last_line
 from ..plugin_utils._engine.store import Store
@@ -52,7 +52,7 @@ class ActionModule(Carrier):
             compat.set_timeouts(self._connection, own.ssh_timeout)
             reply = self._visit(request, writes, own, store.timeout(), task_vars)
             store.note_visit(place, reply)
-            return reply
+            return {**reply, "node_address": read_node_address(variables)}
         except (AnsibleError, ApiwireError, OSError) as error:
             return {"error": last_line(error)}
 

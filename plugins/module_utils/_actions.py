@@ -15,6 +15,7 @@ import time
 from typing import Any, Callable
 from urllib.parse import urlencode
 
+from ._address_actions import ADDRESS_ACTIONS
 from ._api import ApiError
 from ._authorities import await_mounted_ca, ca_mounted, ca_published
 from ._client_route import client_reaches, proxies_of, proxy_address
@@ -275,6 +276,7 @@ ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "api_server_runs": api_server_runs,
     **ETCD_ACTIONS,
     "accepts_keys": accepts_keys,
+    **ADDRESS_ACTIONS,
     "await_apis": await_apis,
     "endpoints_exclude": endpoints_exclude,
     "pod_is_admitted": pod_is_admitted,

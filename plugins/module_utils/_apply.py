@@ -10,6 +10,7 @@ import time
 from typing import Any, Callable, TypedDict, cast
 
 from ._actions import ACTIONS
+from ._addresses import replace_addresses
 from ._errors import ApiwireError, StepError
 from ._files import CERTIFICATE, Edit, apply_edits
 from ._journal import Action, Entry, Journal, Record, Run, Target, TargetSpec, Undo, digests, locked, open_target
@@ -28,6 +29,8 @@ class Part(TypedDict, total=False):
     certificate: str
     # One for each of the file's, in their order. None leaves it as it is.
     certificates: list[str | None]
+    # The new address for each old one, for a file whose text stays on its node.
+    addresses: dict[str, str]
     value: Any
 
 
@@ -97,6 +100,8 @@ class ApplyReply(TypedDict, total=False):
 def _new_part(old: Any, part: Part) -> Any:
     if "edits" in part:
         return apply_edits(old, part["edits"])
+    if "addresses" in part:
+        return replace_addresses(old, part["addresses"])
     if "certificate" in part:
         # Only the first block: a chain, or the kubelet's key, may follow it.
         return CERTIFICATE.sub(lambda _: part["certificate"].strip(), old, count=1)

@@ -42,6 +42,7 @@ _RECORD: dict[str, Any] = {
     "began": (int, float),
     "places": list,
     "left": list,
+    "moved": list,
     "planned": int,
     "work": dict,
 }
@@ -130,6 +131,10 @@ class Remembered(TypedDict, total=False):
     added: list[str]
     # By its identity, when each CA that was replaced ends. A process that is older than the entry still holds it.
     authorities: dict[str, float]
+    # The host whose address changed, with the old and the new one; whether that was the endpoint, and etcd was down.
+    moved: list[str]
+    was_endpoint: bool
+    in_outage: bool
 
 
 class Undo(Remembered):
@@ -179,6 +184,8 @@ class Record(TypedDict, total=False):
     # Where it has entries, and the servers that its clients have left.
     places: list[str]
     left: list[str]
+    # The hosts that it moves, each with its old and its new address.
+    moved: list[list[str]]
     # The highest sequence that was handed out, and by a key for each write on this node, its sequence.
     planned: int
     work: dict[str, int]

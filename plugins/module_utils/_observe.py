@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Callable, Mapping
 
-from ._address_files import files_with_address
+from ._address_files import find_addresses
 from ._authorities import earlier_workloads, read_authorities
 from ._etcd_survey import survey_etcd
 from ._firewall import read_firewall
@@ -55,7 +55,7 @@ READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
     "pods": read_pods,
     "pod_route": trace_route,
     "token_keys": read_token_keys,
-    "address_files": files_with_address,
+    "addresses": find_addresses,
     "pem": public_blocks,
     "public_key": public_key,
     "sign": sign,

@@ -231,7 +231,7 @@ class Cluster:
             except product.ApiError as error:
                 readings[name] = {"error": str(error)}
         self.passing.pop(place, None)
-        return {**about, "readings": readings, "not_running": host.not_running}
+        return {**about, "readings": readings, "not_running": host.not_running, "node_address": host.node_address}
 
     def _play(self):
         groups = {}

@@ -63,6 +63,8 @@ class Host:
     pods: list = field(default_factory=list)
     token_keys: dict = field(default_factory=dict)
     forwards: bool = True
+    # The address that the inventory gives it.
+    node_address: str = ""
     other_layout: str | None = None
     # Ansible's message, if it cannot log in.
     unreachable: str | None = None

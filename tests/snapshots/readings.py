@@ -235,14 +235,7 @@ def external(cluster, host, spec):
     return {"step": step, "detail": answer.detail or step or "", "proxy": None}
 
 
-def address_files(cluster, host, spec):
-    paths = [*host.manifests, *host.kubeconfigs.values()]
-    holding = [path for path in paths if f"{spec['address']}:" in host.text(path)]
-    return {"files": [*holding, "/var/lib/kubelet/kubeadm-flags.env"] if "." in spec["address"] else []}
-
-
 READINGS = {
-    "address_files": address_files,
     "survey": survey,
     "probe": probe,
     "handshake": probe,

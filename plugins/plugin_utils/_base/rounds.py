@@ -28,8 +28,10 @@ class Reply(TypedDict, total=False):
     error: str
     unreachable: bool
     not_run: bool
-    # From a host: the address that Ansible connects to, and its apiwire_not_running.
+    # From a host: the address that Ansible connects to, the one that the inventory gives its node, and its
+    # apiwire_not_running.
     address: str
+    node_address: str
     not_running: list[str]
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -197,6 +198,14 @@ def read_settings(variables: Mapping[str, Any]) -> Settings:
 def read_node_settings(variables: Mapping[str, Any]) -> NodeSettings:
     check_names(variables)
     return NodeSettings(**_read(NodeSettings, variables))
+
+
+def read_node_address(variables: Mapping[str, Any]) -> str:
+    """Empty if the inventory gives none, or one from facts that were not gathered."""
+    with suppress(VariableError):
+        names = (PREFIX + "node_address", "ip")
+        return next(filter(None, (as_text(lookup(variables, name), name) for name in names)), "")
+    return ""
 
 
 def read_report_dir(variables: Mapping[str, Any]) -> str:

@@ -95,8 +95,10 @@ A kubeadm cluster:
       type: str
       per_host: true
       default_text: "`ip`, else the address of the default route"
-      roles: [preflight]
-      description: The address that the node's API server advertises.
+      roles: [preflight, verify, repair]
+      description: >-
+        The node's address, which its API server advertises. `verify` and `repair` read only this and `ip`,
+        for a [change of address](address-change.md).
     apiwire_node_name:
       type: str
       per_host: true

@@ -160,7 +160,9 @@ def _store(snapshot: Snapshot, asked: Readings, replies: Replies) -> None:
         failure = {key: reply[key] for key in ("error", "unreachable") if key in reply}
         got = dict(reply.get("readings") or dict.fromkeys(asked[place], failure))
         if place != CONTROLLER:
-            about: dict[str, Any] = {key: reply[key] for key in ("address", "not_running") if key in reply}
+            about: dict[str, Any] = {
+                key: reply[key] for key in ("address", "node_address", "not_running") if key in reply
+            }
             snapshot.hosts.setdefault(place, {}).update(about)
         if answer := got.pop("query", None):
             _store_queries(snapshot, place, asked[place]["query"]["queries"], answer)

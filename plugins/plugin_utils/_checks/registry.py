@@ -10,6 +10,7 @@ from .addons import kube_vip, unlisted
 from .addons import rules as addons
 from .addons.collect import collect as collect_addons
 from .addons.copies import find_copies as find_in_addons
+from .addresses import advertised
 from .addresses import rules as addresses
 from .addresses.collect import collect as collect_addresses
 from .api_servers import components
@@ -97,7 +98,7 @@ RULES = (
     components.nodes_have_their_components,
     processes.each_pod_has_one_manifest,
     addresses.nodes_have_their_addresses,
-    addresses.api_servers_advertise_their_own_address,
+    advertised.api_servers_advertise_their_own_address,
     api_servers.clocks_agree,
     kubelets.kubelets_are_their_nodes,
     # Certificates

@@ -11,6 +11,7 @@ from .._installers.registry import INSTALLERS
 from .cluster import Cluster, derived
 from .context import Goal
 from .copies import Copy, Use, copies
+from .moves import as_moving, successor
 from .node import PROXY_PROGRAMS, Node
 from .runs import runs
 
@@ -225,28 +226,12 @@ def _first_node(cluster: Cluster, recorded: Address) -> Copy | None:
     return next((copy for copy in published if copy.address and is_one_node(cluster, copy.address)), None)
 
 
-def _moved_with_its_node(cluster: Cluster, recorded: Address) -> Address | None:
-    """The only API server's address, if a dead endpoint can only have been what that server advertised before.
-
-    kubeadm publishes that in cluster-info, unless it has a controlPlaneEndpoint, which it puts in the certificate.
-    """
-    if len(cluster.control_plane) != 1 or len(set(cluster.api_servers.values())) != 1 or not cluster.kubeadm:
-        return None
-    (node,) = cluster.control_plane
-    own = node.advertised
-    if not own or own == recorded or own.port != recorded.port or not as_ip(recorded.host):
-        return None
-    published = any(copy.client == "cluster-info" and copy.address == recorded for copy in copies(cluster))
-    is_certified = any(leaf.covers(recorded.host) for leaf in node.certificates.get(node.serving_path or "", ())[:1])
-    is_chosen = is_certified and cluster.kubeadm.control_plane_endpoint
-    return own if published and not is_chosen and not is_alive(cluster, recorded) else None
-
-
 def _endpoint(cluster: Cluster) -> Intent:
     recorded, source = _recorded(cluster)
-    if recorded and (moved := _moved_with_its_node(cluster, recorded)):
-        recorded, source = moved, "the only API server's address"
+    if recorded and not is_alive(cluster, recorded) and (moved := successor(cluster, recorded)):
+        recorded, source = moved, "the node's new address"
     declared, local = _stated(cluster, recorded), None
+    declared = declared and as_moving(cluster, declared)
     # What the variables give as the endpoint may be the node-local proxy.
     if declared and differs_by_node(cluster, declared):
         declared, local = None, declared

@@ -123,7 +123,7 @@ class Node:
     def node_ips(self) -> list[str]:
         """The kubelet's --node-ip, as running or else as written."""
         if kubelet := self.process("kubelet"):
-            return kubelet["flags"].get("node-ip", "").split(",")
+            return list(filter(None, kubelet["flags"].get("node-ip", "").split(",")))
         return [] if "kubelet" in self.not_running else self.survey.get("node_ips", [])
 
     @cached_property

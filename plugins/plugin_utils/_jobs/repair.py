@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ...module_utils._errors import ApiwireError
 from ...module_utils._journal import Record
 from .._base.rounds import Conversation, together
+from .._checks.addresses.advice import advice
 from .._checks.certificates.rules import SEVERAL_CLUSTERS
 from .._checks.collect import collect
 from .._checks.finding import Finding
@@ -58,6 +59,8 @@ class _Repair:
             repairable = to_repair(self.cluster, self.judgement)
             # What one pass did not repair, another would only restart again.
             findings = [finding for finding in repairable if not _identity(finding) <= tried]
+            alone = [finding for finding in findings if any(remedy.goes_alone for remedy in finding.remedies)]
+            findings = alone or findings
             tried.update(*map(_identity, findings))
             steps = yield from _steps(self.cluster, findings)
             if number == 0:
@@ -98,7 +101,8 @@ class _Repair:
         planned = to_repair(self.cluster, self.judgement) if check_mode and not error else []
         run_id = session.run_id if session.attempted and not check_mode else None
         changes, changed = session.changes, session.changed
-        return Outcome(self.cluster, self.judgement, changes, changed, error, run_id, planned, notes=session.warnings)
+        notes = [*session.warnings, *(advice(self.cluster) if changes else [])]
+        return Outcome(self.cluster, self.judgement, changes, changed, error, run_id, planned, notes=notes)
 
 
 def repair(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) -> Conversation[Outcome]:

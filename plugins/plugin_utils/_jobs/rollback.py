@@ -12,6 +12,7 @@ from .._checks.judge import judge
 from .._checks.registry import HOOKS
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
+from .._cluster.moves import why_no_way_back
 from .._cluster.requests import Request, probe
 from .._cluster.runs import PastRun, journals, runs
 from .._cluster.servers import absent_nodes, accepts, unchecked_nodes
@@ -71,6 +72,8 @@ def _probes(cluster: Cluster, entries: list[Entry]) -> Iterator[Request]:
 
 
 def _refuse_harm(cluster: Cluster, undoable: list[Entry]) -> set[Entry]:
+    for why in filter(None, (why_no_way_back(cluster, entry.undo) for entry in undoable)):
+        raise StepError(why)
     sans_return = any(entry.phase is Phase.NARROW for entry in undoable)
     harmful = {entry: why for entry in undoable if (why := harm(cluster, entry, sans_return))}
     if harmful and not cluster.settings.force:

@@ -21,6 +21,11 @@ Action = Mapping[str, Any]
 class Phase(IntEnum):
     """Widen, move, then narrow."""
 
+    # A change of nodes' addresses. A run that was cut short has stored the numbers of the others.
+    SAVE = -4
+    PREPARE = -3
+    ADDRESS = -2
+    REJOIN = -1
     RENEW = 0
     # What lies between a client and the API servers: local proxies and /etc/hosts.
     ROUTE = 1
@@ -38,6 +43,10 @@ class Phase(IntEnum):
 
 # Journals store these, so none may change or go.
 STORED_PHASES = {
+    Phase.SAVE: "SAVE",
+    Phase.PREPARE: "PREPARE",
+    Phase.ADDRESS: "ADDRESS",
+    Phase.REJOIN: "REJOIN",
     Phase.RENEW: "RENEW",
     Phase.ROUTE: "ROUTE",
     Phase.WIDEN: "WIDEN",
@@ -132,6 +141,8 @@ class Remedy:
     """What would repair a finding. Subclasses are frozen dataclasses, so that equal ones are applied once."""
 
     touches: ClassVar[Touches] = Touches.SETTING
+    # It changes what the others would be worked out from, so they wait for the run's next pass.
+    goes_alone: ClassVar[bool] = False
 
     def obstacle(self, cluster: Cluster) -> str | None:
         """Why it is not safe now. The first gate, and a gap among the nodes, are judged here."""

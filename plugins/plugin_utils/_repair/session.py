@@ -289,7 +289,12 @@ def servers_at(cluster: Cluster, run: PastRun) -> list[str]:
     return [node.node_name for node in cluster.control_plane if knows(cast(NodeJournal, node.survey), run["id"])]
 
 
-def begin_or_resume(cluster: Cluster, hooks: Hooks, steps: Iterable[Step]) -> tuple[Session, Record]:
+def _moved(steps: Iterable[Step]) -> list[list[str]]:
+    moves = (tuple(step.remember["moved"]) for step in steps if step.remember and "moved" in step.remember)
+    return [list(move) for move in dict.fromkeys(moves)]
+
+
+def begin_or_resume(cluster: Cluster, hooks: Hooks, steps: list[Step]) -> tuple[Session, Record]:
     """A run that was cut short goes on under its own id, so that one rollback undoes all of it.
 
     That holds only if it had planned every one of these writes, and has yet to make them.
@@ -297,7 +302,9 @@ def begin_or_resume(cluster: Cluster, hooks: Hooks, steps: Iterable[Step]) -> tu
     context = cluster.context
     record: Record = {**new_record(context), "endpoint": context.declared.endpoint or context.settings.endpoint}
     for run in runs(cluster)[-1:]:
-        if all(run.get(key) == record.get(key) for key in ("job", "endpoint", "state")):
+        # Only its record tells that a change of address is unfinished, so no other work may close it.
+        is_same_work = not run.get("moved") or bool(_moved(steps))
+        if is_same_work and all(run.get(key) == record.get(key) for key in ("job", "endpoint", "state")):
             if {work_key(step) for step in steps if step.edit_target}.issubset(run["pending"]):
                 kept = cast(Record, {key: value for key, value in run.items() if key in ("began", "places", "left")})
                 return reopen(context, hooks, run), {**record, **kept}
@@ -312,6 +319,8 @@ def with_waves(record: Record, waves: list[Wave]) -> Record:
     """Adds the places that these will write on, and the servers that their clients will leave."""
     writers = (planned.place for planned in _all(waves) if planned.request["change"])
     left = (planned.step.remember.get("server") for planned in _all(waves) if planned.step.remember)
+    if moved := _moved(planned.step for planned in _all(waves)):
+        record = {**record, "moved": moved}
     return {
         **record,
         "places": list(dict.fromkeys([*record["places"], *writers])),

@@ -67,7 +67,8 @@ argument_specs:
           groups.'
         type: str
       apiwire_node_address:
-        description: 'Per host. The address that the node''s API server advertises. Default: C(ip), else the
+        description: 'Per host. The node''s address, which its API server advertises. C(verify) and C(repair)
+          read only this and C(ip), for a [change of address](address-change.md). Default: C(ip), else the
           address of the default route.'
         type: str
       apiwire_node_name:

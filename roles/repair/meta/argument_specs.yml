@@ -59,6 +59,11 @@ argument_specs:
       apiwire_dns_domain:
         description: 'The cluster''s DNS domain. Default: C(cluster.local).'
         type: str
+      apiwire_node_address:
+        description: 'Per host. The node''s address, which its API server advertises. C(verify) and C(repair)
+          read only this and C(ip), for a [change of address](address-change.md). Default: C(ip), else the
+          address of the default route.'
+        type: str
       apiwire_kubeconfig:
         description: 'The operator''s kubeconfig on the controller: a file, or several joined by C(:). With
           no inventory, the run uses the API alone. C(K8S_AUTH) stands for kubernetes.core''s variables, and

@@ -1,14 +1,31 @@
-"""Gives nodes other addresses, as a DHCP server would."""
+"""Gives nodes other addresses, as a DHCP server or a restore of VMs would, and reshapes a lab for such a change."""
 
 import contextlib
 import json
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
-from .cluster import FullLab
-from .layout import Layout
+import yaml
 
-_ETCD_PAIR = "/etc/kubernetes/pki/etcd/server"
+from ..base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG
+from ..system import in_parallel, wait_for, write
+from . import units
+from .cluster import FullLab
+from .kubeadm import CONFIG, Kubeadm
+from .layout import PROGRAMS, Layout
+
+MANIFESTS, PKI = "/etc/kubernetes/manifests", "/etc/kubernetes/pki"
+_ETCD_UNIT = f"""\
+[Service]
+Type=notify
+EnvironmentFile=/etc/etcd.env
+ExecStart={PROGRAMS}/etcd
+Restart=always
+RestartSec=10
+[Install]
+WantedBy=multi-user.target
+"""
 
 
 class Renumbering:
@@ -23,11 +40,24 @@ class Renumbering:
     def other(self, node: str) -> str:
         return self.second[node] if self.now[node] == self.first[node] else self.first[node]
 
+    def add(self, *nodes: str) -> None:
+        """Each then has both."""
+        for node in nodes:
+            self.lab.run(node, "ip", "address", "add", f"{self.other(node)}/24", "dev", "eth0")
+
     def switch(self, *nodes: str) -> None:
         """Leave each with its other address alone, while it runs."""
         self.now.update({node: self.other(node) for node in nodes})
         for node in nodes:
             self._ip(node, "-4 address flush dev eth0", f"address add {self.now[node]}/24 dev eth0")
+        self._route()
+
+    def reboot(self, *nodes: str) -> None:
+        """Cut their power, and boot each with its other address."""
+        for node in nodes:
+            self.lab.power_off(node)
+        self.now.update({node: self.other(node) for node in nodes})
+        in_parallel(self.lab.power_on, nodes)
         self._route()
 
     def _ip(self, node: str, *commands: str) -> None:
@@ -50,8 +80,62 @@ def renumbering(lab: FullLab) -> Iterator[Renumbering]:
         yield addresses
 
 
-def peer_urls(lab: FullLab) -> dict[str, list[str]]:
-    """etcd's member list, by name."""
-    pair, url = ("--cert", f"{_ETCD_PAIR}.crt", "--key", f"{_ETCD_PAIR}.key"), "https://127.0.0.1:2379/v3"
-    reply = lab.run("cp1", "curl", "-fsSk", "-m", 30, *pair, "-d", "{}", f"{url}/cluster/member/list")
-    return {member["name"]: member["peerURLs"] for member in json.loads(reply)["members"]}
+def etcd_members(lab: FullLab, node: str = "cp1", pair: str = f"{PKI}/etcd/server.crt") -> dict[str, dict[str, Any]]:
+    """By id."""
+    key = pair.replace(".crt", ".key").replace(".pem", "-key.pem")
+    url = "https://127.0.0.1:2379/v3/cluster/member/list"
+    reply = lab.run(node, "curl", "-fsSk", "-m", 30, "--cert", pair, "--key", key, "-d", "{}", url)
+    return {member["ID"]: member for member in json.loads(reply)["members"]}
+
+
+class _ControlPlaneJoin(Kubeadm):
+    def _node_settings(self, node: str, kind: str) -> dict[str, Any]:
+        return {**super()._node_settings(node, kind), "controlPlane": self._control_plane_settings(node)}
+
+
+def join_control_plane(lab: FullLab, endpoint: str) -> str:
+    """`kubeadm join --control-plane` a spare. Returns its name."""
+    lab.run("cp1", "kubeadm", "init", "phase", "upload-certs", "--upload-certs", f"--config={CONFIG}")
+    _ControlPlaneJoin(lab.layout, lab.machines).join(lab.spares[0], endpoint, 240)
+    return lab.spares[0]
+
+
+def keep_only_cp1_and_w1(lab: FullLab, endpoint_host: str) -> None:
+    """Make a cluster with one control-plane node, whose endpoint is that node's address or a name for it."""
+    url, pair = "https://127.0.0.1:2379/v3/cluster/member/remove", f"{PKI}/etcd/server"
+    for member_id, member in etcd_members(lab).items():
+        if member["name"] != "cp1":
+            remove = ["curl", "-fsSk", "--cert", f"{pair}.crt", "--key", f"{pair}.key", "-d", f'{{"ID":"{member_id}"}}']
+            wait_for("etcd to let a member go", lambda argv=remove: lab.run("cp1", *argv, url), pause=1)
+    gone = [node for node in lab.nodes if node not in ("cp1", "w1")]
+    for node in gone:
+        lab.power_off(node)
+    wait_for("the Nodes to go", lambda: lab.kubectl("delete", "nodes", "--ignore-not-found", *gone) or True)
+    lab.control_plane, lab.workers = ["cp1"], ["w1"]
+    old, new = lab.endpoint, f"{endpoint_host}:{lab.bind_port}"
+    for place in (KUBEADM_CONFIG, KUBE_PROXY, CLUSTER_INFO):
+        lab.replace_in_configmap(*place, old, new)
+    for node in [*lab.nodes, *lab.spares]:
+        lab.replace_in_file(
+            node, "/etc/hosts", f"{lab.address('lb')} {lab.lb_host}", f"{lab.address('cp1')} {lab.lb_host}"
+        )
+        for file in [*lab.path(node, "/etc/kubernetes").glob("*.conf"), *lab.path(node, "/root/.kube").glob("config")]:
+            file.write_text(file.read_text().replace(old, new))
+    lab.close_port(lab.lb_port)
+
+
+def run_etcd_as_a_service(lab: FullLab) -> None:
+    """From the next boot, and as kubespray does: set by /etc/etcd.env, and every API server uses every member."""
+    servers = ",".join(f"https://{lab.address(node)}:2379" for node in lab.control_plane)
+    for node in lab.control_plane:
+        manifest = lab.path(node, f"{MANIFESTS}/etcd.yaml")
+        flags = (
+            word[2:].split("=", 1)
+            for word in yaml.safe_load(manifest.read_text())["spec"]["containers"][0]["command"][1:]
+        )
+        lines = (f"ETCD_{name.upper().replace('-', '_')}={value}\n" for name, value in flags)
+        write(lab.path(node, "/etc/etcd.env"), "".join(lines), 0o640)
+        write(lab.path(node, f"{units.UNITS}/etcd.service"), _ETCD_UNIT)
+        units.enable(lab.path(node), "etcd")
+        manifest.unlink()
+        lab.replace_in_file(node, f"{MANIFESTS}/kube-apiserver.yaml", "https://127.0.0.1:2379", servers)

@@ -1,20 +1,34 @@
-"""Nodes whose address has changed: which address is the new one, the steps to it, and what follows from it."""
+"""Nodes whose address changes: which address is the new one, what is refused, and the order of a move."""
 
 import re
 import subprocess
 
 import pytest
 import yaml
+from ansible_collections.apiwire.k8s.plugins.module_utils._addresses import addresses_in, replace_addresses
 from snapshots import pki, texts
 from snapshots.etcd import as_a_service, stacked
 from snapshots.readings import survey
-from snapshots.shapes import ADDRESSES, CLOSED, CLUSTER_INFO, CP1, ENDPOINT, KUBE_PROXY, NOWHERE, kubeadm, kubespray
-from snapshots.table import error, fault
+from snapshots.shapes import ADDRESSES, CLOSED, CLUSTER_INFO, CP1, CP2, ENDPOINT, KUBE_PROXY, NOWHERE, kubeadm
+from snapshots.table import error, fault, healthy, warning
+from snapshots.wire import REFUSED
+from unit.repair.nodes import Nodes
 
 RULE = "node-address-changed"
 NEW = {name: address.replace("192.0.2.", "192.0.2.1") for name, address in ADDRESSES.items()}
 ELSEWHERE = "198.51.100.7"
 DEVICES = {"192.0.2.0/24": "eth0", "198.51.100.0/24": "eth1", "203.0.113.0/24": "docker0"}
+KINDS = {
+    texts.KUBELET_CONF: "kubeconfig",
+    texts.manifest_path("apiserver"): "apiserver",
+    texts.manifest_path("etcd"): "etcd",
+}
+
+
+def find_addresses(_, host, spec):
+    holding = {path: addresses_in(host.text(path), spec["moves"]) for path in KINDS}
+    files = {path: {"kind": KINDS[path], "digest": "", "holds": held} for path, held in holding.items() if held}
+    return {"files": files, "outdated": ["kubelet"]}
 
 
 def describe_network(_, host, spec):
@@ -27,7 +41,16 @@ def moved(cluster, hosts, *more):
         cluster.set(host, interfaces=[NEW[host], *more])
         if "etcd" in cluster[host].processes:
             cluster.stop(host, "etcd", "apiserver")
-    return cluster.answer("network", describe_network)
+    return cluster.answer("network", describe_network).answer("addresses", find_addresses)
+
+
+def declared(cluster, host, address):
+    return cluster.set(host, node_address=address)
+
+
+def planned(cluster, host):
+    cluster.set(host, interfaces=[ADDRESSES[host], NEW[host]]).answer("addresses", find_addresses)
+    return declared(cluster, host, NEW[host])
 
 
 def stopped_kubelet(cluster, host):
@@ -37,8 +60,8 @@ def stopped_kubelet(cluster, host):
     return cluster.stop(host, "kubelet").answer("survey", with_node_ips)
 
 
-def lost(host, new=None):
-    return error(RULE, ADDRESSES[host], host, found=new or NEW[host])
+def lost(host, new=None, **fields):
+    return error(RULE, ADDRESSES[host], host, **{"found": new or NEW[host], "repairable": True, **fields})
 
 
 ROWS = [
@@ -65,10 +88,39 @@ ROWS = [
         error(RULE, ADDRESSES["w1"], "w1"),
     ),
     fault(
+        "the inventory chooses among a worker's addresses",
+        lambda: declared(moved(kubeadm(), "w1", ELSEWHERE), "w1", ELSEWHERE),
+        lost("w1", ELSEWHERE),
+    ),
+    fault(
+        "the inventory still has the old address",
+        lambda: declared(moved(kubeadm(), "w1"), "w1", ADDRESSES["w1"]),
+        lost("w1"),
+    ),
+    fault(
+        "the inventory has an address that the worker lacks too",
+        lambda: declared(moved(kubeadm(), "w1"), "w1", ELSEWHERE),
+        error(RULE, ADDRESSES["w1"], "w1"),
+    ),
+    fault(
         "a kubelet has exited for want of its address",
         lambda: stopped_kubelet(moved(kubeadm(), "w1"), "w1"),
         lost("w1"),
         resembles=["process-not-running"],
+    ),
+    fault(
+        "a worker has both addresses, and the inventory has the new",
+        lambda: planned(kubeadm(), "w1"),
+        warning(RULE, ADDRESSES["w1"], "w1", expected=NEW["w1"], repairable=True),
+    ),
+    healthy("a node has a second address", lambda: declared(planned(kubeadm(), "cp1"), "cp1", ADDRESSES["cp1"]), RULE),
+    healthy("the inventory has a node's address behind NAT", lambda: declared(kubeadm(), "cp1", ELSEWHERE), RULE),
+    healthy(
+        "a node's kubelet is on one network, and its API server on the inventory's",
+        lambda: declared(planned(kubeadm(), "cp1"), "cp1", ADDRESSES["cp1"]).running(
+            "cp1", "kubelet", flags={"node-ip": NEW["cp1"]}
+        ),
+        RULE,
     ),
 ]
 
@@ -87,62 +139,60 @@ def every_node():
     return moved(stacked(), "cp1 cp2 cp3")
 
 
-def finding_of(cluster):
-    return next(finding for finding in cluster.verify()["findings"] if finding["rule"] == RULE)
-
-
-def outline(cluster):
-    return [step["text"].partition(".")[0] for step in finding_of(cluster)["steps"]]
-
-
-IN_PLACE = (
-    "stop the control plane and copy its files",
-    "write the new address",
-    "issue the certificates that name its address",
-)
-
-
-def test_one_of_several_has_its_member_changed_by_another_before_it_starts():
-    assert outline(moved(stacked(), "cp3"))[:5] == [
-        *(f"On cp3, {text}" for text in IN_PLACE),
-        "On cp1, give etcd's member cp3 its new peer URL",
-        "On cp3, start the kubelet",
-    ]
-
-
-def test_the_only_one_changes_its_own_member_and_takes_the_endpoint_along():
-    cluster = stacked(1)
-    for host, client in (("cp1", "admin"), ("w1", "kubelet")):
-        cluster.point(host, client, CP1)
-    assert outline(moved(cluster, "cp1"))[3:5] == [
-        "On cp1, start the kubelet",
-        "On cp1, give etcd's member cp1 its new peer URL",
-    ]
-    assert finding_of(cluster)["steps"][-1]["command"].endswith(f"repair -e apiwire_endpoint={NEW['cp1']}:6443")
-
-
-def test_kubesprays_inventory_is_told_too():
-    assert "in the inventory" in finding_of(moved(kubespray(), "w1"))["steps"][-1]["text"]
-
-
-WITHOUT_STEPS = {
-    "only with a quorum": every_node,
-    "this run's hosts": lambda: moved(stacked(), "cp3").limit("cp3"),
-    "with kubespray": lambda: moved(as_a_service("cp1 e2 e3"), "cp1"),
-    "have your CA issue": lambda: moved(stacked(), "cp3").remove("cp3", f"{texts.PKI}/etcd/ca.key"),
-    "--node-ip to 2001:db8::121": ipv6,
+REFUSALS = {
+    "only IPv4": ipv6,
+    "could mean either": lambda: moved(kubeadm(), "w1 w2").set("w2", interfaces=[ADDRESSES["w1"]]),
+    "cut it off from its original": lambda: moved(stacked(), "cp3").serve(f"{ADDRESSES['cp3']}:6443", CP2),
+    "another machine may have that address": lambda: every_node().serve(CP1, REFUSED),
+    "cp3 could not be checked": lambda: every_node().set("cp3", unreachable="No route to host"),
+    "cp3 must move too": lambda: every_node().set("cp3", interfaces=[NEW["cp3"], "192.0.2.200"]),
+    "down for another reason": lambda: moved(stacked(), "cp3").stop("cp2", "etcd"),
+    "has the key of the CA": lambda: moved(stacked(), "cp3").remove("cp1 cp2 cp3", f"{texts.PKI}/etcd/ca.key"),
+    "--bind-address": lambda: moved(stacked().flags("cp3", "apiserver", bind_address=ADDRESSES["cp3"]), "cp3"),
+    "is the only one": lambda: planned(stacked(1), "cp1"),
+    "three or more": lambda: planned(stacked(2), "cp1"),
+    "an API server is down": lambda: planned(stacked(), "cp1").stop("cp2", "apiserver"),
+    "is the endpoint": lambda: planned(as_a_service(), "cp1"),
+    "go first": lambda: planned(moved(stacked(), "w1"), "cp1"),
 }
 
 
-@pytest.mark.parametrize(("fix", "build"), WITHOUT_STEPS.items(), ids=WITHOUT_STEPS)
-def test_no_steps_are_given_that_would_not_work(fix, build):
-    finding = finding_of(build())
-    assert (fix in finding["fix"], finding["steps"]) == (True, []), finding
+def preview(cluster, directory):
+    return Nodes(cluster, directory).run("repair", check=True, apiwire_also_repair=RULE).report
 
 
-def test_all_that_fails_with_every_node_has_one_cause():
+@pytest.mark.parametrize(("obstacle", "build"), REFUSALS.items(), ids=REFUSALS)
+def test_what_is_not_safe_is_refused(obstacle, build, tmp_path):
+    report = preview(build(), tmp_path)
+    refused = [finding for finding in report["findings"] if obstacle in finding["fix"] and not finding["repairable"]]
+    assert refused, report["findings"]
+    hosts = {host for finding in refused for host in finding["hosts"]}
+    assert [change for change in report["changes"] if change["host"] in hosts and "address" in change["title"]] == []
+
+
+def test_etcds_data_is_saved_on_every_member_before_the_first_write(tmp_path):
+    changes = preview(every_node(), tmp_path)["changes"]
+    first = next(number for number, change in enumerate(changes) if change["before"])
+    assert [change["host"] for change in changes[:first] if "Save" in change["title"]] == ["cp1", "cp2", "cp3"]
+
+
+def test_a_planned_change_finishes_one_node_before_the_next(tmp_path):
+    changes = preview(planned(planned(stacked(), "cp1"), "cp3"), tmp_path)["changes"]
+    restarts = [(change["host"], change["restarts"]) for change in changes if change["restarts"]]
+    order = ("apiserver", "etcd", "controller-manager, scheduler", "kubelet")
+    assert restarts[:8] == [(host, name) for host in ("cp1", "cp3") for name in order]
+
+
+def test_nothing_moves_unless_it_is_asked_for(tmp_path):
+    assert Nodes(every_node(), tmp_path).run("repair").calls == []
+
+
+def test_all_that_fails_with_every_node_has_one_cause_and_one_procedure():
     report = every_node().verify()
-    assert [(cause["rule"], bool(cause["consequences"])) for cause in report["causes"]] == [(RULE, True)]
+    assert [cause["rule"] for cause in report["causes"]] == [RULE]
+    balancer, move, _ = report["findings"][0]["steps"]
+    assert all(f"{ADDRESSES[host]}:6443 with {NEW[host]}:6443" in balancer["text"] for host in ("cp1", "cp2", "cp3"))
+    assert move["command"].endswith(f"apiwire.k8s.repair -e apiwire_also_repair={RULE}")
 
 
 def test_another_fault_keeps_its_own_cause():
@@ -176,6 +226,26 @@ def test_a_dead_virtual_address_is_not_taken_for_the_only_nodes_old_one():
     assert report["findings"] and not any(finding["repairable"] for finding in report["findings"])
 
 
+@pytest.mark.parametrize(
+    ("text", "changes"),
+    [
+        ("--node-ip=192.0.2.1,2001:db8::1", True),
+        ("cp1=https://192.0.2.1:2380", True),
+        ("IPAddressAllow=192.0.2.1/32", True),
+        ("192.0.2.1 cp1", True),
+        ("192.0.2.11 192.0.2.1.example.test ip-192.0.2.1", False),
+        ("NO_PROXY=192.0.2.1/24", False),
+        ("host: cp1 # was 192.0.2.1", False),
+        ("- --service-account-issuer=https://192.0.2.1:6443", False),
+        ('- name: service-account-issuer\n  value: "https://192.0.2.1:6443"', False),
+        ("api-audiences: https://192.0.2.1:6443", False),
+    ],
+)
+def test_only_the_address_itself_is_replaced(text, changes):
+    expected = text.replace("192.0.2.1", ELSEWHERE) if changes else text
+    assert replace_addresses(text, {"192.0.2.1": ELSEWHERE}) == expected
+
+
 def run_on(text, command, path, directory):
     """A step's command, on a file with this text in place of the node's."""
     file = directory / path.lstrip("/")
@@ -183,13 +253,6 @@ def run_on(text, command, path, directory):
     file.write_text(text)
     subprocess.run(["sh", "-ec", re.sub(" /(?=etc/|var/)", f" {directory}/", command)], check=True)
     return file.read_text()
-
-
-def test_only_the_address_itself_is_replaced(tmp_path):
-    command = finding_of(moved(kubeadm(), "w1"))["steps"][0]["command"].partition(" && ")[0]
-    text = "--node-ip={0} NO_PROXY=192.0.2.210,{0}\n--service-account-issuer=https://192.0.2.21:6443\n"
-    path = "/var/lib/kubelet/kubeadm-flags.env"
-    assert run_on(text.format(ADDRESSES["w1"]), command, path, tmp_path) == text.format(NEW["w1"])
 
 
 @pytest.mark.parametrize(

@@ -147,18 +147,18 @@ NODE_ADDRESSES = [
     fault(
         "a control-plane node has a new address",
         lambda: kubeadm().set("cp2", interfaces=[NEW]),
-        error("node-address-changed", ADDRESSES["cp2"], "cp2", expected=ADDRESSES["cp2"], found=NEW),
+        error("node-address-changed", ADDRESSES["cp2"], "cp2", expected=ADDRESSES["cp2"], found=NEW, repairable=True),
     ),
     fault(
         "a control-plane node has a new address, and its etcd and API server have exited",
         lambda: down("cp2", "etcd").set("cp2", interfaces=[NEW]),
-        error("node-address-changed", ADDRESSES["cp2"], "cp2", found=NEW),
+        error("node-address-changed", ADDRESSES["cp2"], "cp2", found=NEW, repairable=True),
         resembles=["api-server-down", "process-not-running"],
     ),
     fault(
         "a worker has a new address",
         lambda: kubeadm().set("w1", interfaces=[NEW]),
-        error("node-address-changed", ADDRESSES["w1"], "w1", found=NEW),
+        error("node-address-changed", ADDRESSES["w1"], "w1", found=NEW, repairable=True),
     ),
     healthy("a worker with no --node-ip has a new address", moved_without_node_ip, "node-address-changed"),
     healthy(

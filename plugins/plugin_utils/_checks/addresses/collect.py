@@ -1,4 +1,4 @@
-"""Which nodes have another address than their settings hold, and which address that is."""
+"""Which nodes have, or are to have, another address than their settings hold, and which address that is."""
 
 from __future__ import annotations
 
@@ -8,12 +8,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._base.address import as_ip
+from ..._base.address import Address, as_ip
+from ..._base.text import some
 from ..._cluster.cluster import Cluster, derived
+from ..._cluster.intent import intent
+from ..._cluster.moves import is_at_work, open_moves
 from ..._cluster.node import Node
 from ..._cluster.requests import Request
-from ..._cluster.servers import ADVERTISED, has_bound_address, lost_addresses, shared_addresses
+from ..._cluster.servers import ADVERTISED, bound_addresses, has_bound_address, lost_addresses, shared_addresses
+from ..etcd.members import Instance, instances
 
+RULE = "node-address-changed"
 KUBEADM_CONFIG = "ConfigMap/kube-system/kubeadm-config"
 _NETWORK = "routes"
 # What container runtimes and pod networks call their devices.
@@ -27,16 +32,39 @@ _VIRTUAL = re.compile(
 class Change:
     host: str
     old: str
-    # None if it is not evident.
+    # None if it is not evident, and then `question` says why.
     new: str | None
-    # Those that hold the old address.
-    settings: tuple[str, ...]
+    question: str | None = None
+    # The settings that hold the old address. Empty where a run that was cut short has written them all.
+    settings: tuple[str, ...] = ()
+    # The node still has the old address.
+    is_planned: bool = False
+    # A run has begun to make it.
+    is_begun: bool = False
 
 
 def usable_addresses(node: Node) -> list[str]:
     return [
         text for text in node.survey["addresses"] if (ip := as_ip(text)) and not (ip.is_loopback or ip.is_link_local)
     ]
+
+
+def declared_address(cluster: Cluster, host: str) -> str | None:
+    """apiwire_node_address, or else kubespray's `ip`."""
+    address = as_ip(cluster.snapshot.hosts.get(host, {}).get("node_address") or "")
+    return str(address) if address else None
+
+
+@derived
+def _etcd_by_host(cluster: Cluster) -> dict[str, list[Instance]]:
+    by_host: dict[str, list[Instance]] = {}
+    for instance in instances(cluster):
+        by_host.setdefault(instance.host, []).append(instance)
+    return by_host
+
+
+def etcd_on(cluster: Cluster, host: str) -> list[Instance]:
+    return _etcd_by_host(cluster).get(host, [])
 
 
 def _is_alike(first: str, second: str) -> bool:
@@ -79,9 +107,19 @@ def _evident(cluster: Cluster, node: Node, old: str) -> list[str]:
     return [text for text in candidates if any(ipaddress.ip_address(text) in at for at in beside_old or networks)]
 
 
-def new_address(cluster: Cluster, node: Node, old: str) -> str | None:
+def choose_address(cluster: Cluster, node: Node, old: str) -> tuple[str | None, str | None]:
+    """The new address, or the question. An inventory that still has the old address says nothing of the new."""
+    declared = declared_address(cluster, node.name)
+    if declared and declared != old and _is_alike(declared, old):
+        if declared in usable_addresses(node):
+            return declared, None
+        return None, f"The inventory gives it {declared}, which it does not have either."
     evident = _evident(cluster, node, old)
-    return evident[0] if len(evident) == 1 else None
+    if len(evident) == 1:
+        return evident[0], None
+    if choices := evident or _candidates(cluster, node, old):
+        return None, f"Which of {some(choices)} is its address now?"
+    return None, "It has no other address of that kind."
 
 
 def pinned_in(cluster: Cluster, node: Node, address: str) -> list[str]:
@@ -100,23 +138,72 @@ def is_wrong_flag(cluster: Cluster, node: Node, old: str) -> bool:
 
 
 @derived
-def changes(cluster: Cluster) -> list[Change]:
+def _lost(cluster: Cluster) -> list[tuple[Node, str, list[str]]]:
     return [
-        Change(host, old, new_address(cluster, cluster.nodes[host], old), tuple(dict.fromkeys(settings)))
+        (cluster.nodes[host], old, settings)
         for host, addresses in lost_addresses(cluster).items()
         for old, settings in addresses.items()
         if not is_wrong_flag(cluster, cluster.nodes[host], old)
     ]
 
 
-def files_holding(cluster: Cluster, change: Change) -> list[str]:
-    """Empty for an IPv6 address, which has many spellings."""
-    return list((cluster.reading(change.host, f"files with {change.old}") or {}).get("files", []))
+def _planned(cluster: Cluster, node: Node) -> Change | None:
+    """A node whose programs are on several networks may well have the declared address for just one of them."""
+    declared, own = declared_address(cluster, node.name), usable_addresses(node)
+    if not declared or declared not in own or node.name in lost_addresses(cluster):
+        return None
+    bound = list(bound_addresses(cluster, node))
+    if node.advertised and node.advertised not in shared_addresses(cluster):
+        bound.insert(0, (node.advertised.host, ADVERTISED))
+    held = {address for address, _ in bound if address in own and _is_alike(address, declared)}
+    if len(held) != 1 or declared in held:
+        return None
+    (old,) = held
+    settings = tuple(dict.fromkeys(setting for address, setting in bound if address == old))
+    return Change(node.name, old, declared, settings=settings, is_planned=True)
+
+
+@derived
+def changes(cluster: Cluster) -> list[Change]:
+    """A move that was begun keeps the address that it chose."""
+    found = {}
+    for node, old, settings in _lost(cluster):
+        found[node.name, old] = Change(
+            node.name, old, *choose_address(cluster, node, old), tuple(dict.fromkeys(settings))
+        )
+    for node in cluster.nodes.values():
+        if change := _planned(cluster, node):
+            found[node.name, change.old] = change
+    for host, old, new in open_moves(cluster) if not is_at_work(cluster) else ():
+        held = found[host, old].settings if (host, old) in found else ()
+        found[host, old] = Change(host, old, new, None, held, old in cluster.nodes[host].survey["addresses"], True)
+    return list(found.values())
+
+
+@derived
+def _endpoint_addresses(cluster: Cluster) -> set[str]:
+    if not (endpoint := intent(cluster).endpoint):
+        return set()
+    return {endpoint.host, *(ip for host in cluster.nodes for ip in cluster.reach(host, endpoint).addresses)}
+
+
+def is_endpoint(cluster: Cluster, change: Change) -> bool:
+    """The endpoint is this node's address, or a name for it."""
+    return not _endpoint_addresses(cluster).isdisjoint((change.old, change.new))
+
+
+def old_servers(cluster: Cluster, change: Change) -> list[Address]:
+    """Where a control-plane node's API server and etcd's peer listener were."""
+    node = cluster.nodes[change.host]
+    ports = [node.advertised.port] if node.advertised else []
+    ports += [at.port for instance in etcd_on(cluster, node.name) for at in instance.addresses(["listen-peer-urls"])]
+    return [Address(change.old, port) for port in dict.fromkeys(ports)]
 
 
 def collect(cluster: Cluster) -> Iterator[Request]:
-    for host, addresses in lost_addresses(cluster).items():
-        for old in addresses:
-            yield Request(host, f"files with {old}", {"op": "address_files", "address": old}, optional=True)
-            if len(_candidates(cluster, cluster.nodes[host], old)) > 1:
-                yield Request(host, _NETWORK, {"op": "network", "ports": []}, optional=True)
+    for node, old, _ in _lost(cluster):
+        if len(_candidates(cluster, node, old)) > 1:
+            yield Request(node.name, _NETWORK, {"op": "network", "ports": []}, optional=True)
+        for address in old_servers(cluster, Change(node.name, old, None)):
+            spec = {"op": "probe", "server": address.url, "path": None}
+            yield Request(node.name, f"vacancy {address}", spec, optional=True)

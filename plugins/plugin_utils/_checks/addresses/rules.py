@@ -1,24 +1,20 @@
-"""Nodes whose address has changed, and API servers that advertise one that is not theirs."""
+"""Nodes whose address has changed or is to change."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
-from ....module_utils._address_files import addresses_in
+from ....module_utils._addresses import addresses_in
 from ..._base.text import some
 from ..._cluster.cluster import Cluster, derived
-from ..._cluster.node import Node
-from ..._cluster.servers import bound_addresses, lost_addresses
-from ..finding import ERROR, Finding, rule
-from . import by_hand
-from .collect import KUBEADM_CONFIG, Change, changes, is_wrong_flag, new_address, pinned_in, usable_addresses
+from ..._cluster.moves import is_at_work, open_moves
+from ..finding import ERROR, WARNING, Finding, rule
+from .advice import steps_to_move
+from .collect import RULE, Change, changes, usable_addresses
+from .obstacles import possible_changes
+from .repair import CanMove, MoveNodes, RecordAddresses
 
-CHANGED, WRONG_FLAG = "node-address-changed", "advertise-address"
-_NO_QUORUM = (
-    "Give these nodes their old addresses again, if only as second addresses. etcd changes a member's address only "
-    "with a quorum, and none of this run's hosts has one."
-)
 # What fails on a node that has lost its address, and on every node while etcd is down for that reason.
 _SYMPTOMS = (
     "api-unreachable",
@@ -30,63 +26,75 @@ _SYMPTOMS = (
 )
 
 
-def _changed(cluster: Cluster, change: Change) -> Finding:
-    cause = f"The node no longer has this address, which is still in {' and '.join(change.settings)}."
-    found = change.new or some(usable_addresses(cluster.nodes[change.host]))
-    finding = Finding(CHANGED, ERROR, change.old, cause, _NO_QUORUM, [change.host], change.old, found)
-    if by_hand.lacks_quorum(cluster, change):
-        return replace(finding, same_cause=_NO_QUORUM)
-    back = f"Give the node {change.old} again, or"
-    if otherwise := by_hand.why_no_steps(cluster, change):
-        return replace(finding, fix=f"{back} {otherwise}.", same_cause=change)
-    steps = by_hand.steps_to_move(cluster, change)
-    return replace(finding, fix=f"{back} move it to {change.new} in place.", steps=steps, same_cause=change)
+def _cause(change: Change) -> str:
+    settings = " and ".join(change.settings)
+    if change.is_begun:
+        return "A repair has begun to move the node from this address, and has not finished."
+    if change.is_planned:
+        return f"The inventory gives the node another of its addresses, but this one is still in {settings}."
+    return f"The node no longer has this address, which is still in {settings}."
 
 
-@rule(CHANGED)
+def _fix(change: Change) -> str:
+    if change.is_begun:
+        return "Finish the move."
+    if not change.new:
+        return f"{change.question} Set apiwire_node_address for it in the inventory, or give it {change.old} again."
+    instead = "Correct the inventory" if change.is_planned else "Give the node its old address again"
+    return f"{instead}, or have repair move the node to its new one, with no reset and no join."
+
+
+@derived
+def _movable(cluster: Cluster) -> set[Change]:
+    return set(possible_changes(cluster))
+
+
+def _finding(cluster: Cluster, change: Change) -> Finding:
+    old, new = change.old, change.new or some(usable_addresses(cluster.nodes[change.host]))
+    is_movable = change in _movable(cluster)
+    return Finding(
+        RULE,
+        WARNING if change.is_planned and not change.is_begun else ERROR,
+        old,
+        _cause(change),
+        _fix(change),
+        [change.host],
+        expected=new if change.is_planned else old,
+        found=old if change.is_planned else new,
+        remedies=[CanMove(change), MoveNodes()] if change.new else [],
+        opt_in=True,
+        steps=steps_to_move(cluster) if is_movable else (),
+        same_cause=RULE if is_movable else (RULE, change.host),
+    )
+
+
+def _unrecorded(cluster: Cluster) -> Iterator[Finding]:
+    """A run that has just brought the API back sees kubeadm-config only now."""
+    record = RecordAddresses(tuple(open_moves(cluster)))
+    for step in record.steps(cluster) if is_at_work(cluster) else ():
+        cause = "It holds an address that a node has left, which the next join or upgrade would use."
+        fix = "Replace it with the node's new address."
+        yield Finding(RULE, ERROR, step.subject, cause, fix, [], step.after, step.before, [record], opt_in=True)
+
+
+@rule(RULE)
 def nodes_have_their_addresses(cluster: Cluster) -> Iterator[Finding]:
-    return (_changed(cluster, change) for change in changes(cluster))
-
-
-def _own_address(cluster: Cluster, node: Node, wrong: str) -> str | None:
-    bound = (address for address, _ in bound_addresses(cluster, node) if address in usable_addresses(node))
-    return next(bound, None) or new_address(cluster, node, wrong)
-
-
-def _wrong_flag(cluster: Cluster, wrong: str, nodes: list[Node]) -> Finding:
-    cause = f"--advertise-address is {wrong}, which these nodes do not have and which does not lead to the API."
-    fix = f"On one node at a time, set it to the node's own address in {nodes[0].api_server_manifest}."
-    pins = [(node, place) for node in nodes for place in pinned_in(cluster, node, wrong)]
-    pins = [(node, place) for node, place in pins if place != KUBEADM_CONFIG or node is nodes[0]]
-    if places := " and ".join(dict.fromkeys(place for _, place in pins)):
-        cause += f" It comes from advertise-address in apiServer.extraArgs of {places}, which every node gets."
-        fix = f"Remove that entry, or the next upgrade or join brings it back. {fix}"
-    steps = [by_hand.unpin(node, place) for node, place in pins]
-    steps += [by_hand.advertise(node, wrong, _own_address(cluster, node, wrong)) for node in nodes]
-    return Finding(WRONG_FLAG, ERROR, wrong, cause, fix, [node.name for node in nodes], found=wrong, steps=steps)
-
-
-@rule(WRONG_FLAG)
-def api_servers_advertise_their_own_address(cluster: Cluster) -> Iterator[Finding]:
-    by_address: dict[str, list[Node]] = {}
-    for host, addresses in lost_addresses(cluster).items():
-        for address in addresses:
-            if is_wrong_flag(cluster, cluster.nodes[host], address):
-                by_address.setdefault(address, []).append(cluster.nodes[host])
-    yield from (_wrong_flag(cluster, address, nodes) for address, nodes in by_address.items())
+    yield from (_finding(cluster, change) for change in changes(cluster))
+    yield from _unrecorded(cluster)
 
 
 @derived
 def _losses(cluster: Cluster) -> tuple[set[str], set[str], bool]:
     """The addresses that are gone, their hosts, and whether the API has gone with them."""
-    hosts = {change.host for change in changes(cluster)}
+    lost = [change for change in changes(cluster) if not change.is_planned]
+    hosts = {change.host for change in lost}
     is_outage = "via" not in cluster.snapshot.api and any(node.name in hosts for node in cluster.control_plane)
-    return {change.old for change in changes(cluster)}, hosts, is_outage
+    return {change.old for change in lost}, hosts, is_outage
 
 
 def _follows(cluster: Cluster, finding: Finding) -> bool:
     addresses, hosts, is_outage = _losses(cluster)
-    if addresses.intersection(addresses_in(f"{finding.subject} {finding.found} {finding.cause}")):
+    if addresses_in(f"{finding.subject} {finding.found} {finding.cause}", addresses):
         return True
     if finding.rule not in _SYMPTOMS:
         return False
@@ -96,6 +104,6 @@ def _follows(cluster: Cluster, finding: Finding) -> bool:
 
 def with_cause(finding: Finding, cluster: Cluster, rules_found: Container[str]) -> Finding:
     """Whichever rule finds what fails at an address that a node has lost, the change of address is its cause."""
-    if CHANGED in rules_found and finding.rule != CHANGED and _follows(cluster, finding):
-        return replace(finding, caused_by=(CHANGED, *finding.caused_by))
+    if RULE in rules_found and finding.rule != RULE and _follows(cluster, finding):
+        return replace(finding, caused_by=(RULE, *finding.caused_by))
     return finding
