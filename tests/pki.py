@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from lab.base import CLUSTER_INFO
 
 AUTHORITIES = ("ca", "front-proxy-ca", "etcd/ca")
+KUBESPRAY_ETCD = "/etc/ssl/etcd/ssl/ca"
 PKI = "/etc/kubernetes/pki"
 SERVING = f"{PKI}/apiserver.crt"
 KUBELET = "/var/lib/kubelet/pki/kubelet-client-current.pem"
@@ -78,6 +79,8 @@ def pair_at(certificate, key):
 
 
 def authority(lab, name="ca", host="cp1"):
+    if name == KUBESPRAY_ETCD:
+        return pair_at(lab.path(host, f"{name}.pem"), lab.path(host, f"{name}-key.pem"))
     # kubespray's `pki` is a link, whose target is a path on the node.
     directory = locate(lab, host, PKI)
     return pair_at(directory / f"{name}.crt", directory / f"{name}.key")

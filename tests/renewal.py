@@ -2,13 +2,11 @@
 
 import json
 import os
-import re
-import shlex
 import signal
 from datetime import datetime, timedelta, timezone
 
+import manual
 import pki
-from lab.collection import CHECKOUT
 from lab.system import LabError
 
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
@@ -35,16 +33,10 @@ def pod_says(lab, text):
     lab.wait_for(f"the pod to say {text}", has_said, 60, 1)
 
 
-def documented(word):
-    """The playbook and the options of the page's one command that ends with this word."""
-    commands = re.findall(r"(?m)^    ansible-playbook -i inventory (.*)", (CHECKOUT / "docs/renew-ca.md").read_text())
-    (command,) = (command for command in commands if command.endswith(word))
-    return shlex.split(command)
-
-
 def as_documented(lab, word):
-    name, *arguments = documented(word)
-    return lab.playbook(name, args=arguments)
+    """Run the page's one command that ends with this word."""
+    (command,) = (command for command in manual.commands("renew-ca.md") if command.endswith(word))
+    return manual.play(lab, command)
 
 
 def rules(run, severity=None):

@@ -68,6 +68,7 @@ class Action(_Op, total=False):
 
     # A connection.
     server: str
+    servers: list[str]
     server_name: str | None
     ca: str
     credential: str | None

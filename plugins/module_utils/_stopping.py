@@ -58,7 +58,7 @@ def _drained(server: str) -> Iterator[None]:
 
 
 def stop_api_server(layout: Layout, spec: Action) -> None:
-    """`server` is its advertised address, if there are others to take its connections."""
+    """`server` is its advertised address, if there are others to take its connections. `servers` are further ones."""
     old = layout.running("apiserver")
     # It then fails its health check and goes on serving, until the load balancer has noticed.
     delays = any(process.flags.get("shutdown-delay-duration", "0").strip("0hms") for process in old)
@@ -74,7 +74,9 @@ def stop_api_server(layout: Layout, spec: Action) -> None:
     def is_closed() -> bool:
         return all(own.state != LISTENING for pid in alive() for own in sockets_of(pid, socket_table()))
 
-    with _drained(spec["server"]) if old and "server" in spec and not delays else contextlib.nullcontext():
+    with contextlib.ExitStack() as drains:
+        for server in (spec["server"], *spec.get("servers", [])) if old and "server" in spec and not delays else ():
+            drains.enter_context(_drained(server))
         terminate()
         _wait(is_closed, _LONGEST_DELAY if delays else _CLOSES_PORT)
     # It would wait a whole minute for watches that never end. A second SIGTERM ends it at once.

@@ -4,15 +4,13 @@ import contextlib
 import json
 import os
 import re
-import shlex
 import subprocess
-import time
 
+import manual
 import pytest
 import yaml
 from direct import job
 from lab.base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG
-from lab.collection import CHECKOUT
 from lab.full import renumbering as reshape
 from lab.full.renumbering import etcd_members, join_control_plane, renumbering
 from lab.full.spray import KubesprayLab
@@ -90,15 +88,6 @@ def move(lab, **options):
     return run
 
 
-def timed(lab, what, name, **options):
-    """Prints the time of a whole run, which `pytest -s` shows."""
-    began = time.monotonic()
-    run = lab.playbook(name, **options)
-    assert run.rc == 0, run.output
-    print(f"\n{what}: {time.monotonic() - began:.0f} s")
-    return run
-
-
 def roll_back(lab, **options):
     run = job(lab, "rollback", **options)
     assert (run.rc, run.report["error"]) == (0, None), run.output
@@ -127,7 +116,7 @@ def test_every_control_plane_node_boots_with_a_new_address(full, scene):
     with pytest.raises(LabError):
         full.kubectl("get", "--raw=/readyz", "--request-timeout=2s")
 
-    run = timed(full, "Three control-plane nodes", "repair", variables=MOVE)
+    run = move(full)
     cluster.check()
     assert backups(full) == dict.fromkeys(CONTROL_PLANE, 1)
     assert f"replace {cluster.addresses.first['cp1']}:6443 with {full.api_server('cp1')}" in " ".join(
@@ -173,28 +162,26 @@ def test_a_move_of_every_node_survives_a_kill_at_every_step_and_one_rollback_und
     assert contents(full) == before
 
 
-def documented_commands():
-    page = (CHECKOUT / "docs/address-change.md").read_text()
-    return [shlex.split(line)[3:] for line in re.findall(r"(?m)^ +(ansible-playbook -i \S+ .*)$", page)]
-
-
 @pytest.mark.long
 def test_the_manual_moves_one_control_plane_node_and_a_worker_and_back(full, scene):
     drop_in = "/etc/systemd/system/kubelet.service.d/proxy.conf"
     write(full.path("w2", drop_in), f"[Service]\nEnvironment=NO_PROXY={full.address('cp3')}\n")
     cluster, before = scene(full), contents(full)
     servers = [full.pids(node, "kube-apiserver") for node in ("cp1", "cp2")]
-    verify, preview, repair, rollback = documented_commands()
+    verify, preview, repair, rollback = manual.commands("address-change.md")
     cluster.addresses.switch("cp3", "w1")
 
-    run = full.playbook(verify[0], BRISK, args=verify[1:])
+    run = manual.play(full, verify, BRISK)
     assert causes(run) == [RULE], run.output
     balancer, command, _ = run.findings(RULE)[0]["steps"]
-    assert full.api_server("cp3") in balancer["text"] and " ".join(repair[1:]) in command["command"]
+    assert full.api_server("cp3") in balancer["text"] and command["command"].endswith(
+        repair.partition("inventory.ini")[2]
+    )
     full.open_port(full.lb_port)
-    run = full.playbook(preview[0], BRISK, args=preview[1:])
+    run = manual.play(full, preview, BRISK)
     assert f"+{full.address('cp3')}" in run.output and contents(full) == before, run.output
-    timed(full, "One control-plane node and a worker", repair[0], args=repair[1:])
+    run = manual.play(full, repair)
+    assert run.rc == 0, run.output
     assert sum(backups(full).values()) == 1
     cluster.check()
     assert [full.pids(node, "kube-apiserver") for node in ("cp1", "cp2")] == servers
@@ -203,7 +190,7 @@ def test_the_manual_moves_one_control_plane_node_and_a_worker_and_back(full, sce
 
     cluster.addresses.switch("cp3", "w1")
     full.open_port(full.lb_port)
-    run = full.playbook(rollback[0], args=rollback[1:])
+    run = manual.play(full, rollback)
     assert run.rc == 0, run.output
     cluster.check()
     assert contents(full) == before

@@ -1,6 +1,7 @@
 """The renewal of CAs on the full cluster."""
 
 import contextlib
+import os
 import signal
 import subprocess
 from datetime import datetime, timezone
@@ -9,12 +10,50 @@ import pki
 import pytest
 import renewal
 from direct import job
+from lab.full.spray import KubesprayLab
 from lab.system import LabError
+from lab.traffic import traffic
 from pki import AUTHORITIES, KUBELET
 from renewal import as_documented, rules
 from support import contents
 
 EXPIRING = {"apiwire_also_repair": "ca-expiring"}
+
+
+@pytest.mark.long
+def test_cas_with_days_left_are_renewed_with_no_failed_request(full):
+    olds = renewal.leave_days(full)
+    files, before = contents(full), renewal.processes(full)
+    preview = as_documented(full, "--diff")
+    assert (preview.rc, contents(full)) == (0, files), preview.output
+
+    with traffic(full) as requests:
+        run = as_documented(full, "ca-expiring")
+    assert (run.rc, run.findings()) == (0, []), run.output
+    assert requests["failures"] == [] and sum(requests["staying"].values()) > 100
+    renewal.check_renewed(full, olds)
+    assert before & renewal.processes(full) == set()
+    again = job(full, "repair", EXPIRING)
+    assert (again.rc, again.changed) == (0, 0), again.output
+
+
+@pytest.mark.long
+@pytest.mark.lab_shape("kubespray")
+@pytest.mark.skipif(not os.environ.get("APIWIRE_LAB_KUBESPRAY"), reason="set APIWIRE_LAB_KUBESPRAY to a checkout")
+def test_kubesprays_cas_are_renewed(full_lab):
+    lab = full_lab(cp=2, workers=1, spare=0, kind=KubesprayLab)
+    names = ("ca", "front-proxy-ca", pki.KUBESPRAY_ETCD)
+    olds = renewal.leave_days(lab, names)
+    etcd = lab.pids("cp1", "etcd")
+
+    run = as_documented(lab, "ca-expiring")
+    assert (run.rc, rules(run)) == (0, {"workload-ca-stale"}), run.output
+    assert "coredns" in run.output
+    renewal.check_renewed(lab, olds, names)
+    assert lab.pids("cp1", "etcd") not in (etcd, [])
+    lab.check_service()
+    again = as_documented(lab, "ca-expiring")
+    assert (again.rc, again.changed) == (0, 0), again.output
 
 
 class Killed(BaseException):

@@ -1,14 +1,13 @@
 """Retiring a node-local proxy: one made by hand, and the one that kubespray installs."""
 
 import os
-import re
 import subprocess
 
+import manual
 import pytest
 import yaml
 from direct import job
 from lab.bystanders import HAPROXY, proxy_config
-from lab.collection import CHECKOUT
 from lab.full.images import BASE_IMAGE
 from lab.full.spray import KubesprayLab
 from lab.system import write
@@ -91,13 +90,6 @@ def test_a_proxy_with_a_client_stays_and_a_killed_run_goes_on(full):
     assert contents(full) == before
 
 
-def commands_in_the_manual():
-    """The playbook and the options of each."""
-    page = (CHECKOUT / "docs/retire-proxy.md").read_text()
-    for name, options in re.findall(r"(?m)^    ansible-playbook -i inventory apiwire\.k8s\.(\w+)(.*)", page):
-        yield name, options.split()
-
-
 @pytest.mark.long
 @pytest.mark.lab_shape("kubespray")
 @pytest.mark.skipif(
@@ -105,22 +97,22 @@ def commands_in_the_manual():
 )
 def test_the_manual_on_kubespray(full_lab):
     lab = full_lab(cp=2, workers=1, spare=0, kind=KubesprayLab)
-    preview, retire, undo = commands_in_the_manual()
+    preview, retire, undo = manual.commands("retire-proxy.md")
     lab.open_port(lab.lb_port)
     moved = lab.playbook("migrate", {"apiwire_endpoint": lab.endpoint})
     assert moved.rc == 0, moved.output
     lab.add_variables("k8s_cluster", "moved", "\n".join(moved.report["inventory_lines"]) + "\n")
     before = contents(lab)
 
-    run = lab.playbook(preview[0], args=preview[1])
+    run = manual.play(lab, preview)
     assert (run.rc, contents(lab)) == (0, before) and "nginx-proxy.yml" in run.output, run.output
 
-    run = lab.playbook(retire[0], args=retire[1])
+    run = manual.play(lab, retire)
     assert (run.rc, run.findings()) == (0, []), run.output
     lab.wait_for("nginx to end", lambda: not lab.pids("w1", "nginx"))
     lab.wait_for("its mirror pod to go", lambda: "nginx-proxy" not in lab.kubectl("get", "pods", "-n", "kube-system"))
     assert lab.nodes_without_new_service(60) == []
 
-    run = lab.playbook(undo[0], args=undo[1])
+    run = manual.play(lab, undo)
     assert (run.rc, contents(lab)) == (0, before), run.output
     assert listens(lab, "w1")

@@ -1,5 +1,7 @@
 """Debian's keepalived on the nodes, which do not have it as they are built."""
 
+from collections.abc import Sequence
+
 from ..system import run, write
 from . import units
 from .cluster import FullLab
@@ -30,11 +32,12 @@ vrrp_instance api {{
 """
 
 
-def announce(lab: FullLab, address: str) -> None:
-    """Run it on every control-plane node. The first of them that runs holds the address."""
+def announce(lab: FullLab, address: str, nodes: Sequence[str] = ()) -> None:
+    """Run it on these control-plane nodes, or on all. The first of them that runs holds the address."""
     files = unpacked("bookworm", _PACKAGES)
     libraries = ":".join(f"{_PREFIX}/{path.relative_to(files)}" for path in files.glob("**/lib/*-linux-gnu"))
-    for number, node in enumerate(lab.control_plane):
+    for node in nodes or lab.control_plane:
+        number = lab.control_plane.index(node)
         run("cp", "-a", files, lab.path(node, _PREFIX))
         write(lab.path(node, f"{units.UNITS}/keepalived.service"), _UNIT.format(libraries=libraries, prefix=_PREFIX))
         write(lab.path(node, "/etc/keepalived/keepalived.conf"), _CONFIG.format(priority=200 - number, address=address))

@@ -107,10 +107,9 @@ def keep_only_cp1_and_w1(lab: FullLab, endpoint_host: str) -> None:
         if member["name"] != "cp1":
             remove = ["curl", "-fsSk", "--cert", f"{pair}.crt", "--key", f"{pair}.key", "-d", f'{{"ID":"{member_id}"}}']
             wait_for("etcd to let a member go", lambda argv=remove: lab.run("cp1", *argv, url), pause=1)
-    gone = [node for node in lab.nodes if node not in ("cp1", "w1")]
-    for node in gone:
+    for node in (node for node in lab.nodes if node not in ("cp1", "w1")):
         lab.power_off(node)
-    wait_for("the Nodes to go", lambda: lab.kubectl("delete", "nodes", "--ignore-not-found", *gone) or True)
+        wait_for("the Node to go", lambda n=node: lab.kubectl("delete", "node", "--ignore-not-found", n) or True)
     lab.control_plane, lab.workers = ["cp1"], ["w1"]
     old, new = lab.endpoint, f"{endpoint_host}:{lab.bind_port}"
     for place in (KUBEADM_CONFIG, KUBE_PROXY, CLUSTER_INFO):

@@ -191,6 +191,11 @@ class NodeSteps:
         proofs = [*self._proofs(self.way), *self.way.kubelet_proofs(self.node)]
         return self._step(phase, "See the control plane work", "control plane", Reload(proofs=proofs))
 
+    def _drain(self, old: str) -> Action:
+        """The load balancer may have either address by now."""
+        server = Address(old, self.node.own_server.port if self.node.own_server else 0)
+        return {"op": "stop_api_server", "server": server.url, "servers": [self.way.address(server).url]}
+
     def planned(self, old: str) -> list[Step]:
         """The API server stops before its etcd, so that its clients go to another and no request waits for etcd."""
         way, back, phase, node, etcd = self.way, self.way.back(), Phase.ADDRESS, self.node, self.etcd
@@ -199,7 +204,10 @@ class NodeSteps:
         proofs = [*self._proofs(back), *back.kubelet_proofs(node)]
         steps = _unloading(edits, Reload([], [back.stop(*_CLIENTS), *_RESTART_KUBELET], proofs, "kubelet"))
         for step in self.edits(phase, API_SERVER):
-            reload = Reload([KUBELET_CAN_RESTART, *spare], [way.stop("apiserver")], [], "apiserver")
+            # Before the edit, at which the kubelet would stop it with no warning.
+            stop = Reload([KUBELET_CAN_RESTART, *spare], [self._drain(old)], [], "apiserver")
+            steps.append(self._step(phase, "Stop the API server", "kube-apiserver", stop))
+            reload = Reload(actions=[way.stop("apiserver", grace=_NO_GRACE)])
             unload = Reload([], [back.stop("apiserver")], back.api_server_proofs(node), "apiserver")
             steps.append(replace(step, reload=reload, unload=unload))
         for step in self.edits(phase, ETCD) if etcd else ():

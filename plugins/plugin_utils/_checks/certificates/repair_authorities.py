@@ -222,8 +222,6 @@ def _expired_on_their_own(cluster: Cluster) -> Iterator[pki.Leaf]:
 def _obstacle(cluster: Cluster) -> str | None:
     if not cluster.control_plane:
         return "the run must include the control-plane nodes"
-    if to_renew(cluster) and cluster.installed_by.etcd_renewal:
-        return f"the renewal of a CA is not offered on a cluster that {cluster.installer} built"
     if not is_examined(cluster):
         return "the CA's files could not be listed on every node"
     if not cut_off(cluster) and (leaf := next(_expired_on_their_own(cluster), None)):
