@@ -59,7 +59,8 @@ class LightLab(Lab):
     def address(self, node: str) -> str:
         if node in self.control_plane:
             return f"127.0.0.{11 + self.control_plane.index(node)}"
-        return f"127.0.0.{101 + self.workers.index(node)}"
+        network, host = divmod(self.workers.index(node), 150)
+        return f"127.0.{network}.{101 + host}"
 
     def reserve_port(self) -> int:
         """A port that is this lab's on every loopback address, and refuses connections until it is served.
