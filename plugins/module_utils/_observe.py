@@ -5,78 +5,35 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Callable, Mapping
 
-from ._address_files import find_addresses
-from ._authorities import earlier_workloads, read_authorities
+from ._authorities import read_authorities
 from ._etcd_survey import survey_etcd
-from ._firewall import read_firewall
-from ._journal import describe_run
-from ._kubelet_calls import call_from_node, call_through_api
-from ._kubelet_setup import read_setup
 from ._layout import Layout
-from ._network import callers, idle_watches, virtual_addresses
-from ._parallel import describe, run_all
-from ._pod_network import read_pods, trace_route
-from ._port_forward import forwarded_probe
-from ._preflight import await_backends, describe_network, listen, stop_listening
+from ._parallel import LONGEST_READING, describe, run_all
+from ._pod_network import read_pods
 from ._probe import probe
-from ._queries import LONGEST, QueriesRequest, read_as_kubelet, run_queries, unsigned_tokens, watch_leases
-from ._search import search_cluster
-from ._signing import public_blocks, public_key, sign
-from ._survey import connections_to, own_addresses, read_certificate, read_file, survey
-from ._token_keys import read_token_keys
-
-
-def _query(layout: Layout, spec: QueriesRequest) -> dict[str, Any]:
-    if layout.other_layout:
-        return {"error": f"this is a {layout.other_layout} node"}
-    api = layout.open_api()
-    return {"server": api.server, "identity": api.identity, "results": run_queries(api, spec["queries"])}
-
+from ._survey import survey
 
 # By the `op` of a request, whose other keys the function's own type describes.
-READINGS: dict[str, Callable[[Layout, Any], Mapping[str, Any]]] = {
+Readings = Mapping[str, Callable[[Any, Any], Mapping[str, Any]]]
+# All that a healthy worker is asked.
+_USUAL: Readings = {
     "survey": survey,
-    "query": _query,
-    "search": search_cluster,
-    "as_kubelet": read_as_kubelet,
     "probe": lambda layout, spec: probe(spec, layout.seconds),
-    "forwarded_probe": lambda layout, spec: forwarded_probe(layout.open_api(), spec),
-    "kubelet_calls": call_from_node,
-    "kubelet_calls_through_api": call_through_api,
-    "kubelet_setup": read_setup,
-    "file": lambda _, spec: read_file(spec["path"], spec["kind"]),
-    "certificate": lambda _, spec: read_certificate(spec["path"], spec.get("key_path")),
-    "connections": connections_to,
-    "virtual_addresses": lambda layout, spec: virtual_addresses(layout, spec["addresses"], own_addresses()),
-    "callers": lambda _, spec: callers(spec, own_addresses()),
-    "idle": idle_watches,
-    "firewall": read_firewall,
     "etcd": survey_etcd,
     "pods": read_pods,
-    "pod_route": trace_route,
-    "token_keys": read_token_keys,
-    "addresses": find_addresses,
-    "pem": public_blocks,
-    "public_key": public_key,
-    "sign": sign,
     "authorities": read_authorities,
-    "earlier_workloads": earlier_workloads,
-    "network": describe_network,
-    "await_backends": await_backends,
-    "listen": lambda _, spec: listen(spec),
-    "stop_listening": lambda _, spec: stop_listening(spec),
-    "journal": describe_run,
-    "leases": watch_leases,
-    "signatures": lambda layout, _: (
-        {} if layout.other_layout else {"unsigned": len(unsigned_tokens(layout.open_api()))}
-    ),
 }
 
 
-def observe(layout: Layout, request: dict[str, Any], readings: dict[str, Any] = READINGS) -> dict[str, Any]:
+def observe(layout: Layout, request: dict[str, Any], own: Readings | None = None) -> dict[str, Any]:
     """Take the request's named readings side by side. One that fails has an `error` and spoils no other."""
-    specs = request["readings"]
-    seconds = LONGEST + 60 + max((spec.get("idle", 0) for spec in specs.values()), default=0)
+    specs, readings = request["readings"], {**_USUAL, **(own or {})}
+    if any(spec["op"] not in readings for spec in specs.values()):
+        # A node compiles what it imports at every visit, and that takes longer than the readings do.
+        from ._further_readings import FURTHER_READINGS
+
+        readings.update(FURTHER_READINGS)
+    seconds = LONGEST_READING + 60 + max((spec.get("idle", 0) for spec in specs.values()), default=0)
     results = run_all([partial(readings[spec["op"]], layout, spec) for spec in specs.values()], seconds)
     return {
         "readings": {

@@ -10,6 +10,8 @@ from ._errors import ApiwireError
 
 T = TypeVar("T")
 MOST_THREADS = 256
+# The seconds that one reading may take.
+LONGEST_READING = 300
 
 
 def run_all(tasks: Sequence[Callable[[], T]], seconds: float) -> list[T | Exception]:

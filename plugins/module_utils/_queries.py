@@ -24,11 +24,10 @@ from ._files import CERTIFICATE, digest
 from ._layout import Layout
 from ._mask import mask_object
 from ._mask_fields import KNOWN_OBJECTS, only_certificates
-from ._parallel import describe, run_all
+from ._parallel import LONGEST_READING, describe, run_all
 from ._probe import host_and_port
 
 AT_ONCE = 8
-LONGEST = 300
 PAUSE = 2
 TOKENS = "/api/v1/namespaces/kube-system/secrets?fieldSelector=type%3Dbootstrap.kubernetes.io%2Ftoken"
 SIGNING_TAKES = 5
@@ -168,7 +167,7 @@ def run_queries(api: Api, queries: dict[str, Query]) -> dict[str, Any]:
         for key, query in distinct[number::AT_ONCE]:
             results[key] = run_query(api, query)
 
-    failures = [error for error in run_all([partial(lane, n) for n in range(AT_ONCE)], LONGEST) if error]
+    failures = [error for error in run_all([partial(lane, n) for n in range(AT_ONCE)], LONGEST_READING) if error]
     missing = {"error": describe(failures[0]) if failures else "", "status": 0}
     return {name: results.get(json.dumps(query, sort_keys=True), missing) for name, query in queries.items()}
 

@@ -14,7 +14,7 @@ from ...module_utils._apply import ApplyRequest, apply
 from ...module_utils._errors import InputError
 from ...module_utils._journal import current_lock, run_summaries
 from ...module_utils._layout import Layout
-from ...module_utils._observe import READINGS, observe
+from ...module_utils._observe import observe
 from .._base.rounds import Reply, Request
 from .._base.settings import Settings
 from .._client.client import authority, open_api, verified_name
@@ -90,7 +90,6 @@ def _operator(layout: Controller, _: dict[str, Any]) -> dict[str, Any]:
 
 
 CONTROLLER_READINGS: dict[str, Callable[[Any, dict[str, Any]], Mapping[str, Any]]] = {
-    **READINGS,
     "access": lambda layout, _: look_at_kubeconfig(layout.settings),
     "external": lambda layout, spec: probe_external(layout.settings, spec["address"], spec["authority"]),
     "handshake": lambda layout, spec: handshake(layout.settings, spec),
