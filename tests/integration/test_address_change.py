@@ -109,6 +109,7 @@ def backups(lab):
     return {node: len(list(lab.path(node).glob("var/lib/apiwire/etcd/*/*"))) for node in lab.control_plane}
 
 
+@pytest.mark.long
 def test_every_control_plane_node_boots_with_a_new_address(full, scene):
     cluster = scene(full)
     cluster.addresses.reboot(*CONTROL_PLANE)

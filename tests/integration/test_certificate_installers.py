@@ -66,6 +66,7 @@ def give_kubesprays_etcd_files(lab):
         lab.restart_api_server(node)
 
 
+@pytest.mark.long
 def test_kubesprays_client_certificate_for_etcd_is_renewed_through_its_link(light):
     give_kubesprays_etcd_files(light)
     key, authority = light.path("cp1", f"{PKI}/etcd/ca.key").read_text(), pki.authority(light, "etcd/ca")

@@ -25,6 +25,7 @@ def private_part(path):
     return path.read_text().partition("-----END CERTIFICATE-----")[2]
 
 
+@pytest.mark.long
 def test_expired_clients_come_back_while_the_rest_of_the_cluster_is_left_running(full):
     """On w1 the kubelet has exited. On cp2 so has the only program that could start the scheduler again."""
     config = full.path("w1", "/etc/kubernetes/kubelet.conf").read_bytes()

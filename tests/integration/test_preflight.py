@@ -153,6 +153,7 @@ def test_a_backend_on_the_wrong_port_a_firewall_and_overlapping_ranges(network):
     assert done.findings("outside-address-unreachable")[0]["subject"] == "203.0.113.11:443"
 
 
+@pytest.mark.long
 def test_hairpin(network):
     variables = {"apiwire_endpoint": f"{BALANCER}:443", "apiwire_external_endpoints": "203.0.113.11:6443"}
     network.set_rules(prerouting=PRESERVING)
@@ -201,6 +202,7 @@ def test_kubespray_with_nat_taken_ports_and_a_lost_node(network):
     ], done.output
 
 
+@pytest.mark.long
 def test_kube_vip_is_not_expected_to_answer_yet(network):
     variables = {"apiwire_kube_vip": True, "apiwire_timeout": 4}
     free = preflight(network, variables | {"apiwire_endpoint": "10.8.0.99:6443"})

@@ -45,6 +45,7 @@ def connect(lab, node):
     lab.wait_for("the client", lambda: "ClusterIP" in lab.journal(node, "client"))
 
 
+@pytest.mark.long
 def test_a_static_pod_is_retired_and_brought_back(full):
     start_proxy(full, "w1")
     before = contents(full)

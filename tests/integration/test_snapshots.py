@@ -63,9 +63,8 @@ def test_healthy_slices_pass_and_a_missing_one_is_out_of_scope(light):
     assert merged.rc == 0, merged.output
     assert verdict(merged) == verdict(job(light, "verify"))
     partial = judge_snapshots(light.directory, [second, third])
-    assert {"subject": "node", "reason": "These nodes were not part of the run.", "hosts": ["w2"]} in partial.report[
-        "out_of_scope"
-    ]
+    (left_out,) = (entry for entry in partial.report["out_of_scope"] if entry["subject"] == "node")
+    assert (left_out["reason"], left_out["hosts"]) == ("These nodes were not part of the run.", ["w2"])
 
 
 def test_a_slice_of_workers_probes_the_addresses_that_only_the_api_holds(light, proxy_pod):

@@ -14,6 +14,7 @@ STORED = Path(__file__).parent / "data/journal-format-1"
 RELEASED = pins.stored("journals/full/*.json")
 
 
+@pytest.mark.long
 def test_a_repair_by_the_first_release_is_rolled_back(full):
     """It took w1's kubelet and kube-proxy from the first node to the load balancer."""
     old, kubelet = (STORED / "kubelet.conf").read_text(), full.path("w1", "/etc/kubernetes/kubelet.conf")

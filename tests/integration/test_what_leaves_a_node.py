@@ -28,7 +28,7 @@ def test_a_snapshot_is_private_and_holds_no_setting_that_no_check_reads(light):
     assert text.count("UPLOAD_PATH") == 2
     assert [secret for secret in SECRETS if secret in text] == []
     # The running API server has this flag too.
-    assert "sa.key" not in text
+    assert "NodeRestriction" not in text
     assert snapshot.stat().st_mode & 0o777 == 0o600
 
 

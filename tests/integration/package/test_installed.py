@@ -9,7 +9,9 @@ from lab.system import LabError, run
 from support import contents, kubespray
 
 
-@pytest.mark.parametrize(("ansible", "form"), [("oldest", "tarball"), ("newest", "git")])
+@pytest.mark.parametrize(
+    ("ansible", "form"), [("oldest", "tarball"), pytest.param("newest", "git", marks=pytest.mark.long)]
+)
 def test_verify_fails_repair_succeeds_and_each_module_works(light, install, ansible, form):
     programs, inventory = environment(ansible), light.inventory()
     with pytest.raises(LabError, match="No module named 'kubernetes'"):
