@@ -142,10 +142,10 @@ def bundle(text):
 
 
 def holders(lab, certificate):
-    """Every file on the nodes that has a CA's certificate."""
+    """Every file on the nodes that has a CA's certificate, less the backups that kubespray leaves."""
     tops = ("/etc/kubernetes", "/etc/ssl/etcd", "/root/.kube")
     files = (file for node in lab.nodes for top in tops for file in sorted(lab.path(node, top).rglob("*")))
-    plain = (file for file in files if file.is_file() and not file.is_symlink())
+    plain = (file for file in files if file.is_file() and not file.is_symlink() and not file.name.endswith("~"))
     return [file for file in plain if certificate in bundle(file.read_text(errors="replace"))]
 
 

@@ -291,6 +291,22 @@ def test_members_that_are_services_move_two_at_once_and_then_one_alone(full, sce
 
 
 @pytest.mark.long
+def test_a_planned_change_of_members_that_every_api_server_uses_fails_no_request(full, scene):
+    cluster, nodes = scene(full), ("cp1", "cp3")
+    reshape.run_etcd_as_a_service(full)
+    full.cold_boot()
+    planned = {node: cluster.addresses.other(node) for node in nodes}
+    cluster.addresses.add(*nodes)
+    with traffic(full) as requests:
+        run = move(full, inventory=with_addresses(full, planned))
+    assert requests["failures"] == [] and sum(requests["staying"].values()) > 100
+    assert run.findings(RULE) == []
+    cluster.addresses.switch(*nodes)
+    full.open_port(full.lb_port)
+    cluster.check()
+
+
+@pytest.mark.long
 @pytest.mark.lab_shape("kubespray")
 @pytest.mark.skipif(not os.environ.get("APIWIRE_LAB_KUBESPRAY"), reason="set APIWIRE_LAB_KUBESPRAY to a checkout")
 def test_kubesprays_first_node_and_its_worker_boot_with_new_addresses(full_lab, scene):

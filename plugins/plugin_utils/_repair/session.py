@@ -320,7 +320,7 @@ def with_waves(record: Record, waves: list[Wave]) -> Record:
     writers = (planned.place for planned in _all(waves) if planned.request["change"])
     left = (planned.step.remember.get("server") for planned in _all(waves) if planned.step.remember)
     if moved := _moved(planned.step for planned in _all(waves)):
-        record = {**record, "moved": moved}
+        record = {**record, "moved": [*(move for move in record.get("moved", []) if move not in moved), *moved]}
     return {
         **record,
         "places": list(dict.fromkeys([*record["places"], *writers])),

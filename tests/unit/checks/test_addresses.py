@@ -7,7 +7,7 @@ import pytest
 import yaml
 from ansible_collections.apiwire.k8s.plugins.module_utils._addresses import addresses_in, replace_addresses
 from snapshots import pki, texts
-from snapshots.etcd import as_a_service, stacked
+from snapshots.etcd import as_a_service, client_url, stacked
 from snapshots.readings import survey
 from snapshots.shapes import ADDRESSES, CLOSED, CLUSTER_INFO, CP1, CP2, ENDPOINT, KUBE_PROXY, NOWHERE, kubeadm
 from snapshots.table import error, fault, healthy, warning
@@ -139,6 +139,11 @@ def every_node():
     return moved(stacked(), "cp1 cp2 cp3")
 
 
+def sharing():
+    """Every API server uses every member."""
+    return stacked().flags("cp1 cp2 cp3", "apiserver", etcd_servers=",".join(map(client_url, ("cp1", "cp2", "cp3"))))
+
+
 REFUSALS = {
     "only IPv4": ipv6,
     "could mean either": lambda: moved(kubeadm(), "w1 w2").set("w2", interfaces=[ADDRESSES["w1"]]),
@@ -153,6 +158,8 @@ REFUSALS = {
     "three or more": lambda: planned(stacked(2), "cp1"),
     "an API server is down": lambda: planned(stacked(), "cp1").stop("cp2", "apiserver"),
     "is the endpoint": lambda: planned(as_a_service(), "cp1"),
+    "that on cp1 goes first": lambda: planned(planned(sharing(), "cp1"), "cp2"),
+    "no other etcd member": lambda: planned(sharing().flags("cp2", "apiserver", etcd_servers=client_url("cp1")), "cp1"),
     "go first": lambda: planned(moved(stacked(), "w1"), "cp1"),
 }
 
@@ -167,7 +174,8 @@ def test_what_is_not_safe_is_refused(obstacle, build, tmp_path):
     refused = [finding for finding in report["findings"] if obstacle in finding["fix"] and not finding["repairable"]]
     assert refused, report["findings"]
     hosts = {host for finding in refused for host in finding["hosts"]}
-    assert [change for change in report["changes"] if change["host"] in hosts and "address" in change["title"]] == []
+    own = {NEW[host] for host in hosts}
+    assert [change for change in report["changes"] if addresses_in(change["after"] or "", own)] == []
 
 
 def test_etcds_data_is_saved_on_every_member_before_the_first_write(tmp_path):
@@ -181,6 +189,12 @@ def test_a_planned_change_finishes_one_node_before_the_next(tmp_path):
     restarts = [(change["host"], change["restarts"]) for change in changes if change["restarts"]]
     order = ("apiserver", "etcd", "controller-manager, scheduler", "kubelet")
     assert restarts[:8] == [(host, name) for host in ("cp1", "cp3") for name in order]
+
+
+def test_every_api_server_leaves_a_member_before_it_restarts(tmp_path):
+    changes = preview(planned(sharing(), "cp2"), tmp_path)["changes"]
+    restarts = [(change["host"], change["restarts"]) for change in changes if change["restarts"]]
+    assert restarts[:4] == [("cp1", "apiserver"), ("cp3", "apiserver"), ("cp2", "apiserver"), ("cp2", "etcd")]
 
 
 def test_nothing_moves_unless_it_is_asked_for(tmp_path):

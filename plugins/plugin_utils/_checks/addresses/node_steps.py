@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ....module_utils._address_files import API_SERVER, COMPONENT, ETCD, KUBECONFIG, KUBELET, AddressFiles
@@ -191,29 +191,44 @@ class NodeSteps:
         proofs = [*self._proofs(self.way), *self.way.kubelet_proofs(self.node)]
         return self._step(phase, "See the control plane work", "control plane", Reload(proofs=proofs))
 
-    def _drain(self, old: str) -> Action:
-        """The load balancer may have either address by now."""
-        server = Address(old, self.node.own_server.port if self.node.own_server else 0)
-        return {"op": "stop_api_server", "server": server.url, "servers": [self.way.address(server).url]}
+    def _stop_gently(self, checks: list[Action]) -> Reload:
+        """The load balancer may have either of the node's addresses by now."""
+        own = self.node.advertised
+        drain = {"server": own.url, "servers": [self.way.address(own).url] if self.change else []} if own else {}
+        return Reload([KUBELET_CAN_RESTART, *checks], [{"op": "stop_api_server", **drain}], [], "apiserver")
+
+    def _replace_api_server(self, phase: Phase, checks: list[Action]) -> Iterator[Step]:
+        back = self.way.back()
+        for step in self.edits(phase, API_SERVER):
+            # Before the edit, at which the kubelet would stop it with no warning.
+            yield self._step(phase, "Stop the API server", "kube-apiserver", self._stop_gently(checks))
+            reload = Reload(actions=[self.way.stop("apiserver", grace=_NO_GRACE)])
+            unload = Reload([], [back.stop("apiserver")], back.api_server_proofs(self.node), "apiserver")
+            yield replace(step, reload=reload, unload=unload)
+
+    def leave_old_etcd(self) -> list[Step]:
+        """Before a member moves as planned, so that it has no request in flight when it stops."""
+        # A leader exits when its own API server is away for long, and must be back before the next node's does.
+        elected = [{"op": "is_running", "process": name} for name in _CLIENTS if self.node.process(name)]
+        proof = Reload(proofs=[*self.way.api_server_proofs(self.node), *elected])
+        proved = self._step(Phase.PREPARE, "See the API server work", "kube-apiserver", proof)
+        return [*self._replace_api_server(Phase.PREPARE, []), proved]
+
+    def _restart_etcd(self, way: Direction, etcd: Instance) -> Reload:
+        stop = way.action("restart_etcd_service", unit=etcd.unit) if etcd.unit else way.stop("etcd")
+        return Reload([action("etcd_can_spare", etcd)], [stop], way.etcd_proofs(etcd), "etcd")
 
     def planned(self, old: str) -> list[Step]:
         """The API server stops before its etcd, so that its clients go to another and no request waits for etcd."""
         way, back, phase, node, etcd = self.way, self.way.back(), Phase.ADDRESS, self.node, self.etcd
-        spare = [action("etcd_can_spare", etcd)] if etcd else []
         edits = self.edits(phase, KUBELET, KUBECONFIG, COMPONENT)
         proofs = [*self._proofs(back), *back.kubelet_proofs(node)]
         steps = _unloading(edits, Reload([], [back.stop(*_CLIENTS), *_RESTART_KUBELET], proofs, "kubelet"))
-        for step in self.edits(phase, API_SERVER):
-            # Before the edit, at which the kubelet would stop it with no warning.
-            stop = Reload([KUBELET_CAN_RESTART, *spare], [self._drain(old)], [], "apiserver")
-            steps.append(self._step(phase, "Stop the API server", "kube-apiserver", stop))
-            reload = Reload(actions=[way.stop("apiserver", grace=_NO_GRACE)])
-            unload = Reload([], [back.stop("apiserver")], back.api_server_proofs(node), "apiserver")
-            steps.append(replace(step, reload=reload, unload=unload))
-        for step in self.edits(phase, ETCD) if etcd else ():
-            reload, unload = (Reload(spare, [to.stop("etcd")], to.etcd_proofs(etcd), "etcd") for to in (way, back))
-            steps.append(replace(step, reload=reload, unload=unload))
-        steps += way.update_members(etcd, [old]) if etcd else []
+        steps += self._replace_api_server(phase, [action("etcd_can_spare", etcd)] if etcd else [])
+        if etcd:
+            reload, unload = (self._restart_etcd(to, etcd) for to in (way, back))
+            steps += [replace(step, reload=reload, unload=unload) for step in self.edits(phase, ETCD)]
+            steps += way.update_members(etcd, [old])
         restart = Reload([], [way.stop(*_CLIENTS)], way.api_server_proofs(node), "controller-manager, scheduler")
         steps.append(self._step(phase, "Restart the controller manager and the scheduler", "control plane", restart))
         return [*steps, self._restart_kubelet(phase, edits), self.prove(phase)]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from ....module_utils._addresses import addresses_in
 from ..._base.text import some
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.context import Goal
 from ..._cluster.moves import NodeMove
+from ..._cluster.node import Node
 from ..._cluster.servers import absent_nodes, down_servers
 from ..certificates import pki
-from ..etcd.members import PEER_URLS, Instance, cluster_of, instances
+from ..etcd.members import PEER_URLS, Instance, addresses_of, cluster_of, instances
 from .certificates import additions, why_not_add
 from .collect import RULE, Change, changes, etcd_on, is_endpoint, old_servers
 
@@ -106,6 +106,14 @@ def _of_etcd(cluster: Cluster, change: Change) -> Iterator[str]:
             yield f"etcd on {instance.host} listens for its peers on every address, which leaves none for a relay"
 
 
+def _etcd_servers(node: Node) -> set[str]:
+    return {address.host for address in addresses_of(node.api_server_flags.get("etcd-servers", "").split(","))}
+
+
+def _is_etcd_server(cluster: Cluster, address: str) -> bool:
+    return any(address in _etcd_servers(node) for node in cluster.control_plane)
+
+
 def _of_planned(cluster: Cluster, change: Change) -> Iterator[str]:
     """A cluster that works must go on working, so another API server and a quorum have to be there throughout."""
     node = cluster.nodes[change.host]
@@ -119,14 +127,16 @@ def _of_planned(cluster: Cluster, change: Change) -> Iterator[str]:
         yield f"its API server is the only one, and has to restart. {_UNPLANNED}"
     if is_endpoint(cluster, change):
         yield f"{change.old} is the endpoint, and no load balancer. {_UNPLANNED}"
-    if any(
-        addresses_in(other.api_server_flags.get("etcd-servers", ""), [change.old]) for other in cluster.control_plane
-    ):
-        yield f"API servers connect to its etcd at {change.old}, and would lose it. {_UNPLANNED}"
+    shared = [other for other in _wanted(cluster) if other.is_begun or _is_etcd_server(cluster, other.old)]
+    if change in shared and (first := max(shared, key=lambda other: other.is_begun)) is not change:
+        yield f"the API servers can do without only one etcd member at a time, and that on {first.host} goes first"
     for instance in (instance for instance in etcd_on(cluster, node.name) if is_moving(cluster, instance)):
         etcd = cluster_of(cluster, instance)
-        if not (instance.is_static_pod and etcd and len(etcd.voters) > 2):
-            yield f"its etcd has to restart, and is not one of three or more static pods. {_UNPLANNED}"
+        if not (etcd and len(etcd.voters) > 2):
+            yield f"its etcd has to restart, and is not one of three or more. {_UNPLANNED}"
+    for other in cluster.control_plane:
+        if other is not node and _etcd_servers(other) == {change.old}:
+            yield f"the API server on {other.name} has no other etcd member. {_UNPLANNED}"
 
 
 def _of_control_plane(cluster: Cluster, change: Change) -> Iterator[str | None]:

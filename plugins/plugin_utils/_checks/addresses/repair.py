@@ -1,7 +1,7 @@
 """Move nodes to their new addresses, in place.
 
     SAVE      check the network, and save etcd's data
-    PREPARE   certificates and /etc/hosts, which need no restart
+    PREPARE   certificates and /etc/hosts; then, for a planned change, the other API servers that use its etcd
     ADDRESS   the control-plane nodes that move
     REJOIN    etcd's member list if it had no quorum, and the API servers that only connect to an etcd that has moved
     ROUTE     local proxies
@@ -84,6 +84,8 @@ def _one_at_a_time(way: Direction, nodes: Sequence[NodeSteps]) -> Iterator[Step]
     for own in nodes:
         if own.change and own.change.is_planned:
             yield from own.planned(own.change.old)
+        elif not lost:
+            yield from own.leave_old_etcd()
         else:
             phase = Phase.ADDRESS if own.change else Phase.REJOIN
             yield from [*own.start_again(phase), own.prove(phase)]
