@@ -326,7 +326,7 @@ def test_kubesprays_first_node_and_its_worker_boot_with_new_addresses(full_lab, 
     run = lab.playbook("repair", {**MOVE, "apiwire_timeout": 10})
     assert (run.rc, run.changed) == (0, 0), run.output
     old = "|".join(re.escape(cluster.addresses.first[node]) for node in ("cp1", "w1"))
-    search = (
-        f"grep -rIlwE '{old}' /etc/kubernetes /etc/etcd.env /etc/nginx/nginx.conf /etc/hosts /root/.kube/config; true"
-    )
+    # kubespray's backups, and the file with which it lists images, are read by nothing that runs.
+    places = "/etc/kubernetes /etc/etcd.env /etc/nginx/nginx.conf /etc/hosts /root/.kube/config"
+    search = f"grep -rIlwE --exclude='*~' --exclude=kubeadm-images.yaml '{old}' {places}; true"
     assert {node: lab.run(node, "sh", "-c", search) for node in lab.nodes} == dict.fromkeys(lab.nodes, "")

@@ -248,7 +248,7 @@ def test_the_service_that_kubespray_built_is_renewed_and_started(full_lab):
     assert lab.pids("cp1", "etcd") == etcd
 
     lab.run("cp1", "systemctl", "stop", "etcd")
-    assert not is_ready(lab, "cp2")
+    wait_for("the API server to notice", lambda: not is_ready(lab, "cp2"))
     found = job(lab, "repair", {"apiwire_timeout": 5})
     assert lab.pids("cp1", "etcd") == []
     (stopped,) = (finding for finding in found.findings("process-not-running") if finding["subject"] == "etcd")

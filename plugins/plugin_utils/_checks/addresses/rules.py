@@ -96,6 +96,9 @@ def _follows(cluster: Cluster, finding: Finding) -> bool:
     addresses, hosts, is_outage = _losses(cluster)
     if addresses_in(f"{finding.subject} {finding.found} {finding.cause}", addresses):
         return True
+    # An API server's open connections, as to kubelets, hang once its node has lost their source address.
+    if finding.rule == "path-unchecked" and any(cluster.nodes[host].is_control_plane for host in hosts):
+        return True
     if finding.rule not in _SYMPTOMS:
         return False
     is_workers = any(host in cluster.nodes and not cluster.nodes[host].is_control_plane for host in finding.hosts)
