@@ -1,5 +1,9 @@
 minor_changes:
   - >-
+    repair role - with ``apiwire_also_repair=node-address-changed``, move nodes to their new IPv4 addresses in place, be
+    it one node, a worker, or the whole control plane with no quorum. ``apiwire_node_address`` or ``ip`` chooses the
+    address, and plans a change while the node has both.
+  - >-
     verify role - ``node-address-changed`` and ``advertise-address`` give numbered steps for the cluster at hand, and
     what fails at a lost address is shown under that cause.
 bugfixes:

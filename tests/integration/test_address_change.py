@@ -175,9 +175,7 @@ def test_the_manual_moves_one_control_plane_node_and_a_worker_and_back(full, sce
     run = manual.play(full, verify, BRISK)
     assert causes(run) == [RULE], run.output
     balancer, command, _ = run.findings(RULE)[0]["steps"]
-    assert full.api_server("cp3") in balancer["text"] and command["command"].endswith(
-        repair.partition("inventory.ini")[2]
-    )
+    assert full.api_server("cp3") in balancer["text"] and command["command"].endswith(repair.split()[-1])
     full.open_port(full.lb_port)
     run = manual.play(full, preview, BRISK)
     assert f"+{full.address('cp3')}" in run.output and contents(full) == before, run.output
@@ -229,7 +227,7 @@ def test_a_planned_change_fails_no_request_and_can_be_rolled_back(full, scene):
 @pytest.mark.parametrize("by_name", [False, True], ids=["address", "name"])
 def test_the_only_control_plane_node_moves_with_its_endpoint(full, scene, by_name):
     reshape.keep_only_cp1_and_w1(full, full.lb_host if by_name else full.address("cp1"))
-    cluster = scene(full)
+    cluster, before = scene(full), contents(full)
     if by_name:
         full.reload_clients(["w1"])
         full.wait_until_healthy()
@@ -249,7 +247,17 @@ def test_the_only_control_plane_node_moves_with_its_endpoint(full, scene, by_nam
     cluster.check_settled()
     run = job(full, "rollback", {"apiwire_force": True})
     assert (run.rc, run.changed, "moved the endpoint" in run.report["error"]) == (2, 0, True), run.output
+
+    cluster.addresses.add("cp1")
+    roll_back(full)
+    assert contents(full) == before
+    cluster.addresses.switch("cp1")
+    if by_name:
+        full.reload_clients()
+    cluster.check()
     if not by_name:
+        cluster.addresses.reboot("cp1")
+        move(full)
         cluster.check_join(endpoint)
 
 

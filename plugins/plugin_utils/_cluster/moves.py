@@ -77,10 +77,13 @@ def why_no_way_back(cluster: Cluster, undo: Undo) -> str | None:
     host, old, new = undo["moved"]
     own = cluster.nodes[host].survey["addresses"] if host in cluster.nodes else []
     again = f"run: {cluster.context.command('repair', also_repair='node-address-changed')}"
-    if undo.get("was_endpoint"):
-        return f"that run moved the endpoint with its node. To go back, give {host} {old} in place of {new} and {again}"
+    stops_all = undo.get("in_outage") and len(cluster.control_plane) > 1
+    if undo.get("was_endpoint") and stops_all:
+        return f"that run moved the endpoint and etcd's quorum. To go back, give {host} {old} for {new} and {again}"
+    if undo.get("was_endpoint") and not {old, new}.issubset(own):
+        return f"that run moved the endpoint, so its clients need both addresses. Give {host} {old} beside {new} first"
     if old not in own:
         return f"{host} does not have {old}, to which it would go back. Give it that address first"
-    if undo.get("in_outage") and new in own and "via" in cluster.snapshot.api:
+    if stops_all and new in own and "via" in cluster.snapshot.api:
         return f"the whole control plane would restart at once, and it works. Take {new} off {host} first"
     return None

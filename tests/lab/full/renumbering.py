@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -100,13 +101,20 @@ def join_control_plane(lab: FullLab, endpoint: str) -> str:
     return lab.spares[0]
 
 
+def _remove_member(lab: FullLab, member_id: str) -> bool:
+    """The removal of the leader may never be answered."""
+    if member_id in etcd_members(lab):
+        pair = ("--cert", f"{PKI}/etcd/server.crt", "--key", f"{PKI}/etcd/server.key")
+        url = "https://127.0.0.1:2379/v3/cluster/member/remove"
+        lab.run("cp1", "curl", "-fsSk", "-m", 10, *pair, "-d", json.dumps({"ID": member_id}), url)
+    return True
+
+
 def keep_only_cp1_and_w1(lab: FullLab, endpoint_host: str) -> None:
     """Make a cluster with one control-plane node, whose endpoint is that node's address or a name for it."""
-    url, pair = "https://127.0.0.1:2379/v3/cluster/member/remove", f"{PKI}/etcd/server"
     for member_id, member in etcd_members(lab).items():
         if member["name"] != "cp1":
-            remove = ["curl", "-fsSk", "--cert", f"{pair}.crt", "--key", f"{pair}.key", "-d", f'{{"ID":"{member_id}"}}']
-            wait_for("etcd to let a member go", lambda argv=remove: lab.run("cp1", *argv, url), pause=1)
+            wait_for("etcd to let a member go", partial(_remove_member, lab, member_id), 120, 1)
     for node in (node for node in lab.nodes if node not in ("cp1", "w1")):
         lab.power_off(node)
         wait_for("the Node to go", lambda n=node: lab.kubectl("delete", "node", "--ignore-not-found", n) or True)
