@@ -26,7 +26,7 @@ def _moves_of(cluster: Cluster, run: PastRun) -> list[NodeMove]:
 
 @derived
 def _last_run(cluster: Cluster) -> PastRun:
-    return next((run for run in reversed(runs(cluster)) if run.get("moved")), {})
+    return next((run for run in reversed(runs(cluster)) if run.get("moved")), PastRun())
 
 
 @derived

@@ -72,8 +72,8 @@ def _probes(cluster: Cluster, entries: list[Entry]) -> Iterator[Request]:
 
 
 def _refuse_harm(cluster: Cluster, undoable: list[Entry]) -> set[Entry]:
-    for why in filter(None, (why_no_way_back(cluster, entry.undo) for entry in undoable)):
-        raise StepError(why)
+    for refusal in filter(None, (why_no_way_back(cluster, entry.undo) for entry in undoable)):
+        raise StepError(refusal)
     sans_return = any(entry.phase is Phase.NARROW for entry in undoable)
     harmful = {entry: why for entry in undoable if (why := harm(cluster, entry, sans_return))}
     if harmful and not cluster.settings.force:
