@@ -5,6 +5,7 @@ import time
 
 import addons
 import pytest
+import yaml
 from addons import container, installed, read_back, workload
 from direct import job, judge_snapshots
 from following import follow
@@ -171,13 +172,16 @@ def test_a_network_that_replaces_kube_proxy_needs_an_address_of_its_own(light, n
 def test_kube_vip_must_announce_the_endpoint_and_not_need_it(light):
     """Neither has a host alias, and only cp2 has the name `kubernetes` in /etc/hosts."""
     for node, address in (("cp1", light.lb_host), ("cp2", light.other_lb_host)):
-        write(light.path(node, VIP_FILE), addons.kube_vip_pod(addons.kube_vip(address, light.bind_port), alias=False))
+        pod = addons.kube_vip_pod(addons.kube_vip(address, light.bind_port), alias=False)
+        write(light.path(node, VIP_FILE), yaml.safe_dump(yaml.safe_load(pod)))
     write(light.path("cp2", "/etc/hosts"), "127.0.0.1 localhost kubernetes\n")
     run = job(light, "repair")
     (wrong,) = run.findings("kube-vip-address", "error")
     assert (wrong["hosts"], wrong["found"], run.changed) == (["cp2"], light.other_lb_host, 0)
     (loop,) = run.findings("addon-depends-on-itself")
     assert (loop["severity"], loop["hosts"]) == ("warning", ["cp1"])
+    follow(light, wrong)
+    assert job(light, "verify").findings("kube-vip-address") == []
 
 
 def test_a_konnectivity_agent_moves_only_to_where_its_server_answers(light):

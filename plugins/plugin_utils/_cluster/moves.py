@@ -35,6 +35,10 @@ def open_moves(cluster: Cluster) -> list[NodeMove]:
     return _moves_of(cluster, _last_run(cluster)) if _last_run(cluster).get("state") == "started" else []
 
 
+def former_addresses(cluster: Cluster, host: str) -> list[str]:
+    return [move.old for run in runs(cluster) for move in _moves_of(cluster, run) if move.host == host]
+
+
 def is_at_work(cluster: Cluster) -> bool:
     """Whether this run is looking at what it has done itself."""
     locks = (journal["lock"] for journal in journals(cluster).values())

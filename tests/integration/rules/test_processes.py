@@ -9,6 +9,7 @@ import yaml
 from direct import job
 from lab.bystanders import program
 from lab.proxies import PASSWORD, tinyproxy
+from lab.system import write
 from support import failing
 
 CONFIG = "/etc/kubernetes/scheduler.conf"
@@ -114,6 +115,41 @@ def test_a_proxy_variable_that_captures_the_endpoint(names, tmp_path):
     with contextlib.ExitStack() as stack:
         names.on("cp1", stack.enter_context, tinyproxy(tmp_path, "127.0.0.1", port))
         assert findings(env, leads=True) == [("proxy-variable", "warning")]
+
+
+@pytest.mark.long
+def test_the_steps_take_each_kind_of_client_off_a_dead_proxy(full):
+    proxy = f"http://{full.address('lb')}:3128"
+    write(full.path("w1", "/etc/default/kubelet"), f"HTTPS_PROXY={proxy}\nno_proxy=.example.test\n")
+    full.restart_kubelet("w1")
+    manifest = full.path("cp2", "/etc/kubernetes/manifests/kube-scheduler.yaml")
+    pod = yaml.safe_load(manifest.read_text())
+    pod["spec"]["containers"][0]["env"] = [{"name": "HTTPS_PROXY", "value": proxy}]
+    manifest.write_text(yaml.safe_dump(pod))
+    full.kubectl("set", "env", "-n", "kube-system", "daemonset/kube-proxy", f"HTTPS_PROXY={proxy}", "NO_PROXY=a.test")
+
+    def captured():
+        findings = job(full, "verify").findings("proxy-variable", "error")
+        return findings if {one["subject"] for one in findings} >= {"kubelet", "scheduler"} else None
+
+    for finding in full.wait_for("the clients to be captured", captured, 180, 5):
+        for step in finding["steps"]:
+            for host in ["cp1"] if finding["subject"] == "kube-proxy" else finding["hosts"]:
+                full.run(host, "sh", "-ec", step["command"])
+    assert "NO_PROXY=.example.test," in full.run("w1", "sh", "-c", "cat /proc/$(pidof -s kubelet)/environ")
+
+    def is_clean():
+        """kube-proxy shows only once a kubelet has replaced its pod."""
+        findings = job(full, "verify").findings()
+        for finding in (one for one in findings if (one["rule"], one["subject"]) == ("proxy-variable", "kube-proxy")):
+            full.run("cp1", "sh", "-ec", finding["steps"][0]["command"])
+        return not findings
+
+    full.wait_for("a clean cluster", is_clean, 240, 5)
+    assert f"NO_PROXY=a.test,{full.lb_host}" in full.kubectl(
+        "set", "env", "-n", "kube-system", "ds/kube-proxy", "--list"
+    )
+    full.check_service()
 
 
 def test_cluster_info_that_nobody_signs(light):

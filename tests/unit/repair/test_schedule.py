@@ -65,7 +65,8 @@ def test_waves(steps, batch_size, expected):
 
 
 def test_a_repair_orders_the_phases_and_a_rollback_keeps_its_own_order():
-    order = ["RENEW", "ROUTE", "WIDEN", "GATE", "NODES", "SHARED", "PODS", "RECORD", "EXTENSIONS", "NARROW"]
+    order = ["SAVE", "PREPARE", "ADDRESS", "REJOIN"]
+    order += ["RENEW", "ROUTE", "WIDEN", "GATE", "NODES", "SHARED", "PODS", "RECORD", "EXTENSIONS", "NARROW"]
     steps = [step for phase in reversed(Phase) for step in on("w1", phase)]
     assert [request["undo"]["phase"] for request in requests(schedule(cluster(), steps))] == order
     assert [request["undo"]["phase"] for request in requests(schedule_as_given(cluster(), steps, 0))] == order[::-1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,7 +12,9 @@ from ..._base.address import Address, parse_port, split_address
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.copies import copies
 from ..._cluster.intent import intent, is_alive
-from ..finding import ERROR, WARNING, Finding, rule
+from ..api_server_steps import IN_TURN, edit_static_pod
+from ..finding import ERROR, WARNING, Finding, FixStep, rule
+from ..kubectl import kubectl
 from ..local_proxy.collect import hosts_entry
 from .copies import addon_addresses, holders
 from .table import KUBE_VIP, VIP, Fields, Location, containers, search, values_in, variable
@@ -68,6 +71,16 @@ def _pace(vip: _Announcer) -> str:
     return ", on one node at a time: the pod restarts" if vip.is_static else ""
 
 
+def _set_variable(cluster: Cluster, vip: _Announcer, name: str, value: str) -> list[FixStep]:
+    if not vip.is_static:
+        return [FixStep("Set it, which replaces the pods.", kubectl(vip.subject, "set env", f"{name}={value}"))]
+    node, script = cluster.nodes[vip.hosts[0]], f"""/name: {name}\\s*$/{{n; s|value:.*|value: "{value}"|}}"""
+    # sed can edit only the layout that kube-vip and kubespray write.
+    if not re.search(rf"name: {name}\s*\n +value:", node.files[vip.subject]["text"]):
+        return []
+    return [edit_static_pod(node, vip.subject, f"{IN_TURN}, edit the manifest.", script)]
+
+
 @rule("kube-vip-address")
 def kube_vip_announces_the_endpoint(cluster: Cluster) -> Iterator[Finding]:
     endpoint = intent(cluster).endpoint
@@ -94,10 +107,11 @@ def kube_vip_announces_the_endpoint(cluster: Cluster) -> Iterator[Finding]:
         name = "port" if vip in serving else "address" if vip.setting("address") else "vip_address"
         # kube-vip takes a name too, but then asks DNS or DHCP for its address.
         resolved = [] if vip in serving else cluster.reach(vip.hosts[0], endpoint).addresses if vip.hosts else []
-        fix = f"Set its variable {name} to {next(iter(resolved), expected)}{_pace(vip)}."
+        value = next(iter(resolved), expected)
+        fix, steps = f"Set its variable {name} to {value}{_pace(vip)}.", _set_variable(cluster, vip, name, value)
         if severity == WARNING:
             fix = f"If it is for external clients, add {vip.address.host} to apiwire_external_endpoints. Or else: {fix}"
-        yield Finding("kube-vip-address", severity, vip.subject, cause, fix, vip.hosts, expected, actual)
+        yield Finding("kube-vip-address", severity, vip.subject, cause, fix, vip.hosts, expected, actual, steps=steps)
 
 
 def _own_server(vip: _Announcer) -> Address | None:

@@ -10,6 +10,7 @@ from ....module_utils._addresses import addresses_in, replace_addresses
 from ..._base.address import LOCALHOST, Address
 from ..._cluster.cluster import Cluster
 from ..._cluster.edit_target import EditTarget
+from ..._cluster.moves import former_addresses
 from ..._cluster.node import Node
 from ..._repair.model import Action, Phase, Reload, Step
 from ..etcd.members import Instance, cluster_of, instances, subject_of
@@ -192,9 +193,11 @@ class NodeSteps:
         return self._step(phase, "See the control plane work", "control plane", Reload(proofs=proofs))
 
     def _stop_gently(self, checks: list[Action]) -> Reload:
-        """The load balancer may have either of the node's addresses by now."""
-        own = self.node.advertised
-        drain = {"server": own.url, "servers": [self.way.address(own).url] if self.change else []} if own else {}
+        """The load balancer may have the node's old address or its new one."""
+        drain: dict[str, object] = {}
+        if own := self.node.advertised:
+            hosts = {self.way.address(own).host, *former_addresses(self.cluster, self.node.name)} - {own.host}
+            drain = {"server": own.url, "servers": [Address(host, own.port).url for host in sorted(hosts)]}
         return Reload([KUBELET_CAN_RESTART, *checks], [{"op": "stop_api_server", **drain}], [], "apiserver")
 
     def _replace_api_server(self, phase: Phase, checks: list[Action]) -> Iterator[Step]:

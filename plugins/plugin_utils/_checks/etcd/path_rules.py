@@ -12,7 +12,9 @@ from ..._cluster.cluster import Cluster
 from ..._cluster.node import Node
 from ..._cluster.path import PathKind
 from ..._cluster.servers import absent_nodes, accepts, down_servers
+from ..api_server_steps import IN_TURN, adding_to_no_proxy, edit_manifest
 from ..finding import ERROR, UNKNOWN, WARNING, Finding, OutOfScope, PathStatus, rule
+from ..webhooks.queries import environment
 from .diagnosis import MOVED, PEER_UNREACHABLE, UNHEALTHY, UNREACHABLE, diagnose, explained_by, logs_of, why_silent
 from .links import Link, api_server_links, has_no_etcd, is_tried, links_to, peer_links, proxy_of
 from .members import READING, EtcdCluster, cluster_of, etcd_clusters, instances, name_of, surveys
@@ -83,7 +85,7 @@ def _wrong_servers(cluster: Cluster, node: Node, links: list[Link], etcd: EtcdCl
 def _through_a_proxy(cluster: Cluster, link: Link) -> Finding | None:
     if not (proxy := proxy_of(cluster, link)):
         return None
-    is_down = link.host in down_servers(cluster)
+    node, is_down = cluster.nodes[link.host], link.host in down_servers(cluster)
     return Finding(
         "proxy-variable",
         ERROR if is_down else WARNING,
@@ -95,6 +97,7 @@ def _through_a_proxy(cluster: Cluster, link: Link) -> Finding | None:
         [link.host],
         expected=link.url,
         found=str(proxy),
+        steps=[edit_manifest(node, f"{IN_TURN}, add it", adding_to_no_proxy(environment(node), link.address.host))],
     )
 
 

@@ -21,6 +21,7 @@ from ..._cluster.node import Node
 from ..api_server_steps import adding_to_no_proxy, edit_manifest, setting_flags
 from ..finding import FixStep
 from ..firewall import allow_steps
+from ..webhooks.queries import environment
 from .collect import FailedCall, setup_of
 
 Calls = Sequence[FailedCall]
@@ -179,7 +180,7 @@ def bypass_proxy(calls: Calls) -> list[FixStep]:
     hosts = _exemptions(calls)
     lasting = "Add the nodes' network to NO_PROXY in the shell that runs kubeadm, which copies it at each upgrade."
     steps = _edit_manifests(
-        calls, "add the nodes to the API server's NO_PROXY", lambda server: adding_to_no_proxy(server, hosts)
+        calls, "add the nodes to the API server's NO_PROXY", lambda node: adding_to_no_proxy(environment(node), hosts)
     )
     return [*steps, *make_it_last(calls[0].cluster, "NO_PROXY", lasting)]
 

@@ -34,6 +34,7 @@ from .collect import (
     watch,
 )
 from .repair import Restart
+from .steps import RESTART_KUBELET, exempt_from_proxy
 
 _PROCESSES = {"kube-apiserver": "apiserver", **ELECTED}
 # The flags that decide where a client connects, and what it finds there.
@@ -123,19 +124,17 @@ def no_proxy_is_in_the_way(cluster: Cluster) -> Iterator[Finding]:
             continue
         broken = is_captured(client)
         effect = "It has no connection through it." if broken else "It works for as long as that proxy does."
-        where = {
-            "kubelet": "its systemd drop-in, then run `systemctl daemon-reload` and `systemctl restart kubelet`",
-            KUBE_PROXY: "the env of its DaemonSet",
-        }.get(copy.client, "the env of its manifest, and to the shell that runs kubeadm, which copies it there")
+        lasting = "" if copy.client == "kubelet" else ", and to that of the shell that runs kubeadm, which copies it"
         yield Finding(
             "proxy-variable",
             ERROR if broken else WARNING,
             copy.client,
             f"{proxy.source} sends the {copy.client} to {client.address} by way of {proxy}. {effect}",
-            f"Add {client.address.host} to NO_PROXY in {where}.",
+            f"Add {client.address.host} to its NO_PROXY{lasting}.",
             [node.name],
             expected=client.address.url,
             found=str(proxy),
+            steps=exempt_from_proxy(cluster, client),
         )
 
 
@@ -233,6 +232,6 @@ def static_pods_run_as_written(cluster: Cluster) -> Iterator[Finding]:
             cause = (
                 f"The running {name} has other flags than its manifest, and will change at its next restart. {cause}"
             )
-            yield Finding(
-                "manifest-not-loaded", severity, path, cause, fix, [node.name], expected or None, found or None
-            )
+            steps = [RESTART_KUBELET] if severity == ERROR else []
+            values = expected or None, found or None
+            yield Finding("manifest-not-loaded", severity, path, cause, fix, [node.name], *values, steps=steps)

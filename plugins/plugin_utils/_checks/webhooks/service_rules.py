@@ -24,7 +24,7 @@ from ..kubectl import kubectl, make_it_last, patch
 from . import queries
 from .backends import BackendProbe, BackendProbes
 from .collect import Mix, applications, narrowed
-from .queries import api_server_nodes, proxied, resolves_webhooks_first, routes_to_endpoints
+from .queries import api_server_nodes, environment, proxied, resolves_webhooks_first, routes_to_endpoints
 from .repair import NarrowSelector
 from .targets import Backend, Caller, Target, targets, what_is_blocked
 
@@ -200,7 +200,7 @@ def proxy_faults(cluster: Cluster, target: Target) -> Iterator[Finding]:
                 more = {"hosts": [node.name], "same_cause": "NO_PROXY"}
                 finding = fault("extension-no-proxy", target.subject, affected, cause, fix, **more)
                 if network:
-                    script = adding_to_no_proxy(node, f".svc,{network}")
+                    script = adding_to_no_proxy(environment(node), f".svc,{network}")
                     finding = replace(finding, steps=[edit_manifest(node, f"{IN_TURN}, exempt Services", script)])
                 if affected is apis and answering:
                     finding = replace(finding, severity=WARNING, cause=f"{cause} Calls succeed, but through the proxy.")
