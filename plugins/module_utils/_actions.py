@@ -15,12 +15,9 @@ import time
 from typing import Any, Callable
 from urllib.parse import urlencode
 
-from ._address_actions import ADDRESS_ACTIONS
 from ._api import ApiError
-from ._authorities import await_mounted_ca, ca_mounted, ca_published
 from ._client_route import client_reaches, proxies_of, proxy_address
 from ._errors import StepError
-from ._etcd_actions import ETCD_ACTIONS
 from ._files import CERTIFICATE, read_text
 from ._journal import Action
 from ._layout import Layout
@@ -36,13 +33,10 @@ from ._processes import (
     socket_table,
     sockets_of,
 )
-from ._proxy_actions import PROXY_ACTIONS
 from ._queries import unsigned_tokens
 from ._restarts import kubelet_can_restart
 from ._scan import values
 from ._static_pods import accepts_connections, restart_static_container, static_container_lasts
-from ._stopping import release_lease, stop_api_server, stop_stacked_etcd
-from ._token_keys import accepts_keys
 from ._workloads import (
     await_apis,
     endpoints_exclude,
@@ -253,7 +247,7 @@ def hold(_: Layout, spec: Action) -> None:
 
 
 # Journals store these names and their arguments, so none may change or go.
-ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
+USUAL_ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "reaches": reaches,
     "client_reaches": client_reaches,
     "kubelet_can_restart": kubelet_can_restart,
@@ -266,17 +260,8 @@ ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "proxy_synced": proxy_synced,
     "await_proxy": await_proxy,
     "serves": serves,
-    "ca_published": ca_published,
-    "ca_mounted": ca_mounted,
-    "await_mounted_ca": await_mounted_ca,
-    "stop_api_server": stop_api_server,
-    "stop_stacked_etcd": stop_stacked_etcd,
-    "release_lease": release_lease,
     "has_started": has_started,
     "api_server_runs": api_server_runs,
-    **ETCD_ACTIONS,
-    "accepts_keys": accepts_keys,
-    **ADDRESS_ACTIONS,
     "await_apis": await_apis,
     "endpoints_exclude": endpoints_exclude,
     "pod_is_admitted": pod_is_admitted,
@@ -288,7 +273,6 @@ ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "local_proxy_can_reload": local_proxy_can_reload,
     "reload_local_proxy": reload_local_proxy,
     "local_proxy_reloaded": local_proxy_reloaded,
-    **PROXY_ACTIONS,
     "hold": hold,
     "restart_static_container": restart_static_container,
     "static_container_lasts": static_container_lasts,

@@ -59,7 +59,7 @@ _FIELDS = ("id", "job", "holder", "token", "process")
 
 
 class _Op(TypedDict):
-    # A key of ACTIONS in _actions.py.
+    # A key of ACTIONS in _all_actions.py.
     op: str
 
 

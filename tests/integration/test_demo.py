@@ -11,7 +11,8 @@ def without_ports(text):
     return re.sub(r":\d{4,5}\b", ":PORT", text)
 
 
-def test_the_readme_shows_the_demo_s_first_finding(light):
+def test_the_readme_shows_the_demo_s_first_finding():
     sample = re.search(r"^    ERROR .*?^    FAILED: .*?$", (CHECKOUT / "README.md").read_text(), re.M | re.S)[0]
-    faults.kube_proxy_on_loopback(light)
-    assert without_ports(textwrap.dedent(sample)) in without_ports(demo.play(light, "verify", should_pass=False))
+    with demo.start_lab() as lab:
+        faults.kube_proxy_on_loopback(lab)
+        assert without_ports(textwrap.dedent(sample)) in without_ports(demo.play(lab, "verify", should_pass=False))

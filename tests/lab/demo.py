@@ -1,4 +1,4 @@
-"""The main job on the light lab: break, verify, repair, verify. tests/demo runs it."""
+"""The main job on the light lab: break, verify, and repair, which verifies again. tests/demo runs it."""
 
 import re
 import signal
@@ -22,6 +22,10 @@ def _say(text: str) -> None:
     print(f"\n\033[1m== {text}\033[0m" if sys.stdout.isatty() else f"\n== {text}")
 
 
+def start_lab() -> LightLab:
+    return LightLab(cp=2, workers=1)
+
+
 def play(lab: LightLab, playbook: str, *, should_pass: bool) -> str:
     """What the run printed, less Ansible's noise."""
     kubespray = {
@@ -40,15 +44,13 @@ def play(lab: LightLab, playbook: str, *, should_pass: bool) -> str:
 def main() -> None:
     started = time.monotonic()
     _say("Starting etcd and two API servers behind a load balancer (the first run downloads them)")
-    with LightLab(cp=2) as lab:
+    with start_lab() as lab:
         print(f"Nodes: {', '.join(lab.nodes)}. Endpoint: {lab.endpoint}.")
         for number, (fault, story) in enumerate(_STORIES.items(), 1):
             _say(f"Fault {number} of {len(_STORIES)}: {story}")
             fault(lab)
             print(play(lab, "verify", should_pass=False))
             print(play(lab, "repair", should_pass=True))
-        _say("The repaired cluster")
-        print(play(lab, "verify", should_pass=True))
     _say(f"Each fault was found and repaired in {time.monotonic() - started:.0f} s. The cluster is gone.")
 
 

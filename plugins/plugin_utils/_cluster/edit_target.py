@@ -11,7 +11,7 @@ from ...module_utils._journal import TargetSpec
 from .._base.rounds import API
 from .node import Node
 
-# From the parts that a place holds to their changes, each a `Part` of module_utils/_apply.py.
+# From the parts that a place holds to their changes, each a `Part` of module_utils/_steps.py.
 Rewrite = Callable[[list[Any]], Sequence[Mapping[str, Any]]]
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import Any, ClassVar, NamedTuple
 
-from ...module_utils._apply import StepRequest
 from ...module_utils._journal import Action as NodeAction
+from ...module_utils._steps import StepRequest
 from .._base.address import Address
 from .._base.rounds import Conversation
 from .._cluster.cluster import Cluster

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any, cast
 
-from ...module_utils._apply import Change, Part, StepRequest
 from ...module_utils._errors import StepError
 from ...module_utils._files import apply_edits
 from ...module_utils._journal import Action, Remembered, TargetSpec
+from ...module_utils._steps import Change, Part, StepRequest
 from .._base.rounds import API
 from .._cluster.cluster import Cluster
 from .model import STORED_PHASES, Phase, Reload, Scheduled, Step, Wave

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
-from ...module_utils._apply import ApplyReply, ApplyRequest, StepRequest
+from ...module_utils._apply import ApplyReply, ApplyRequest
 from ...module_utils._errors import StepError
 from ...module_utils._files import digest
 from ...module_utils._journal import Action, Record, Run, locked_message
+from ...module_utils._steps import StepRequest
 from .._base.rounds import CONTROLLER, Conversation, Round, read
 from .._base.text import some
 from .._cluster.cluster import Cluster

@@ -5,7 +5,7 @@ import re
 
 import pins
 import pytest
-from ansible_collections.apiwire.k8s.plugins.module_utils._actions import ACTIONS
+from ansible_collections.apiwire.k8s.plugins.module_utils._all_actions import ACTIONS
 from pins import journals
 
 STORED = {name: pins.load(path) for name, path in pins.stored("journals/*/*.json").items()}
