@@ -10,13 +10,13 @@ import ipaddress
 import os
 import signal
 import ssl
-import subprocess
 import time
 from typing import Any, Callable
 from urllib.parse import urlencode
 
 from ._api import ApiError
 from ._client_route import client_reaches, proxies_of, proxy_address
+from ._commands import run_command
 from ._errors import StepError
 from ._files import CERTIFICATE, read_text
 from ._journal import Action
@@ -123,13 +123,7 @@ def is_running(layout: Layout, spec: Action) -> None:
 
 
 def restart_service(_: Layout, spec: Action) -> None:
-    command = ["systemctl", spec.get("verb", "restart"), spec["unit"]]
-    try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise StepError(f"`{' '.join(command)}` could not be run: {error}") from None
-    if done.returncode:
-        raise StepError(f"`{' '.join(command)}` failed: {(done.stderr or done.stdout).strip()[:500]}")
+    run_command("systemctl", spec.get("verb", "restart"), spec["unit"], seconds=120)
 
 
 def restart_static_pod(layout: Layout, spec: Action) -> None:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import os
-import signal
 import time
 from typing import Any, Callable, Mapping, TypedDict
 from urllib.parse import quote
@@ -13,14 +11,16 @@ from urllib.parse import quote
 from ._address_files import outdated
 from ._addresses import addresses_in, replace_addresses
 from ._api import node_api
+from ._commands import run_command, stop_processes
 from ._errors import ApiwireError, StepError
 from ._etcd_client import Etcd, Member
 from ._etcd_settings import instance_at
 from ._files import read_text
 from ._layout import Layout
-from ._peer_relay import relay, run_command
+from ._peer_relay import relay
 from ._probe import host_and_port, run_probe
 from ._processes import Process, proxy_metrics, service_server, socket_table, sockets_of
+from ._restarts import is_ready
 from ._scan import values
 from ._survey import own_addresses
 
@@ -61,15 +61,10 @@ def can_reach_host(layout: Layout, spec: AddressAction) -> None:
 
 
 def _stop(layout: Layout, processes: list[Process], grace: int) -> None:
-    pids = {process.pid for process in processes}
-    for stop, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _KILLED)):
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, stop)
-        deadline = time.monotonic() + seconds
-        while pids and time.monotonic() < deadline:
-            time.sleep(0.2)
-            pids &= {running.pid for name in {old.name for old in processes} for running in layout.running(name)}
+    def running() -> set[int]:
+        return {process.pid for name in {old.name for old in processes} for process in layout.running(name)}
+
+    stop_processes({process.pid for process in processes}, running, grace, _KILLED)
 
 
 def stop_outdated(layout: Layout, spec: AddressAction) -> None:
@@ -134,10 +129,10 @@ def move_etcd_members(layout: Layout, spec: AddressAction) -> None:
 
 def node_has_address(layout: Layout, spec: AddressAction) -> None:
     api = node_api(spec["server"], spec["credential"], layout.seconds)
-    status = api.request("GET", f"/api/v1/nodes/{quote(spec['node'])}")["status"]
-    if spec["address"] not in (entry["address"] for entry in status.get("addresses", [])):
+    node = api.request("GET", f"/api/v1/nodes/{quote(spec['node'])}")
+    if spec["address"] not in (entry["address"] for entry in node["status"].get("addresses", [])):
         raise StepError(f"the Node {spec['node']} does not show {spec['address']}. Read `journalctl -u kubelet`")
-    if not any((entry["type"], entry["status"]) == ("Ready", "True") for entry in status.get("conditions", [])):
+    if not is_ready(node):
         raise StepError(f"the Node {spec['node']} is not Ready")
 
 

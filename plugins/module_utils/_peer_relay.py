@@ -11,24 +11,14 @@ from __future__ import annotations
 
 import contextlib
 import socket
-import subprocess
 import threading
 from typing import Iterator
 
+from ._commands import run_command
 from ._errors import StepError
 
 LIFETIME = 10
 _CONNECT = 3
-
-
-def run_command(*argv: str) -> str:
-    try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise StepError(f"`{' '.join(argv)}` could not be run: {error}") from None
-    if done.returncode:
-        raise StepError(f"`{' '.join(argv)}` failed: {(done.stderr or done.stdout).strip()[:500]}")
-    return done.stdout
 
 
 @contextlib.contextmanager

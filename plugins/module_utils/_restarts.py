@@ -69,7 +69,7 @@ def _proved_by(spec: Action) -> str | None:
     return {"proxy_synced": "kube-proxy", "api_server_runs": "apiserver"}.get(spec["op"])
 
 
-def _is_ready(item: dict[str, Any]) -> bool:
+def is_ready(item: dict[str, Any]) -> bool:
     conditions = item.get("status", {}).get("conditions") or []
     return any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions)
 
@@ -118,7 +118,7 @@ class Restarts:
         kubelets = [process for process in self._old if process.name == "kubelet"]
         if kubelets and "kubelet" in self._proved:
             try:
-                self._was_ready = {name for name, is_ready in self._readiness(kubelets[0]).items() if is_ready}
+                self._was_ready = {name for name, ready in self._readiness(kubelets[0]).items() if ready}
             except ApiError as error:
                 if peers_of(list(sockets_of(kubelets[0].pid, socket_table()))):
                     raise StepError(f"this node's pods could not be listed before a restart: {error}") from None
@@ -181,10 +181,10 @@ class Restarts:
 
     def _readiness(self, kubelet: Process) -> dict[str, bool]:
         api, node = self._api(kubelet), self._node_name(kubelet)
-        readiness = {f"Node {node}": _is_ready(api.request("GET", f"/api/v1/nodes/{quote(node)}"))}
+        readiness = {f"Node {node}": is_ready(api.request("GET", f"/api/v1/nodes/{quote(node)}"))}
         for pod in api.items(f"/api/v1/pods?{urlencode({'fieldSelector': 'spec.nodeName=' + node})}"):
             if _should_be_ready(pod):
-                readiness["Pod {namespace}/{name}".format(**pod["metadata"])] = _is_ready(pod)
+                readiness["Pod {namespace}/{name}".format(**pod["metadata"])] = is_ready(pod)
         return readiness
 
     def _check_node_lease(self, kubelet: Process) -> None:

@@ -8,10 +8,10 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import signal
 import time
 from typing import NamedTuple
 
+from ._commands import stop_processes
 from ._errors import ApiwireError, StepError
 from ._files import read_text
 from ._journal import Action
@@ -95,15 +95,7 @@ def restart_static_container(layout: Layout, spec: Action) -> None:
     """Stop it if it is older than the file. The kubelet then starts it again."""
     written = _written(spec)
     old = {container.pid for container in _matching(layout, spec) if container.started <= written}
-    # A container's first process ignores SIGTERM unless it has a handler.
-    for stop, seconds in ((signal.SIGTERM, spec["grace"]), (signal.SIGKILL, 5)):
-        for pid in old:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, stop)
-        deadline = time.monotonic() + seconds
-        while old and time.monotonic() < deadline:
-            time.sleep(0.25)
-            old &= {container.pid for container in _matching(layout, spec)}
+    stop_processes(old, lambda: {container.pid for container in _matching(layout, spec)}, spec["grace"], 5)
 
 
 def static_container_lasts(layout: Layout, spec: Action) -> None:

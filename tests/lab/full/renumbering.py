@@ -14,19 +14,10 @@ from ..system import in_parallel, wait_for, write
 from . import units
 from .cluster import FullLab
 from .kubeadm import CONFIG, Kubeadm
-from .layout import PROGRAMS, Layout
+from .layout import Layout
+from .shaped import ETCD_UNIT
 
 MANIFESTS, PKI = "/etc/kubernetes/manifests", "/etc/kubernetes/pki"
-_ETCD_UNIT = f"""\
-[Service]
-Type=notify
-EnvironmentFile=/etc/etcd.env
-ExecStart={PROGRAMS}/etcd
-Restart=always
-RestartSec=10
-[Install]
-WantedBy=multi-user.target
-"""
 
 
 class Renumbering:
@@ -142,7 +133,7 @@ def run_etcd_as_a_service(lab: FullLab) -> None:
         )
         lines = (f"ETCD_{name.upper().replace('-', '_')}={value}\n" for name, value in flags)
         write(lab.path(node, "/etc/etcd.env"), "".join(lines), 0o640)
-        write(lab.path(node, f"{units.UNITS}/etcd.service"), _ETCD_UNIT)
+        write(lab.path(node, f"{units.UNITS}/etcd.service"), ETCD_UNIT)
         units.enable(lab.path(node), "etcd")
         manifest.unlink()
         lab.replace_in_file(node, f"{MANIFESTS}/kube-apiserver.yaml", "https://127.0.0.1:2379", servers)

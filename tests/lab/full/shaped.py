@@ -14,7 +14,7 @@ from .kubeadm import CONFIG, ETCD_SETTINGS
 from .layout import PROGRAMS
 
 _ETC, _ETCD_PKI = "/etc/kubernetes", "/etc/ssl/etcd/ssl"
-_ETCD_UNIT = f"""\
+ETCD_UNIT = f"""\
 [Service]
 Type=notify
 EnvironmentFile=/etc/etcd.env
@@ -134,7 +134,7 @@ class ShapedLab(FullLab):
             settings[f"{side}client-cert-auth"] = "true"
         lines = (f"ETCD_{name.upper().replace('-', '_')}={value}\n" for name, value in settings.items())
         write(self.path("cp1", "/etc/etcd.env"), "".join(lines), 0o640)
-        write(self.path("cp1", f"{units.UNITS}/etcd.service"), _ETCD_UNIT)
+        write(self.path("cp1", f"{units.UNITS}/etcd.service"), ETCD_UNIT)
         units.enable(self.path("cp1"), "etcd")
         self.run("cp1", "systemctl", "start", "etcd")
 

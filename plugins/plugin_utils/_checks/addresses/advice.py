@@ -12,13 +12,9 @@ from ..._cluster.intent import intent
 from ..._cluster.moves import NodeMove, open_moves
 from ..finding import FixStep
 from .collect import RULE, Change, is_endpoint
-from .obstacles import possible_changes
+from .obstacles import possible_changes, possible_moves
 
 _MOST_FILES = 10
-
-
-def _possible_moves(cluster: Cluster) -> list[NodeMove]:
-    return [NodeMove(change.host, change.old, change.new) for change in possible_changes(cluster) if change.new]
 
 
 def _for_endpoint(cluster: Cluster, moves: Sequence[NodeMove]) -> Iterator[str]:
@@ -43,7 +39,7 @@ def _for_inventory(moves: Sequence[NodeMove]) -> str:
 
 @derived
 def steps_to_move(cluster: Cluster) -> list[FixStep]:
-    moves = _possible_moves(cluster)
+    moves = possible_moves(cluster)
     steps = [FixStep(text) for text in _for_endpoint(cluster, moves)]
     command = cluster.context.command("repair", also_repair=RULE)
     steps += [FixStep(f"Move {some([move.host for move in moves])}.", command), FixStep(_for_inventory(moves))]
@@ -64,7 +60,7 @@ def _left_alone(cluster: Cluster, olds: set[str]) -> Iterator[str]:
 def advice(cluster: Cluster) -> list[str]:
     """After a run that has moved nodes, or in check mode would."""
     check_mode = cluster.context.check_mode
-    moves = _possible_moves(cluster) if check_mode else open_moves(cluster)
+    moves = possible_moves(cluster) if check_mode else open_moves(cluster)
     if not moves or RULE not in cluster.settings.also_repair:
         return []
     lines = [*_for_endpoint(cluster, moves), _for_inventory(moves)]

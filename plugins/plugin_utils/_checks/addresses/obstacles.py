@@ -184,3 +184,7 @@ def obstacles(cluster: Cluster) -> dict[Change, str | None]:
 @derived
 def possible_changes(cluster: Cluster) -> list[Change]:
     return [change for change, why in obstacles(cluster).items() if not why]
+
+
+def possible_moves(cluster: Cluster) -> list[NodeMove]:
+    return [NodeMove(change.host, change.old, change.new) for change in possible_changes(cluster) if change.new]

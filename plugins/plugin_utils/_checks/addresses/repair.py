@@ -37,7 +37,7 @@ from ..local_proxy.repair import SetUpstreams
 from .certificates import add_sans
 from .collect import Change, etcd_on, is_endpoint, old_servers
 from .node_steps import KUBELET_CAN_RESTART, Direction, NodeSteps
-from .obstacles import is_moving, is_outage, obstacles, possible_changes, steady_member
+from .obstacles import is_moving, is_outage, obstacles, possible_changes, possible_moves, steady_member
 
 
 def _at_once(steps: Iterable[Step]) -> list[Step]:
@@ -139,8 +139,7 @@ class MoveNodes(Remedy):
     goes_alone = True
 
     def prepare(self, cluster: Cluster) -> Conversation[list[Step]]:
-        changes = possible_changes(cluster)
-        moves = [NodeMove(change.host, change.old, change.new) for change in changes if change.new]
+        changes, moves = possible_changes(cluster), possible_moves(cluster)
         way, by_host = Direction(cluster, {move.old: move.new for move in moves}), {one.host: one for one in changes}
         found = yield from _find(way)
         nodes = [NodeSteps(way, node, by_host.get(host), found[host]) for host, node in cluster.nodes.items()]
