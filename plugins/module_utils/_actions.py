@@ -27,12 +27,13 @@ from ._processes import (
     Process,
     Socket,
     find_processes,
+    named_processes,
     peers_of,
-    proxy_metrics,
     read_proc,
     socket_table,
     sockets_of,
 )
+from ._proxy_metrics import proxy_metrics
 from ._queries import unsigned_tokens
 from ._restarts import kubelet_can_restart
 from ._scan import values
@@ -62,7 +63,8 @@ def _takes_loopback(socket: Socket, port: int) -> bool:
 
 def _family(layout: Layout, port: int) -> tuple[Process, list[Process]]:
     """The master of the proxy that listens on a port, and its workers. A node may run others, such as an ingress."""
-    proxies = {process.pid: process for process in find_processes(layout.root) if process.name in _RELOAD}
+    running = find_processes(layout.root, named_processes())
+    proxies = {process.pid: process for process in running if process.name in _RELOAD}
     table = socket_table()
     for process in proxies.values():
         if any(_takes_loopback(at, port) for at in sockets_of(process.pid, table)):

@@ -19,7 +19,8 @@ from ._files import read_text
 from ._layout import Layout
 from ._peer_relay import relay
 from ._probe import host_and_port, run_probe
-from ._processes import Process, proxy_metrics, service_server, socket_table, sockets_of
+from ._processes import Process, service_server, socket_table, sockets_of
+from ._proxy_metrics import proxy_metrics
 from ._restarts import is_ready
 from ._scan import values
 from ._survey import own_addresses

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
-import re
 from typing import Iterator, Mapping, TypedDict
 
 from ._addresses import addresses_in
 from ._errors import ApiwireError
 from ._etcd_settings import find_instances
 from ._files import digest, read_text
+from ._kubelet_files import kubelet_files
 from ._layout import KUBEADM_FILES, Layout
 from ._processes import Process
 from ._scan import flags
@@ -22,18 +21,6 @@ API_SERVER, COMPONENT, ETCD = "apiserver", "component", "etcd"
 
 _CLIENTS = ("kubelet", "controller-manager", "scheduler", "admin", "super-admin", "bootstrap-kubelet")
 _COMPONENTS = ("kube-controller-manager.", "kube-scheduler.")
-# kubeadm's, the packages', and any unit that was written by hand.
-_KUBELET_FILES = (
-    "/var/lib/kubelet/kubeadm-flags.env",
-    "/var/lib/kubelet/config.yaml",
-    "/etc/default/kubelet",
-    "/etc/sysconfig/kubelet",
-    "/etc/systemd/system/kubelet.service",
-    "/etc/systemd/system/kubelet.service.d/*.conf",
-)
-# kubespray's, in the Kubernetes directory.
-_KUBELET_NAMES = ("kubelet.env", "kubelet-config.yaml")
-_NODE_IP = re.compile(r"(?m)^[^#\n]*--node-ip[= ]([0-9a-fA-F.:,]+)")
 
 
 class MovesRequest(TypedDict):
@@ -52,24 +39,6 @@ class AddressFiles(TypedDict):
     files: dict[str, AddressFile]
     # The processes that still run on an old address, whatever their files say now.
     outdated: list[str]
-
-
-def kubelet_files(layout: Layout) -> list[str]:
-    patterns = (glob.escape(layout.root.rstrip("/")) + pattern for pattern in _KUBELET_FILES)
-    paths = [path for pattern in patterns for path in sorted(glob.glob(pattern))]
-    paths += [os.path.join(layout.directory, name) for name in _KUBELET_NAMES]
-    return list(filter(os.path.isfile, [*paths, layout.flag_of("kubelet", "config") or ""]))
-
-
-def written_node_ips(layout: Layout) -> list[str]:
-    """For a kubelet that does not run. One that is set to listen on an address that is gone exits at once."""
-    if any(process.name == "kubelet" for process in layout.processes):
-        return []
-    ips = []
-    for path in kubelet_files(layout):
-        with contextlib.suppress(OSError, ApiwireError):
-            ips += [match[1] for match in _NODE_IP.finditer(read_text(path))]
-    return ips[-1].split(",") if ips else []
 
 
 def _candidates(layout: Layout) -> Iterator[tuple[str, str]]:

@@ -6,10 +6,10 @@ from typing import Any, Callable
 
 from ._actions import USUAL_ACTIONS
 from ._address_actions import ADDRESS_ACTIONS
-from ._authorities import await_mounted_ca, ca_mounted, ca_published
 from ._etcd_actions import ETCD_ACTIONS
 from ._layout import Layout
 from ._proxy_actions import PROXY_ACTIONS
+from ._root_ca import await_mounted_ca, ca_mounted, ca_published
 from ._stopping import release_lease, stop_api_server, stop_stacked_etcd
 from ._token_keys import accepts_keys
 

@@ -9,7 +9,6 @@ from typing import TypedDict
 from ._journal import Journal, Record, Run, locked
 from ._layout import Layout
 from ._steps import FAILURES, StepRequest, explain
-from ._workloads import pod_refusal
 
 
 class _Run(TypedDict):
@@ -59,6 +58,12 @@ def _perform(layout: Layout, run: Run, steps: list[StepRequest], results: list[S
             result["changed"] = worker.changed
 
 
+def _refusals(layout: Layout, paths: list[str]) -> dict[str, str]:
+    from ._workloads import pod_refusal
+
+    return {path: str(error) for path in paths if (error := pod_refusal(layout, path))}
+
+
 def apply(layout: Layout, request: ApplyRequest) -> ApplyReply:
     """Perform the request's steps in order, under the lock, and stop at the first that fails."""
     if threading.current_thread() is threading.main_thread():
@@ -73,5 +78,4 @@ def apply(layout: Layout, request: ApplyRequest) -> ApplyReply:
                 _perform(layout, run, request["steps"], results)
     except FAILURES as error:
         return {"steps": results, "error": explain(error)}
-    refusals = {path: pod_refusal(layout, path) for path in request.get("admit", [])}
-    return {"steps": results, "refused": {path: str(error) for path, error in refusals.items() if error}}
+    return {"steps": results, "refused": _refusals(layout, request["admit"]) if "admit" in request else {}}

@@ -98,6 +98,12 @@ def find_instances(layout: Layout) -> list[Instance]:
     return list(instances.values())
 
 
+def may_use_etcd(layout: Layout) -> bool:
+    """False only where there is no sign of a member, or of an API server."""
+    is_running = any(process.name == "etcd" for process in layout.processes)
+    return is_running or bool(layout.api_server_flags) or any(_written(layout))
+
+
 def instance_at(layout: Layout, data_dir: str) -> Instance:
     for instance in find_instances(layout):
         if instance.data_dir == data_dir:

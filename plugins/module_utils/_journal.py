@@ -1,4 +1,4 @@
-"""What a step can change, the journal of each run's changes, and the lock.
+"""The journal of each run's changes, and the lock.
 
 The journal has the old content, which can hold keys, so it is private and stays on its node.
 
@@ -20,18 +20,11 @@ import os
 import re
 import threading
 import time
-from typing import TYPE_CHECKING, Any, Iterator, Literal, Mapping, TypedDict, Union, cast
+from typing import Any, Iterator, Literal, Mapping, TypedDict, cast
 
-from ._api import ApiError
 from ._errors import ApiwireError, InputError, StepError
-from ._etcd_client import Etcd, MemberTarget
-from ._etcd_settings import instance_at
-from ._files import digest, read_text, write_text
+from ._files import digest, write_text
 from ._parallel import describe
-from ._set_aside import AsideTarget
-
-if TYPE_CHECKING:
-    from ._layout import Layout
 
 FORMAT = 1
 RUN_ID = re.compile(r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{6}")
@@ -53,6 +46,7 @@ _ENTRY = {
     "sequence": int,
 }
 _UNDO = {"phase", "before", "after", "checks", "reload", "prove", "restarts"}
+_FEW_PLACES = 20
 LIFETIME = 90
 RENEWAL = 15
 _FIELDS = ("id", "job", "holder", "token", "process")
@@ -199,6 +193,8 @@ class Summary(Record, total=False):
     # The highest sequence among its entries, and the keys of the writes that are still to be made.
     last: int
     pending: list[str]
+    # In place of a long list of `places`, its length.
+    place_count: int
     error: str
 
 
@@ -224,82 +220,6 @@ class Run(_Holder):
 class Lock(_Holder):
     lapses_in: int
     idle: bool
-
-
-class FileTarget:
-    def __init__(self, path: str) -> None:
-        self.name = path
-
-    def read(self) -> list[Any]:
-        try:
-            return [read_text(self.name)]
-        except FileNotFoundError:
-            return [None]
-
-    def replace(self, old: list[Any], new: list[Any]) -> None:
-        if self.read() != old:
-            raise StepError(f"{self.name} has just been changed by someone else, and was left as it is")
-        if new[0] is None:
-            os.unlink(self.name)
-        else:
-            write_text(self.name, new[0])
-
-
-class ObjectTarget:
-    def __init__(self, layout: Layout, path: str, fields: list[list[Any]]) -> None:
-        self.api, self.name, self.fields = layout.open_api(), path, fields
-
-    def _parts(self, item: Any) -> list[Any]:
-        parts = []
-        for field in self.fields:
-            value = item
-            for key in field:
-                try:
-                    value = value[key]
-                except (LookupError, TypeError):
-                    value = None
-            parts.append(value)
-        return parts
-
-    def read(self) -> list[Any]:
-        return self._parts(self.api.request("GET", self.name))
-
-    def replace(self, old: list[Any], new: list[Any]) -> None:
-        # Controllers write other fields all the time, so a conflict is retried while ours are untouched.
-        for _ in range(5):
-            item = self.api.request("GET", self.name)
-            if self._parts(item) == new:
-                return
-            if self._parts(item) != old:
-                raise StepError(f"{self.name} has just been changed by someone else, and was left as it is")
-            version = item["metadata"]["resourceVersion"]
-            patch = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
-            patch += [_operation(*change) for change in zip(self.fields, old, new) if change[1] != change[2]]
-            try:
-                self.api.request("PATCH", f"{self.name}?fieldManager=apiwire", patch, "application/json-patch+json")
-                return
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-        raise StepError(f"{self.name} keeps changing, and was left as it is")
-
-
-def _operation(field: list[Any], old: Any, new: Any) -> dict[str, Any]:
-    pointer = "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in field)
-    if new is None:
-        return {"op": "remove", "path": pointer}
-    return {"op": "add" if old is None else "replace", "path": pointer, "value": new}
-
-
-Target = Union[FileTarget, AsideTarget, ObjectTarget, MemberTarget]
-
-
-def open_target(layout: Layout, spec: TargetSpec) -> Target:
-    if spec.get("aside"):
-        return AsideTarget(spec["file"])
-    if "etcd" in spec:
-        return MemberTarget(Etcd(instance_at(layout, spec["etcd"]), layout.seconds), spec["member"])
-    return FileTarget(spec["file"]) if "file" in spec else ObjectTarget(layout, spec["object"], spec["fields"])
 
 
 def digests(parts: list[Any]) -> list[str]:
@@ -402,26 +322,12 @@ def run_summaries(state_dir: str) -> list[Summary]:
     return summaries
 
 
-class RunRequest(TypedDict):
-    run: str
-
-
-def describe_run(layout: Layout, spec: RunRequest) -> dict[str, Any]:
-    """A run's entries without their content, each with the digests of what its target holds now."""
-    journal, entries, damaged = Journal(layout.state_dir, spec["run"]), [], []
-    for sequence in journal.sequences():
-        try:
-            entry = journal.entry(sequence)
-        except Damaged:
-            damaged.append(journal.path(sequence))
-            continue
-        del entry["content"]
-        try:
-            entry["now"] = digests(open_target(layout, entry["target"]).read())
-        except (OSError, ApiwireError) as error:
-            entry["error"] = describe(error)
-        entries.append(entry)
-    return {"entries": entries, "damaged": damaged}
+def brief(summary: Summary) -> Summary:
+    """Every node's record lists every place of its run, which a large cluster must not send once for each node."""
+    shorter = summary.copy()
+    if len(summary.get("places", [])) > _FEW_PLACES:
+        shorter["place_count"] = len(shorter.pop("places"))
+    return shorter
 
 
 def _path(state_dir: str) -> str:

@@ -7,7 +7,6 @@ what a missing entry means is for the caller to say.
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from typing import Callable, Generic, Protocol, Sequence, TypeVar
 
 V = TypeVar("V", bound="Value")
@@ -21,11 +20,11 @@ class Value(Protocol):
     def raw(self) -> str: ...
 
 
-@dataclass(frozen=True, repr=False)
 class Choice(Generic[V]):
-    name: str
-    value: V | None
-    """None if no entry has this name."""
+    """Its value is None if no entry has this name."""
+
+    def __init__(self, name: str, value: V | None) -> None:
+        self.name, self.value = name, value
 
 
 def listed(root: V, kind: str) -> list[V]:

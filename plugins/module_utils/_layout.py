@@ -6,14 +6,16 @@ import contextlib
 import glob
 import os
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._api import Api, ApiError, node_api
 from ._errors import ApiwireError
 from ._files import read_text
 from ._login import login_home
-from ._processes import Process, find_processes, running_distribution
+from ._processes import Process, find_processes, named_processes, running_distribution
 from ._scan import flags, values
+
+if TYPE_CHECKING:
+    from ._api import Api
 
 # Distributions whose files we do not understand. Even a probe is unsafe: k3s adds a probed name to its certificate.
 # The first pattern is the default data directory. The others stay where they are when that is moved.
@@ -91,12 +93,16 @@ class Layout:
         return os.path.join(self.root, path.lstrip("/"))
 
     @cached_property
+    def _named(self) -> dict[int, str]:
+        return named_processes()
+
+    @cached_property
     def processes(self) -> list[Process]:
-        return find_processes(self.root)
+        return find_processes(self.root, self._named)
 
     def running(self, name: str) -> list[Process]:
         """Unlike `processes`, as they are at this moment."""
-        return [process for process in find_processes(self.root) if process.name == name]
+        return [process for process in find_processes(self.root, named_processes()) if process.name == name]
 
     def flag_of(self, process: str, flag: str) -> str | None:
         return next((running.flags.get(flag) for running in self.processes if running.name == process), None)
@@ -115,7 +121,7 @@ class Layout:
         """What runs counts before what lies on the disk, which an earlier installation may have left."""
         arguments = " ".join(word for process in self.processes for word in process.argv)
         by_arguments = (name for word, name in _OTHER_ARGUMENTS.items() if word in arguments)
-        if name := running_distribution(self.root) or next(by_arguments, None):
+        if name := running_distribution(self.root, self._named) or next(by_arguments, None):
             return name
         if os.path.lexists(os.path.join(self.directory, "kubelet.conf")):
             return None
@@ -168,6 +174,8 @@ class Layout:
 
     def open_api(self) -> Api:
         """This node's own API server comes first, because it answers when the shared endpoint is dead."""
+        from ._api import ApiError, node_api
+
         credentials = [self.kubeconfigs[name] for name in ("admin", "super-admin") if name in self.kubeconfigs]
         if not credentials:
             raise ApiError(f"there is no admin.conf in {self.directory}")

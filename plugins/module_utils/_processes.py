@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import ipaddress
 import os
-import re
 import sys
 import time
-from typing import Iterator, NamedTuple, TypedDict
+from typing import Iterator, NamedTuple
 
 from ._files import decode
-from ._parallel import within
 from ._scan import flag_values
 
 PROGRAMS = {
@@ -46,12 +43,6 @@ class Process(NamedTuple):
         return flag_values(self.argv[1:])
 
 
-class ProxyMetrics(TypedDict):
-    synced: bool
-    # By server, the HTTP statuses that it answered with.
-    requests: dict[str, list[str]]
-
-
 class Socket(NamedTuple):
     state: str
     local: tuple[str, int]
@@ -59,7 +50,7 @@ class Socket(NamedTuple):
 
 
 def read_proc(pid: int | str, name: str) -> str:
-    with open(f"/proc/{pid}/{name}", "rb") as stream:
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as stream:
         return decode(stream.read())
 
 
@@ -73,13 +64,20 @@ def start_and_parent(pid: int) -> tuple[float, int]:
     return booted + int(stat[19]) / os.sysconf("SC_CLK_TCK"), int(stat[1])
 
 
-def find_processes(root: str) -> list[Process]:
-    """The cluster's processes. Those in other network namespaces belong to pods or to nested clusters."""
-    own_network, found = os.readlink("/proc/self/ns/net"), []
+def named_processes() -> dict[int, str]:
+    """By pid, the short name of each that may be one of the cluster's programs or of their supervisors."""
+    names = {}
     for pid in pids():
         with contextlib.suppress(OSError):
-            if read_proc(pid, "comm").strip() not in _SHORT_NAMES:
-                continue
+            names[pid] = read_proc(pid, "comm").strip()
+    return {pid: name for pid, name in names.items() if name in _SHORT_NAMES or name in _SUPERVISORS}
+
+
+def find_processes(root: str, named: dict[int, str]) -> list[Process]:
+    """The cluster's processes. Those in other network namespaces belong to pods or to nested clusters."""
+    own_network, found = os.readlink("/proc/self/ns/net"), []
+    for pid in (pid for pid, name in named.items() if name in _SHORT_NAMES):
+        with contextlib.suppress(OSError):
             argv = read_proc(pid, "cmdline").rstrip("\0").split("\0")
             name = PROGRAMS.get(os.path.basename(argv[0].partition(":")[0]))
             if not name or os.readlink(f"/proc/{pid}/ns/net") != own_network:
@@ -88,16 +86,16 @@ def find_processes(root: str) -> list[Process]:
     if root == "/":
         return found
     # nginx's workers have no arguments of their own.
-    named = {process.pid for process in found if any(root.rstrip("/") + "/" in word for word in process.argv)}
-    return [process for process in found if process.pid in named or process.parent in named]
+    ours = {process.pid for process in found if any(root.rstrip("/") + "/" in word for word in process.argv)}
+    return [process for process in found if process.pid in ours or process.parent in ours]
 
 
-def running_distribution(root: str) -> str | None:
+def running_distribution(root: str, named: dict[int, str]) -> str | None:
     """k3s, RKE2 or k0s, if its supervisor runs on this node."""
     own_network = os.readlink("/proc/self/ns/net")
-    for pid in pids():
+    for pid, short_name in named.items():
         with contextlib.suppress(OSError):
-            name = _SUPERVISORS.get(read_proc(pid, "comm").strip())
+            name = _SUPERVISORS.get(short_name)
             if not name or os.readlink(f"/proc/{pid}/ns/net") != own_network:
                 continue
             # k3s joins its arguments into one. Each of these programs is also a client, as in `k0s kubectl`.
@@ -140,6 +138,12 @@ def socket_table(pid: int | str = "self") -> dict[str, list[str]]:
     return table
 
 
+def connected_to(table: dict[str, list[str]], peers: set[tuple[str, int]]) -> dict[str, list[str]]:
+    ports = tuple(f":{port:04X}" for _, port in peers)
+    likely = (row for row in table.items() if row[1][3] == ESTABLISHED and row[1][2].endswith(ports))
+    return {inode: fields for inode, fields in likely if socket_address(fields[2]) in peers}
+
+
 def sockets_of(pid: int, table: dict[str, list[str]]) -> Iterator[Socket]:
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
@@ -154,27 +158,3 @@ def peers_of(sockets: list[Socket]) -> list[tuple[str, int]]:
     """Where the process is connected to, leaving out the connections that it accepted."""
     served = {entry.local[1] for entry in sockets if entry.state == LISTENING}
     return sorted({entry.remote for entry in sockets if entry.state == ESTABLISHED and entry.local[1] not in served})
-
-
-def proxy_metrics(sockets: list[Socket], seconds: float) -> ProxyMetrics | None:
-    """What kube-proxy has really done. Its readiness and /healthz look fine even with a dead server."""
-    listeners = sorted({entry.local for entry in sockets if entry.state == LISTENING}, key=lambda at: at[1] != 10249)
-    for host, port in listeners[:3]:
-        with contextlib.suppress(OSError, http.client.HTTPException, ValueError):
-            text = _metrics_page("127.0.0.1" if host in ("0.0.0.0", "::") else host, port, seconds)
-            syncs = re.findall(r"^kubeproxy_sync_proxy_rules_last_timestamp_seconds\S* (\S+)", text, re.M)
-            if syncs or "\nkubeproxy_" in text:
-                requests: dict[str, list[str]] = {}
-                for code, server in re.findall(r'^rest_client_requests_total{code="(.*?)",host="(.*?)"', text, re.M):
-                    requests.setdefault(server, []).append(code)
-                return {"synced": any(float(value) > 0 for value in syncs), "requests": requests}
-    return None
-
-
-def _metrics_page(host: str, port: int, seconds: float) -> str:
-    def fetch() -> str:
-        with contextlib.closing(http.client.HTTPConnection(host, port, timeout=seconds)) as connection:
-            connection.request("GET", "/metrics")
-            return decode(connection.getresponse().read(4 << 20))
-
-    return within(seconds, fetch)

@@ -11,11 +11,11 @@ import time
 from functools import partial
 from typing import Any, Callable, TypedDict
 
-from ._address_files import written_node_ips
 from ._credentials import is_pair, referenced_paths
 from ._errors import ApiwireError
 from ._files import CERTIFICATE, digest, read_text
-from ._journal import Lock, Summary, current_lock, run_summaries
+from ._journal import Lock, Summary, brief, current_lock, run_summaries
+from ._kubelet_files import written_node_ips
 from ._layout import KUBEADM_FILES, PROXY_FILES, Layout
 from ._mask import mask, mask_hosts, mask_proxy_config, mask_setting
 from ._mask_fields import FLAGS, PROXY_VARIABLES
@@ -23,19 +23,18 @@ from ._network import VirtualAddresses, virtual_addresses
 from ._parallel import describe, run_all
 from ._probe import ProbeOptions, ProbeRequest, ProbeResult, host_and_port, peers_for, probe
 from ._processes import (
-    ESTABLISHED,
     LISTENING,
     Process,
-    ProxyMetrics,
+    connected_to,
     environment,
     peers_of,
     pids,
-    proxy_metrics,
     read_proc,
     service_server,
     socket_table,
     sockets_of,
 )
+from ._proxy_metrics import ProxyMetrics, proxy_metrics
 from ._scan import host_paths, meaning, values
 from ._static_pods import static_containers
 
@@ -283,7 +282,7 @@ def survey(layout: Layout, request: SurveyRequest) -> Survey:
     found: Survey = {"hostname": socket.gethostname(), "time": time.time(), "directory": layout.directory}
     if layout.other_layout:
         return {**found, "other_layout": layout.other_layout}
-    files, table = _files(layout), socket_table()
+    files, table = _files(layout), socket_table() if layout.processes else {}
     specs = _probes(layout, files, request) if layout.kubeconfigs or layout.own_server else []
     tasks: list[Callable[[], Any]] = [partial(probe, spec, layout.seconds) for spec in specs]
     tasks += [partial(_describe_process, process, table, layout.seconds) for process in layout.processes]
@@ -304,21 +303,21 @@ def survey(layout: Layout, request: SurveyRequest) -> Survey:
             {"name": container.name, "started": container.started} for container in static_containers(layout)
         ],
         "lock": current_lock(layout.state_dir),
-        "runs": run_summaries(layout.state_dir),
+        "runs": [run if layout.own_server else brief(run) for run in run_summaries(layout.state_dir)],
     }
 
 
 def connections_to(layout: Layout, spec: ProbeOptions) -> dict[str, Any]:
     host, port = host_and_port(spec["server"])
     peers = {(address, port) for address in peers_for(host, layout.seconds)}
+    # By network namespace, the sockets that are connected to it.
     tables: dict[str, dict[str, list[str]]] = {}
     found = []
     for pid in set(pids()) - {os.getpid()}:
         with contextlib.suppress(OSError):
             network = os.readlink(f"/proc/{pid}/ns/net")
             if network not in tables:
-                tables[network] = socket_table(pid)
-            count = sum(at.state == ESTABLISHED and at.remote in peers for at in sockets_of(pid, tables[network]))
-            if count:
+                tables[network] = connected_to(socket_table(pid), peers)
+            if tables[network] and (count := len(list(sockets_of(pid, tables[network])))):
                 found.append({"process": read_proc(pid, "comm").strip(), "pid": pid, "count": count})
     return {"connections": found, "addresses": sorted(address for address, _ in peers)}

@@ -10,10 +10,11 @@ from ._actions import USUAL_ACTIONS
 from ._addresses import replace_addresses
 from ._errors import StepError
 from ._files import CERTIFICATE, apply_edits
-from ._journal import Action, Entry, Journal, Run, Target, digests, open_target
+from ._journal import Action, Entry, Journal, Run, digests
 from ._layout import Layout
 from ._restarts import CrashLoop, Restarts
 from ._steps import FAILURES, Change, Part, StepRequest, explain
+from ._targets import Target, open_target
 
 
 def _actions_for(steps: list[StepRequest]) -> Mapping[str, Callable[[Layout, Any], None]]:

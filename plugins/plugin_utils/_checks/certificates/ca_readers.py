@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import cast
 
-from ....module_utils._authorities import ROOT_CA, EarlierWorkload, EarlierWorkloads, Replacement
+from ....module_utils._authorities import Replacement
 from ....module_utils._probe import ProbeAttempt
+from ....module_utils._root_ca import ROOT_CA, EarlierWorkload, EarlierWorkloads
 from ..._base.rounds import CONTROLLER
 from ..._base.x509 import Certificate, trusted
 from ..._cluster.cluster import Cluster, derived

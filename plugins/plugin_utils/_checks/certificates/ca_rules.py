@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ....module_utils._authorities import ROOT_CA, EarlierWorkload
+from ....module_utils._root_ca import ROOT_CA, EarlierWorkload
 from ..._base.rounds import CONTROLLER
 from ..._base.text import counted, some
 from ..._base.x509 import Certificate, show_day, trusted

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import cast
 
-from ....module_utils._network import Callers
+from ....module_utils._balancer import Callers
 from ..._base.address import LOCALHOST, Address, is_loopback
 from ..._base.text import some
 from ..._cluster.cluster import Cluster, derived

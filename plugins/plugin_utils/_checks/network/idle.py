@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ....module_utils._network import IdleWatch
+from ....module_utils._balancer import IdleWatch
 from ..._base.address import LOCALHOST, Address
 from ..._cluster.cluster import Cluster, derived
 from ..._cluster.requests import Request

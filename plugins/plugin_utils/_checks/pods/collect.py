@@ -10,7 +10,8 @@ from typing import cast
 
 from ....module_utils._errors import InputError
 from ....module_utils._firewall import Connection
-from ....module_utils._pod_network import PodProbe, PodsReading, Route
+from ....module_utils._pod_network import PodProbe, PodsReading
+from ....module_utils._pod_route import Route
 from ....module_utils._probe import ProbeResult
 from ....module_utils._token_keys import JWKS
 from ..._base.address import Address, as_ip, parse_server
