@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 import time
 from typing import Any, ClassVar
@@ -26,16 +27,25 @@ from ..plugin_utils._report.outcome import Outcome, as_report
 from ..plugin_utils._report.terminal import diffs, render
 
 _NO_ROUND = RoundLabel(key="none", title="Visit no node", name="Visit no node")
+_NODE_GROUPS = ("kube_control_plane", "kube_node", "kube-master", "kube-node")
+_WITH_PORT = re.compile(r"(?:[^:]*|\[.*\]):\d+")
 
 
 class ActionModule(ActionBase):
-    OPTIONS: ClassVar = {"job": {"type": "str"}, "directory": {"type": "str"}, "show": {"type": "bool"}}
+    OPTIONS: ClassVar = {
+        "job": {"type": "str"},
+        "directory": {"type": "str"},
+        "show": {"type": "bool"},
+        "ungrouped": {"type": "bool"},
+    }
     _requires_connection = False
 
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
         """Every host reads what this registers, so it stays small until the report is shown."""
         super().run(tmp, task_vars)
-        _, options = self.validate_argument_spec(self.OPTIONS, required_one_of=[["job", "directory"]])
+        _, options = self.validate_argument_spec(self.OPTIONS, required_one_of=[["job", "directory", "ungrouped"]])
+        if options["ungrouped"]:
+            return {"hosts": _ungrouped(task_vars) if self._is_lockstep() else []}
         store = Store(options["directory"] or tempfile.mkdtemp(prefix="apiwire-", dir=constants.DEFAULT_LOCAL_TMP))
         host = task_vars["inventory_hostname"]
         if options["job"]:
@@ -46,7 +56,7 @@ class ActionModule(ActionBase):
         if not store.ending():
             store.set_turn(_advance(store), host)
         if not (ending := store.ending()):
-            return {"ended": False}
+            return {"ended": False, "turn": store.turns()}
         report = ending["report"]
         if options["show"]:
             # Other callbacks print a document that a program reads, which stray text would spoil.
@@ -54,7 +64,7 @@ class ActionModule(ActionBase):
                 Display().display(ending["text"])
             return {"report": report}
         passed, summary = report["passed"] and not ending["error"], ending["error"] or report["summary"]
-        result = {"ended": True, "changed": ending["changed"], "passed": passed, "summary": summary}
+        result = {"ended": True, "turn": 0, "changed": ending["changed"], "passed": passed, "summary": summary}
         result["stats"] = {**as_summary(report), "passed": passed}
         return {**result, "diff": diffs(report)} if self._task.diff else result
 
@@ -78,6 +88,9 @@ class ActionModule(ActionBase):
             return Evaluated(task_vars, self._templar.template)
         return compat.task_variables(self._task, self._templar, first)
 
+    def _is_lockstep(self) -> bool:
+        return compat.strategy(self._task) in ("linear", "debug", "mitogen_linear")
+
     def _play(self, task_vars: Any) -> Play:
         return Play(
             groups=task_vars["groups"],
@@ -86,7 +99,7 @@ class ActionModule(ActionBase):
             batch=task_vars["ansible_play_batch"],
             inventories=[_shortest(source) for source in task_vars.get("ansible_inventory_sources", [])],
             check_mode=bool(self._task.check_mode),
-            lockstep=compat.strategy(self._task) in ("linear", "debug", "mitogen_linear"),
+            lockstep=self._is_lockstep(),
             pid=os.getppid(),
             limit=task_vars.get("ansible_limit") or "",
             extra_vars=compat.extra_vars(self._task),
@@ -111,6 +124,16 @@ def _end(store: Store, context: Context, outcome: Outcome) -> None:
     changed = outcome.changed or (context.check_mode and bool(report["changes"]))
     text = render(report, f"none. {error}" if error else os.path.abspath(directory))
     store.end({"changed": changed, "report": report, "text": text, "error": error})
+
+
+def _ungrouped(task_vars: Any) -> list[str]:
+    groups = task_vars["groups"]
+    nodes = {host for name in _NODE_GROUPS for host in groups.get(name, ())}.difference(groups.get("k8s_cluster", ()))
+    hosts = [host for host in task_vars["ansible_play_batch"] if host in nodes]
+    # add_host would take such a name for another host's, with its port.
+    for host in filter(_WITH_PORT.fullmatch, hosts):
+        Display().warning(f"{host} gets the variables of k8s_cluster only if the inventory lists it in that group.")
+    return [host for host in hosts if not _WITH_PORT.fullmatch(host)]
 
 
 def _first_node(task_vars: Any) -> str:

@@ -25,7 +25,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 _raw:
-  description: The rounds, in order.
+  description: The rounds in order, and then the next turn. Empty once the run has ended.
   type: list
   elements: dict
 """
@@ -34,9 +34,13 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._engine.store import RoundLabel, Store
+from ..plugin_utils._engine.store import Store
 
 
 class LookupModule(LookupBase):
-    def run(self, terms: Any, variables: Any = None, **options: Any) -> list[RoundLabel]:
-        return Store(terms[0]).rounds_of(variables["inventory_hostname"])
+    def run(self, terms: Any, variables: Any = None, **options: Any) -> list[dict[str, Any]]:
+        store = Store(terms[0])
+        if not store.was_asked(0):  # An ended run has cleared its turns away.
+            return []
+        rounds = [{**label, "file": "round.yml"} for label in store.rounds_of(variables["inventory_hostname"])]
+        return [*rounds, {"key": "next", "file": "decide.yml"}]

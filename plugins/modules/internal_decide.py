@@ -20,6 +20,9 @@ options:
   show:
     description: Print and return the report of a run that has ended.
     type: bool
+  ungrouped:
+    description: Only list the play's nodes that are not in kubespray's C(k8s_cluster) group.
+    type: bool
 """
 
 EXAMPLES = r"""
@@ -29,9 +32,8 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
-rounds:
-  description: The next rounds.
-  returned: success
-  type: list
-  elements: dict
+ended:
+  description: Whether the run has ended.
+  returned: when a run is advanced
+  type: bool
 """

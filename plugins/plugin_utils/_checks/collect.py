@@ -14,6 +14,7 @@ from .._cluster.cluster import CONFIGMAPS, Cluster
 from .._cluster.context import Context
 from .._cluster.node import Client, Node
 from .._cluster.requests import Request, samples
+from .._cluster.runs import long_records
 from .._cluster.snapshot import Snapshot
 from .addons import objects
 from .endpoint.collect import shared_objects
@@ -68,19 +69,23 @@ def _for_merging(cluster: Cluster) -> Iterator[Request]:
 
 def requests(cluster: Cluster) -> list[Request]:
     """All that the features need, whether or not the snapshot has it already."""
-    return [request for collector in (*COLLECTORS, _for_merging) for request in collector(cluster)]
+    return [request for collector in (*COLLECTORS, long_records, _for_merging) for request in collector(cluster)]
 
 
-def collect(context: Context, title: str = "Examine the nodes") -> Conversation[Cluster]:
-    return (yield from _fill(context, Snapshot(context.started), _first_readings(context), title))
+def collect(context: Context, title: str = "Examine the nodes", also: Iterable[Request] = ()) -> Conversation[Cluster]:
+    """`also` are readings on the nodes that only one job needs, and that are spared a visit of their own."""
+    return (yield from _fill(context, Snapshot(context.started), _added(_first_readings(context), also), title))
 
 
 def look_further(cluster: Cluster, further: Iterable[Request], title: str) -> Conversation[Cluster]:
     """The same cluster, with readings on its nodes that only one job needs."""
-    readings: Readings = {}
-    for request in further:
+    return (yield from _fill(cluster.context, cluster.snapshot, _added({}, further), title))
+
+
+def _added(readings: Readings, more: Iterable[Request]) -> Readings:
+    for request in more:
         readings.setdefault(request.place, {})[request.name] = request.spec
-    return (yield from _fill(cluster.context, cluster.snapshot, readings, title))
+    return readings
 
 
 def _fill(context: Context, snapshot: Snapshot, readings: Readings, title: str) -> Conversation[Cluster]:

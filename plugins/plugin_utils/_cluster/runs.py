@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import calendar
 import time
+from collections.abc import Iterator
 from typing import TypedDict, cast
 
 from ...module_utils._journal import STATES, Lock, Summary
 from .cluster import Cluster, derived
+from .requests import Request
+
+_WHOLE = "runs"
 
 
 class NodeJournal(TypedDict):
@@ -26,8 +30,26 @@ class PastRun(Summary, total=False):
 @derived
 def journals(cluster: Cluster) -> dict[str, NodeJournal]:
     """By place."""
-    first = {place: named.get("survey") or named.get("operator") for place, named in cluster.snapshot.readings.items()}
-    return {place: cast(NodeJournal, reading) for place, reading in first.items() if reading and "runs" in reading}
+    found = {}
+    for place, named in cluster.snapshot.readings.items():
+        if "runs" in (first := named.get("survey") or named.get("operator") or {}):
+            whole = named.get(_WHOLE, {})
+            found[place] = cast(NodeJournal, {**first, **whole} if "runs" in whole else first)
+    return found
+
+
+def long_records(cluster: Cluster) -> Iterator[Request]:
+    """Only a control-plane node sends a long list of places unasked. If none has, one worker is asked for it."""
+    summaries = [(place, run) for place, journal in journals(cluster).items() for run in journal["runs"]]
+    known: dict[str, int] = {}
+    for _, run in summaries:
+        known[run["id"]] = max(known.get(run["id"], 0), len(run.get("places", [])))
+    for place, run in summaries:
+        if run.get("place_count", 0) > known[run["id"]]:
+            yield Request(place, _WHOLE, {"op": "runs"})
+            # One that has failed to send it leaves the next to try.
+            if cluster.reading(place, _WHOLE) is None:
+                known[run["id"]] = run["place_count"]
 
 
 def _merge(known: PastRun, place: str, run: Summary) -> PastRun:
@@ -38,6 +60,7 @@ def _merge(known: PastRun, place: str, run: Summary) -> PastRun:
         **run,
         "state": max(known["state"], run.get("state", "started"), key=STATES.index),
         "places": list(dict.fromkeys([*known["places"], *run.get("places", []), *own_place])),
+        "place_count": max(known.get("place_count", 0), run.get("place_count", 0)),
         "last": max(known["last"], run["last"]),
         "pending": [*known["pending"], *run.get("pending", [])],
         "damage": [*known["damage"], *damage],
@@ -51,6 +74,11 @@ def _time_in(run_id: str) -> float:
         return 0
 
 
+def is_all_seen(cluster: Cluster, run: PastRun) -> bool:
+    """Whether every place where it may have written was examined."""
+    return len(run["places"]) >= run["place_count"] and journals(cluster).keys() >= set(run["places"])
+
+
 @derived
 def runs(cluster: Cluster) -> list[PastRun]:
     """Oldest first."""
@@ -62,5 +90,5 @@ def runs(cluster: Cluster) -> list[PastRun]:
     for run in merged.values():
         run.update({"undated": "began" not in run, "began": run.get("began", _time_in(run["id"]))})
     # One that wrote nothing is left out, unless it may have written on a node that is away.
-    real = [run for run in merged.values() if run["last"] or not journals(cluster).keys() >= set(run["places"])]
+    real = [run for run in merged.values() if run["last"] or not is_all_seen(cluster, run)]
     return sorted(real, key=lambda run: (run["began"], run["id"]))

@@ -98,6 +98,10 @@ class Store:
     def was_asked(self, turn: int) -> bool:
         return bool(self._load(f"{turn}.asked"))
 
+    def turns(self) -> int:
+        """How many have been asked."""
+        return next(itertools.filterfalse(self.was_asked, itertools.count()))
+
     def asked_alike(self, turn: int, rounds: list[Round]) -> bool:
         return bool(self._load(f"{turn}.asked") == _digest(rounds))
 
@@ -148,7 +152,7 @@ class Store:
 
     def writes(self) -> Iterator[tuple[str, Request, dict[str, Any]]]:
         """Every call that was to write, in order: its place, its request and its reply."""
-        for turn in itertools.takewhile(self.was_asked, itertools.count()):
+        for turn in range(self.turns()):
             for key, places in self._load(f"{turn}.writing"):
                 for place in places:
                     stored: _StoredRequest = self._load(self._name("request", key, place))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...module_utils._errors import InputError
+from ...module_utils._journal import Record
 from .._base.address import LOCALHOST, Address, parse_address, parse_server, split_address
 from .._checks.certificates.collect import (
     balancer_address,
@@ -119,6 +120,10 @@ def left_endpoints(cluster: Cluster) -> list[Address]:
     moves = [
         run for run in runs(cluster) if run.get("job") == "migrate" and run.get("state") in ("started", "finished")
     ]
-    left = map(parse_server, moves[-1].get("left", [])) if moves else ()
+    return left_by(cluster, moves[-1]) if moves else []
+
+
+def left_by(cluster: Cluster, run: Record) -> list[Address]:
+    left = map(parse_server, run.get("left", []))
     current = (intent(cluster).endpoint, intent(cluster).local, *cluster.api_servers)
     return [address for address in dict.fromkeys(left) if address not in current]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from ...module_utils._errors import InputError
+from ...module_utils._journal import Record
 from .._base.address import LOCALHOST, Address
-from .._base.rounds import Conversation, Replies, read
+from .._base.rounds import Conversation, Readings, Replies, read
 from .._base.text import some
 from .._checks.addons.unlisted import why_still_needed
 from .._checks.certificates.repair_sans import san_gate
@@ -18,10 +20,11 @@ from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._cluster.copies import copies
 from .._cluster.intent import differs_by_node, intent
+from .._cluster.requests import Request
 from .._cluster.servers import absent_nodes, unchecked_nodes
 from .._repair.gates import first_gate
 from .._report.outcome import Outcome
-from .inventory_lines import left_endpoints, with_inventory_lines
+from .inventory_lines import left_by, left_endpoints, with_inventory_lines
 from .repair import repair
 
 # Behind each of these may be a client that would be left on the old endpoint.
@@ -34,18 +37,32 @@ def _users(cluster: Cluster, address: Address) -> list[str]:
     return [name for name, node in cluster.nodes.items() if not (local and node.is_control_plane)]
 
 
-def _listeners(cluster: Cluster) -> list[list[Address]]:
+def _listeners(left: list[Address]) -> list[list[Address]]:
     """The addresses that were left, with the names of one loopback port together. localhost covers the others."""
     names: dict[object, list[Address]] = {}
-    for old in left_endpoints(cluster):
+    for old in left:
         names.setdefault(old.port if old.host in LOCALHOST else old, []).append(old)
     return [sorted(alike, key=lambda old: old.host != "localhost") for alike in names.values()]
+
+
+def _reading(old: Address) -> str:
+    return f"connections to {old}"
+
+
+def _connections(cluster: Cluster, left: list[Address]) -> Iterator[Request]:
+    for old, *_ in _listeners(left):
+        for host in _users(cluster, old):
+            yield Request(host, _reading(old), {"op": "connections", "server": old.url})
+
+
+def _afterwards(cluster: Cluster, record: Record) -> Iterator[Request]:
+    return _connections(cluster, left_by(cluster, record))
 
 
 def _assess(cluster: Cluster, judgement: Judgement, names: list[Address], replies: Replies) -> dict[str, Any]:
     old = names[0]
     new, hosts = intent(cluster).endpoint, _users(cluster, old)
-    answers = {host: replies[host][str(old)] for host in hosts}
+    answers = {host: replies[host][_reading(old)] for host in hosts}
     connections = [{"host": host, **process} for host in hosts for process in answers[host].get("connections", [])]
     unchecked = [host for host in hosts if "error" in answers[host]] + [absent.name for absent in absent_nodes(cluster)]
     holding = [copy.subject for copy in copies(cluster) if copy.address in names and set(copy.hosts) & set(hosts)]
@@ -69,12 +86,14 @@ def _assess(cluster: Cluster, judgement: Judgement, names: list[Address], replie
 
 def old_endpoints(cluster: Cluster, judgement: Judgement) -> Conversation[tuple[list[dict[str, Any]], list[str]]]:
     """The report's entry for each address that was left, and the same as lines to read."""
-    readings: dict[str, dict[str, dict[str, Any]]] = {}
-    for old, *_ in _listeners(cluster):
-        for host in _users(cluster, old):
-            readings.setdefault(host, {})[str(old)] = {"op": "connections", "server": old.url}
-    replies = yield from read("Look for connections to the old endpoint", readings)
-    entries, lines = [_assess(cluster, judgement, names, replies) for names in _listeners(cluster)], []
+    left, readings = left_endpoints(cluster), dict[str, Readings]()
+    for request in _connections(cluster, left):
+        # A node that had none when it was last examined is not visited again. Any other has had time to drop them.
+        if (cluster.reading(request.place, request.name) or {}).get("connections") != []:
+            readings.setdefault(request.place, {})[request.name] = request.spec
+    latest = yield from read("Look for connections to the old endpoint", readings)
+    replies = {host: {**cluster.snapshot.readings[host], **latest.get(host, {})} for host in cluster.nodes}
+    entries, lines = [_assess(cluster, judgement, names, replies) for names in _listeners(left)], []
     for entry in entries:
         if entry["can_close"]:
             lines.append(f"{entry['address']} can be closed as far as the nodes can tell: none is connected to it.")
@@ -110,7 +129,7 @@ def _refusal(cluster: Cluster, judgement: Judgement) -> str | None:
 def run(context: Context) -> Conversation[Outcome]:
     if not (context.settings.endpoint or context.declared.endpoint):
         raise InputError("Nothing was changed: say where to move, with -e apiwire_endpoint=HOST:PORT")
-    outcome = yield from repair(context, _refusal)
+    outcome = yield from repair(context, _refusal, _afterwards)
     if outcome.error or outcome.cluster is None:
         return outcome
     endpoint = intent(outcome.cluster).endpoint

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ...module_utils._errors import ApiwireError
 from ...module_utils._journal import Record
@@ -15,6 +15,7 @@ from .._checks.judge import Judgement, judge
 from .._checks.registry import HOOKS
 from .._cluster.cluster import Cluster
 from .._cluster.context import Context
+from .._cluster.requests import Request
 from .._repair.gates import second_gate
 from .._repair.model import SharedClient, Step
 from .._repair.schedule import schedule
@@ -24,6 +25,8 @@ from .inventory_lines import with_inventory_lines
 
 # Repairing one layer can bring the next into view, as when the API answers again.
 _PASSES = 4
+# Given the run's record, what a job wants read when the nodes are examined again.
+Afterwards = Callable[[Cluster, Record], Iterable[Request]]
 
 
 def to_repair(cluster: Cluster, judgement: Judgement) -> list[Finding]:
@@ -53,7 +56,7 @@ class _Repair:
         self.record: Record = {}
         self.errors: list[str] = []
 
-    def passes(self) -> Conversation[None]:
+    def passes(self, afterwards: Afterwards) -> Conversation[None]:
         tried: set[tuple[str, str, str | None]] = set()
         for number in range(_PASSES):
             repairable = to_repair(self.cluster, self.judgement)
@@ -70,7 +73,8 @@ class _Repair:
             done = len(self.session.attempted)
             yield from self._perform(steps)
             if len(self.session.attempted) > done and not self.context.check_mode:
-                self.cluster = yield from collect(self.context, "Examine the nodes again")
+                also = afterwards(self.cluster, self.record)
+                self.cluster = yield from collect(self.context, "Examine the nodes again", also)
                 self.judgement = judge(self.cluster)
             if self.errors or self.context.check_mode:
                 return
@@ -105,7 +109,11 @@ class _Repair:
         return Outcome(self.cluster, self.judgement, changes, changed, error, run_id, planned, notes=notes)
 
 
-def repair(context: Context, refusal: Callable[[Cluster, Judgement], str | None]) -> Conversation[Outcome]:
+def repair(
+    context: Context,
+    refusal: Callable[[Cluster, Judgement], str | None],
+    afterwards: Afterwards = lambda cluster, record: (),
+) -> Conversation[Outcome]:
     """`refusal` may stop the run before any change."""
     cluster = yield from collect(context)
     judgement = judge(cluster)
@@ -114,7 +122,7 @@ def repair(context: Context, refusal: Callable[[Cluster, Judgement], str | None]
         return Outcome(cluster, judgement, error=f"Nothing was changed: {why}")
     repair = _Repair(cluster, judgement)
     try:
-        yield from repair.passes()
+        yield from repair.passes(afterwards)
     except Exception as error:  # The lock must be given back, and the changes told.
         repair.errors.append(str(error) if isinstance(error, ApiwireError) else unexpected(error))
     yield from repair.session.close({} if repair.errors else {"state": "finished"})

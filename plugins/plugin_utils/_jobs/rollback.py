@@ -14,7 +14,7 @@ from .._cluster.cluster import Cluster
 from .._cluster.context import Context
 from .._cluster.moves import why_no_way_back
 from .._cluster.requests import Request, probe
-from .._cluster.runs import PastRun, journals, runs
+from .._cluster.runs import PastRun, is_all_seen, journals, runs
 from .._cluster.servers import absent_nodes, accepts, unchecked_nodes
 from .._repair.model import Phase
 from .._repair.schedule import schedule_as_given
@@ -47,7 +47,8 @@ def _choose(cluster: Cluster) -> PastRun | None:
 def _entries(cluster: Cluster, run: PastRun) -> Conversation[tuple[list[Entry], list[dict[str, str]]]]:
     """Those that can be read, and the report's line for each that cannot."""
     # Without its record, any node may hold some of them.
-    places = [*run["places"], *(absent.name for absent in absent_nodes(cluster) if run["undated"])]
+    is_unlisted = run["undated"] or len(run["places"]) < run["place_count"]
+    places = [*run["places"], *(absent.name for absent in absent_nodes(cluster) if is_unlisted)]
     if away := [place for place in places if place not in journals(cluster) and not accepts(cluster, place)]:
         raise StepError(
             f"run {run['id']} keeps part of its journal on {some(away)}, which was not examined. "
@@ -117,7 +118,7 @@ def run(context: Context) -> Conversation[Outcome]:
         error = str(failure)
     if session.changes and not context.check_mode:
         cluster = yield from collect(context, "Examine the nodes again")
-    whole = not error and journals(cluster).keys() >= set(chosen["places"])
+    whole = not error and is_all_seen(cluster, chosen)
     yield from session.close({"state": "rolled back"} if whole else {})
     notes = [f"Left in place: {change['subject']} on {change['host']}. {change['reason']}" for change in left]
     notes += [*(f"Passed over: {damage}." for damage in chosen["damage"]), *session.warnings]

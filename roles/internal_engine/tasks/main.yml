@@ -1,12 +1,16 @@
 ---
 # kubespray makes this group at run time, and until then its variables are not loaded.
-- name: Load the variables of kubespray's k8s_cluster group
-  ansible.builtin.group_by:
-    key: k8s_cluster
-  changed_when: false
-  when:
-    - "'k8s_cluster' not in group_names"
-    - group_names | intersect(['kube_control_plane', 'kube_node', 'kube-master', 'kube-node']) | length > 0
+- name: Find the nodes that are not yet in k8s_cluster # noqa: run-once[task]
+  apiwire.k8s.internal_decide:
+    ungrouped: true
+  run_once: true
+  register: _internal_engine_ungrouped
+
+# An include, since the free strategy stops at the sight of add_host, before the role can say why it refuses.
+- name: Put them into it # noqa: run-once[task]
+  ansible.builtin.include_tasks: groups.yml
+  run_once: true
+  when: _internal_engine_ungrouped.hosts | length > 0
 
 # Its result has a name of its own: under the free strategy a slow host's would replace a quick host's refusal.
 - name: Read the variables # noqa: run-once[task]
