@@ -34,7 +34,6 @@ from ._processes import (
     sockets_of,
 )
 from ._proxy_metrics import proxy_metrics
-from ._queries import unsigned_tokens
 from ._restarts import kubelet_can_restart
 from ._scan import values
 from ._static_pods import accepts_connections, restart_static_container, static_container_lasts
@@ -231,13 +230,6 @@ def api_server_runs(layout: Layout, spec: Action) -> None:
     reaches(layout, {"op": "reaches", "server": server, "path": "/readyz", "credential": credential})
 
 
-def cluster_info_signed(layout: Layout, _: Action) -> None:
-    """The controller manager has signed the new text. Until it has, a join fails."""
-    stale = unsigned_tokens(layout.open_api())
-    if stale:
-        raise StepError(f"cluster-info is not yet signed for {len(stale)} token(s); is a controller manager leading?")
-
-
 def hold(_: Layout, spec: Action) -> None:
     time.sleep(spec["seconds"])
 
@@ -261,7 +253,6 @@ USUAL_ACTIONS: dict[str, Callable[[Layout, Any], None]] = {
     "await_apis": await_apis,
     "endpoints_exclude": endpoints_exclude,
     "pod_is_admitted": pod_is_admitted,
-    "cluster_info_signed": cluster_info_signed,
     "restart_workload": restart_workload,
     "rolled_out": rolled_out,
     "own_pod_replaced": own_pod_replaced,

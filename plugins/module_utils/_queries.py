@@ -19,7 +19,7 @@ from typing import Any, Callable, Sequence, TypedDict
 
 from ._api import PAGE, Api, ApiError, node_api, seconds_of
 from ._credentials import authority_of, client_context
-from ._errors import ApiwireError
+from ._errors import ApiwireError, StepError
 from ._files import CERTIFICATE, digest
 from ._layout import Layout
 from ._mask import mask_object
@@ -223,3 +223,10 @@ def unsigned_tokens(api: Api) -> list[str]:
         if signature != _base64url(hmac.new(token["token-secret"].encode(), signed, hashlib.sha256).digest()):
             unsigned.append(token["token-id"])
     return unsigned
+
+
+def cluster_info_signed(layout: Layout, _: object) -> None:
+    """The controller manager has signed the new text. Until it has, a join fails."""
+    stale = unsigned_tokens(layout.open_api())
+    if stale:
+        raise StepError(f"cluster-info is not yet signed for {len(stale)} token(s); is a controller manager leading?")

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
-from typing import Any, TypedDict, Union
+from typing import Any, Protocol, TypedDict
 
 from ._api import ApiError
 from ._errors import ApiwireError, StepError
-from ._etcd_client import Etcd, MemberTarget
-from ._etcd_settings import instance_at
 from ._files import read_text, write_text
 from ._journal import Damaged, Journal, TargetSpec, digests
 from ._layout import Layout
 from ._parallel import describe
 from ._set_aside import AsideTarget
+
+
+class Target(Protocol):
+    name: str
+
+    def read(self) -> list[Any]: ...
+
+    def replace(self, old: list[Any], new: list[Any]) -> None: ...
 
 
 class FileTarget:
@@ -81,13 +87,13 @@ def _operation(field: list[Any], old: Any, new: Any) -> dict[str, Any]:
     return {"op": "add" if old is None else "replace", "path": pointer, "value": new}
 
 
-Target = Union[FileTarget, AsideTarget, ObjectTarget, MemberTarget]
-
-
 def open_target(layout: Layout, spec: TargetSpec) -> Target:
     if spec.get("aside"):
         return AsideTarget(spec["file"])
     if "etcd" in spec:
+        from ._etcd_client import Etcd, MemberTarget
+        from ._etcd_settings import instance_at
+
         return MemberTarget(Etcd(instance_at(layout, spec["etcd"]), layout.seconds), spec["member"])
     return FileTarget(spec["file"]) if "file" in spec else ObjectTarget(layout, spec["object"], spec["fields"])
 

@@ -2,6 +2,7 @@
 
     python tests/benchmarks/fleet.py --hosts 300 verify repair migrate
 
+A ping comes before each job, and a `verify` that is named again is run again. Each figure is a median.
 `repair` mends one worker's kubelet.conf, and `migrate` moves every node to a new name and port.
 """
 
@@ -35,8 +36,8 @@ def main():
         inventory = lab.inventory()
         inventory["all"]["vars"].update(over_ssh)
         timer = Timer(lab, inventory)
-        timer.ping()
-        for job in filter(options.jobs.__contains__, JOBS):
+        for job in sorted(options.jobs, key=JOBS.index):
+            timer.ping()
             timer.play(job, f"apiwire.k8s.{job}", **prepare(lab, job))
         timer.show()
 
