@@ -68,8 +68,13 @@ def named_processes() -> dict[int, str]:
     """By pid, the short name of each that may be one of the cluster's programs or of their supervisors."""
     names = {}
     for pid in pids():
+        # A node may run thousands, and a file object for each would double the time.
         with contextlib.suppress(OSError):
-            names[pid] = read_proc(pid, "comm").strip()
+            descriptor = os.open(f"/proc/{pid}/comm", os.O_RDONLY)
+            try:
+                names[pid] = decode(os.read(descriptor, 64)).strip()
+            finally:
+                os.close(descriptor)
     return {pid: name for pid, name in names.items() if name in _SHORT_NAMES or name in _SUPERVISORS}
 
 
