@@ -38,6 +38,7 @@ _RECORD: dict[str, Any] = {
     "moved": list,
     "planned": int,
     "work": dict,
+    "later": dict,
 }
 _ENTRY = {
     **dict.fromkeys(("title", "subject", "state"), str),
@@ -184,6 +185,8 @@ class Record(TypedDict, total=False):
     # The highest sequence that was handed out, and by a key for each write on this node, its sequence.
     planned: int
     work: dict[str, int]
+    # On the control plane: by worker, the keys of its writes, if it gets its own record only at the gate.
+    later: dict[str, list[str]]
 
 
 class Summary(Record, total=False):
@@ -304,6 +307,8 @@ def _summary(journal: Journal) -> Summary:
     try:
         record: Summary = {**journal.record()}
         work = record.pop("work", {})
+        if record.get("state") != "started":
+            record.pop("later", None)
     except (OSError, ApiwireError) as error:
         return {"error": describe(error)}
     with contextlib.suppress(OSError, ApiwireError):

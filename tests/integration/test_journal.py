@@ -109,7 +109,7 @@ def test_a_second_operator_is_told_who_holds_the_lock_and_how_to_clear_it(light)
 
 def test_a_lock_lapses_within_two_minutes(light):
     faults.kube_proxy_on_first_node(light)
-    assert killed(light, "repair", {}, after_lock(1), pid=os.getpid())
+    assert killed(light, "repair", {}, after_lock(2), pid=os.getpid())
     for node in light.nodes:
         lock = light.path(node, "/var/lib/apiwire/lock.json")
         os.utime(lock, (lock.stat().st_mtime - 119,) * 2)

@@ -87,7 +87,10 @@ def runs(cluster: Cluster) -> list[PastRun]:
     for place, journal in journals(cluster).items():
         for summary in journal["runs"]:
             merged[summary["id"]] = _merge(merged.get(summary["id"], blank), place, summary)
+    known = {(place, run["id"]) for place, journal in journals(cluster).items() for run in journal["runs"]}
     for run in merged.values():
+        unbegun = (keys for place, keys in run.get("later", {}).items() if (place, run["id"]) not in known)
+        run["pending"] = [*run["pending"], *(key for keys in unbegun for key in keys)]
         run.update({"undated": "began" not in run, "began": run.get("began", _time_in(run["id"]))})
     # One that wrote nothing is left out, unless it may have written on a node that is away.
     real = [run for run in merged.values() if run["last"] or not is_all_seen(cluster, run)]

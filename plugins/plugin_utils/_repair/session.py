@@ -164,7 +164,7 @@ class Session:
             self.attempted += [(planned, "planned") for planned in _all(waves) if planned.step.phase is not Phase.GATE]
             return
         yield from self.check_locks(cluster)
-        lock = self._lock_round(cluster, waves, {**record, "planned": self.last_sequence})
+        lock, at_the_gate = self._lock_round(cluster, waves, {**record, "planned": self.last_sequence})
         ahead, paths = [lock], _daemonsets(waves)
         if why := self._hooks.why_no_new_pod(cluster):
             waves = _keeping_pods(waves, dict.fromkeys(paths, why))
@@ -176,7 +176,11 @@ class Session:
             _raise(_failures(lock.title, replied))
             waves = _keeping_pods(waves, replied[via]["refused"])
         rounds = [self._round(wave, number, len(waves)) for number, wave in enumerate(waves, 1)]
+        gate = _first_gate(waves)
+        for place, request in at_the_gate.items():
+            rounds[gate].requests[place].update(request)
         replies = yield from _send([*ahead, *rounds])
+        self._locked += [place for place in at_the_gate if not replies[len(ahead) + gate][place].get("not_run")]
         for wave, replied in zip(waves, replies[len(ahead) :], strict=True):
             self.changed = self.changed or any(map(has_changed, replied.values()))
             for planned in wave:
@@ -185,7 +189,10 @@ class Session:
         titles = [*(before.title for before in ahead), *map(_title, waves)]
         _raise(why for title, replied in zip(titles, replies, strict=True) for why in _failures(title, replied))
 
-    def _lock_round(self, cluster: Cluster, waves: list[Wave], record: Record) -> _Writes:
+    def _lock_round(
+        self, cluster: Cluster, waves: list[Wave], record: Record
+    ) -> tuple[_Writes, dict[str, ApplyRequest]]:
+        """And the requests of the workers that take the lock in their call for the gate, which spares each a visit."""
         # Any two runs share a control-plane node, so the lock there keeps them apart while this one is elsewhere.
         shared, settings = [node.name for node in cluster.control_plane], self.context.settings
         work: dict[str, dict[str, int]] = {place: {} for place in (*self._locked, *shared)}
@@ -193,13 +200,24 @@ class Session:
             writes = work.setdefault(planned.place, {})
             if planned.step.edit_target:
                 writes[work_key(planned.step)] = planned.request["sequence"]
-        self._locked = list(work)
+        gate = _first_gate(waves)
+        gated = {
+            planned.place for planned in _all(waves[gate : gate + 1]) if shared and planned.step.phase is Phase.GATE
+        }
+        later = gated.difference(self._locked, shared, (planned.place for planned in _all(waves[:gate])))
+        later.discard(cluster.snapshot.api.get("via", ""))
+        self._locked = [place for place in work if place not in later]
         away = len(waves) * (settings.step_timeout + settings.canary_pause) if len(work) > 1 else 0
         requests: dict[str, ApplyRequest] = {
             place: {"run": self._run(away if place in shared else 0), "record": record, "work": own}
             for place, own in work.items()
         }
-        return _Writes("Take the lock", requests)
+        at_the_gate = {place: requests.pop(place) for place in work if place in later}
+        # Until a worker has its record, the control plane's says what is planned there, so that the run can resume.
+        planned_there = {place: list(work[place]) for place in at_the_gate}
+        for place in shared:
+            requests[place]["record"] = {**record, "later": planned_there}
+        return _Writes("Take the lock", requests), at_the_gate
 
     def _round(self, wave: Wave, number: int, total: int) -> _Writes:
         steps: dict[str, list[StepRequest]] = {}
@@ -221,6 +239,11 @@ class Session:
             request: ApplyRequest = {"run": self._run(), "release": True, "record": record}
             yield from _send([_Writes("Release the lock", dict.fromkeys(self._locked, request))])
             self._locked = []
+
+
+def _first_gate(waves: list[Wave]) -> int:
+    """Where a gate would stand that has nothing before it but the adding of SANs, which moves no client."""
+    return next((number for number, wave in enumerate(waves) if wave[0].step.phase is not Phase.WIDEN), len(waves))
 
 
 def _daemonset(action: Action) -> str | None:

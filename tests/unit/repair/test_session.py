@@ -1,8 +1,8 @@
 """A run's lock, its record, and what stops it."""
 
 import pytest
-from snapshots.shapes import CLOSED, CP1, CP2, OTHER_PORT, kubeadm, kubespray
-from snapshots.texts import NGINX, nginx
+from snapshots.shapes import CLOSED, CP1, CP2, LB_NAME, NOWHERE, OTHER_PORT, kubeadm, kubespray
+from snapshots.texts import HOSTS, NGINX, nginx
 from unit.repair.nodes import Nodes
 
 OTHER_RUN = "20200101T000000Z-abcdef"
@@ -34,6 +34,38 @@ def test_the_lock_is_taken_on_the_control_plane_too_and_given_back(nodes):
     assert [host for host, request in first if request["run"]["away"]] == ["cp1", "cp2"]
     assert [host for host, request in last if request["release"]] == ["cp1", "cp2", "w1", "w2"]
     assert (nodes.locks, state(nodes, run), run.report["passed"]) == ({}, "finished", True)
+
+
+def test_a_worker_takes_the_lock_at_the_gate_unless_it_is_changed_before_that(tmp_path):
+    def first_calls(nodes):
+        calls = nodes.run("repair").calls
+        return {
+            host: [step["undo"]["phase"] for step in next(r for h, r in calls if h == host).get("steps", [])]
+            for host, _ in calls
+        }
+
+    assert first_calls(Nodes(kubeadm().point("w1", "kubelet", CLOSED), tmp_path / "a")) == {
+        "cp1": [],
+        "cp2": [],
+        "w1": ["GATE"],
+    }
+    misled = kubeadm().write("w1", HOSTS, f"{NOWHERE} {LB_NAME}\n").resolve(LB_NAME, NOWHERE, on="w1")
+    assert first_calls(Nodes(misled.point("w2", "kubelet", CLOSED), tmp_path / "b")) == {
+        host: [] for host in ("cp1", "cp2", "w1", "w2")
+    }
+
+
+def test_a_worker_that_refuses_the_lock_stops_the_run_before_any_client_moves(nodes):
+    apply = nodes.apply
+
+    def after_another_run(host, request):
+        lock(nodes, "w2")
+        return apply(host, request)
+
+    nodes.apply = after_another_run
+    run = nodes.run("repair")
+    assert (run.report["changes"], list(nodes.locks)) == ([], ["w2"])
+    assert "on w2: another run holds the lock" in run.report["error"]
 
 
 def test_a_healthy_cluster_is_not_locked(tmp_path):
