@@ -36,7 +36,8 @@ class ActionModule(Carrier):
             return {"skipped": True, "msg": "Nothing to do here."}
         changed = any(step["changed"] for reply in replies for step in reply.get("steps", []))
         errors = [reply["error"] for reply in replies if "error" in reply]
-        return {"changed": changed, "msg": "; ".join(errors)} if errors else {"changed": changed}
+        result = {"changed": changed, **({"ansible_facts": self._discovered} if self._discovered else {})}
+        return {**result, "msg": "; ".join(errors)} if errors else result
 
     def _answer(self, store: Store, place: str, request: Request, writes: bool, task_vars: Any) -> Reply:
         try:

@@ -39,8 +39,9 @@ from ..plugin_utils._engine.store import Store
 
 class LookupModule(LookupBase):
     def run(self, terms: Any, variables: Any = None, **options: Any) -> list[dict[str, Any]]:
-        store = Store(terms[0])
+        store, host = Store(terms[0]), variables["inventory_hostname"]
         if not store.was_asked(0):  # An ended run has cleared its turns away.
             return []
-        rounds = [{**label, "file": "round.yml"} for label in store.rounds_of(variables["inventory_hostname"])]
-        return [*rounds, {"key": "next", "file": "decide.yml"}]
+        store.note_second(host)
+        rounds = [{**label, "file": "round.yml"} for label in store.rounds_of(host)]
+        return [*rounds, {"key": "next", "file": "decide.yml"}] if store.comes_back(host) else rounds

@@ -30,7 +30,7 @@ from ._mask_fields import (
     looks_secret,
     suggests_secret,
 )
-from ._scan import CONTROL, MAX_DEPTH, Node, Tree, Unreadable, check_characters, check_limits
+from ._scan import CONTROL, MAX_DEPTH, Node, Unreadable, check_characters, check_limits, parse
 
 SECTIONS = frozenset(
     {"global", "defaults", "frontend", "backend", "listen", "userlist", "resolvers", "peers", "ring", "mailers"}
@@ -165,7 +165,7 @@ class _Masker:
         self._visits = 0
 
     def masked(self) -> str:
-        tree = Tree(self._text)
+        tree = parse(self._text)
         for document in tree.documents:
             self._visit(document, FILE, "", False, 0)
         spans = [(node.start, self._spelling(node)) for node in tree.scalars]

@@ -301,10 +301,14 @@ class Tree:
 
 
 @lru_cache(maxsize=32)
+def parse(text: str) -> Tree:
+    """Cached, since a survey masks each file and reads several values from it."""
+    return Tree(text)
+
+
 def _root(text: str) -> Node:
-    """Cached, since a survey reads several values from each file."""
     try:
-        return next(iter(Tree(text).documents), Node())
+        return next(iter(parse(text).documents), Node())
     except Unreadable:
         return Node()
 

@@ -45,6 +45,8 @@ class Round:
     writes: bool = False
     # Of a wave: its number, and how many there are.
     wave: tuple[int, int] | None = None
+    # The job asks for nothing after it, so the hosts need not come back for another turn.
+    is_last: bool = False
 
     @property
     def name(self) -> str:

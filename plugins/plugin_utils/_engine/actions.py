@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import asdict
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ansible import constants as C
@@ -53,6 +55,9 @@ def _why_no_reply(result: dict[str, Any]) -> str:
 class Carrier(ActionBase):
     """Carries requests to the task's host."""
 
+    # The facts of Ansible's search for Python. Unless the task returns them, it searches again at each visit.
+    _discovered: Mapping[str, Any] = MappingProxyType({})
+
     def _call(self, request: Request, writes: bool, own: NodeSettings, timeout: int, task_vars: Any) -> Reply:
         # One JSON string each way, so that Ansible neither templates nor rewrites anything inside.
         arguments = {"request": json.dumps({**request, "layout": {**asdict(own), "timeout": timeout}})}
@@ -65,6 +70,7 @@ class Carrier(ActionBase):
         finally:
             self._remove_tmp_path(compat.remote_tmp_dir(self._connection))
         if "reply" in result:
+            self._discovered = result.get("ansible_facts", {})
             return json.loads(result["reply"])
         return {"error": _why_no_reply(result)}
 

@@ -92,6 +92,7 @@ class Store:
             if round_.writes and round_.requests:
                 writing.append((key, list(round_.requests)))
         self._save(f"{turn}.writing", writing)
+        self._save("closing", any(round_.is_last for round_ in rounds))
         self._save(f"{turn}.asked", _digest(rounds))
         return labels
 
@@ -161,6 +162,7 @@ class Store:
     def set_turn(self, rounds: list[RoundLabel], driver: str) -> None:
         self._save("rounds", rounds)
         self._save("driver", driver)
+        (self.directory / "second").unlink(missing_ok=True)
 
     def driver(self) -> str | None:
         """The play's first host, whose task also answers for the controller."""
@@ -172,6 +174,15 @@ class Store:
         if host == self.driver():
             return rounds
         return [label for label in rounds if (self.directory / self._name("request", label["key"], host)).exists()]
+
+    def comes_back(self, host: str) -> bool:
+        """Whether it is needed after this turn. The driver ends the run, or the second host if the driver fails."""
+        return not self._load("closing") or host in (self.driver(), self._load("second"))
+
+    def note_second(self, host: str) -> None:
+        """The role gives out rounds to one host at a time until this file exists. By then the driver has its own."""
+        if host != self.driver() and not self._load("second"):
+            self._save("second", host)
 
     def end(self, ending: Ending) -> None:
         """Only this is kept. Ansible removes its temporary directory when it exits."""

@@ -25,7 +25,7 @@ from .._cluster.servers import absent_nodes, unchecked_nodes
 from .._repair.gates import first_gate
 from .._report.outcome import Outcome
 from .inventory_lines import left_by, left_endpoints, with_inventory_lines
-from .repair import repair
+from .repair import Plain, repair
 
 # Behind each of these may be a client that would be left on the old endpoint.
 _BLIND_SPOTS = ("node-unreachable", "unknown-layout", "file-unreadable", "object-unreadable", "api-unreachable", SLOW)
@@ -53,10 +53,6 @@ def _connections(cluster: Cluster, left: list[Address]) -> Iterator[Request]:
     for old, *_ in _listeners(left):
         for host in _users(cluster, old):
             yield Request(host, _reading(old), {"op": "connections", "server": old.url})
-
-
-def _afterwards(cluster: Cluster, record: Record) -> Iterator[Request]:
-    return _connections(cluster, left_by(cluster, record))
 
 
 def _assess(cluster: Cluster, judgement: Judgement, names: list[Address], replies: Replies) -> dict[str, Any]:
@@ -126,15 +122,25 @@ def _refusal(cluster: Cluster, judgement: Judgement) -> str | None:
     return None
 
 
+class _Migration(Plain):
+    def refusal(self, cluster: Cluster, judgement: Judgement) -> str | None:
+        return _refusal(cluster, judgement)
+
+    def afterwards(self, cluster: Cluster, record: Record) -> Iterator[Request]:
+        return _connections(cluster, left_by(cluster, record))
+
+    def conclude(self, outcome: Outcome) -> Conversation[Outcome]:
+        if outcome.error or not (cluster := outcome.cluster):
+            return outcome
+        endpoint = intent(cluster).endpoint
+        if endpoint and (waiting := san_gate(cluster, endpoint)):
+            return replace(outcome, error=f"No client has moved: {waiting}.")
+        old, notes = ([], []) if cluster.context.check_mode else (yield from old_endpoints(cluster, outcome.judgement))
+        return replace(outcome, notes=[*outcome.notes, *notes], details={**outcome.details, "old_endpoints": old})
+
+
 def run(context: Context) -> Conversation[Outcome]:
     if not (context.settings.endpoint or context.declared.endpoint):
         raise InputError("Nothing was changed: say where to move, with -e apiwire_endpoint=HOST:PORT")
-    outcome = yield from repair(context, _refusal, _afterwards)
-    if outcome.error or outcome.cluster is None:
-        return outcome
-    endpoint = intent(outcome.cluster).endpoint
-    if endpoint and (waiting := san_gate(outcome.cluster, endpoint)):
-        return replace(outcome, error=f"No client has moved: {waiting}.")
-    old, notes = ([], []) if context.check_mode else (yield from old_endpoints(outcome.cluster, outcome.judgement))
-    details = {**outcome.details, "old_endpoints": old}
-    return with_inventory_lines(replace(outcome, notes=[*outcome.notes, *notes], details=details))
+    outcome = yield from repair(context, _Migration())
+    return outcome if outcome.error else with_inventory_lines(outcome)

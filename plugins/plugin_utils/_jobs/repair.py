@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from ...module_utils._errors import ApiwireError
 from ...module_utils._journal import Record
@@ -25,8 +25,6 @@ from .inventory_lines import with_inventory_lines
 
 # Repairing one layer can bring the next into view, as when the API answers again.
 _PASSES = 4
-# Given the run's record, what a job wants read when the nodes are examined again.
-Afterwards = Callable[[Cluster, Record], Iterable[Request]]
 
 
 def to_repair(cluster: Cluster, judgement: Judgement) -> list[Finding]:
@@ -56,7 +54,7 @@ class _Repair:
         self.record: Record = {}
         self.errors: list[str] = []
 
-    def passes(self, afterwards: Afterwards) -> Conversation[None]:
+    def passes(self, job: Plain) -> Conversation[None]:
         tried: set[tuple[str, str, str | None]] = set()
         for number in range(_PASSES):
             repairable = to_repair(self.cluster, self.judgement)
@@ -73,7 +71,7 @@ class _Repair:
             done = len(self.session.attempted)
             yield from self._perform(steps)
             if len(self.session.attempted) > done and not self.context.check_mode:
-                also = afterwards(self.cluster, self.record)
+                also = job.afterwards(self.cluster, self.record)
                 self.cluster = yield from collect(self.context, "Examine the nodes again", also)
                 self.judgement = judge(self.cluster)
             if self.errors or self.context.check_mode:
@@ -109,26 +107,40 @@ class _Repair:
         return Outcome(self.cluster, self.judgement, changes, changed, error, run_id, planned, notes=notes)
 
 
-def repair(
-    context: Context,
-    refusal: Callable[[Cluster, Judgement], str | None],
-    afterwards: Afterwards = lambda cluster, record: (),
-) -> Conversation[Outcome]:
-    """`refusal` may stop the run before any change."""
+class Plain:
+    """The points at which a job that runs this loop has its say."""
+
+    def refusal(self, cluster: Cluster, judgement: Judgement) -> str | None:
+        """Why the run must stop before any change."""
+        return None
+
+    def afterwards(self, cluster: Cluster, record: Record) -> Iterable[Request]:
+        """What else to read when the nodes are examined again."""
+        return ()
+
+    def conclude(self, outcome: Outcome) -> Conversation[Outcome]:
+        """Last, before the lock is given back."""
+        yield from ()
+        return outcome
+
+
+def repair(context: Context, job: Plain) -> Conversation[Outcome]:
     cluster = yield from collect(context)
     judgement = judge(cluster)
     mixed = any(finding.rule == SEVERAL_CLUSTERS for finding in judgement.findings)
-    if why := "the hosts belong to more than one cluster." if mixed else refusal(cluster, judgement):
+    if why := "the hosts belong to more than one cluster." if mixed else job.refusal(cluster, judgement):
         return Outcome(cluster, judgement, error=f"Nothing was changed: {why}")
     repair = _Repair(cluster, judgement)
     try:
-        yield from repair.passes(afterwards)
+        yield from repair.passes(job)
+        outcome = yield from job.conclude(repair.outcome())
     except Exception as error:  # The lock must be given back, and the changes told.
         repair.errors.append(str(error) if isinstance(error, ApiwireError) else unexpected(error))
+        outcome = repair.outcome()
     yield from repair.session.close({} if repair.errors else {"state": "finished"})
-    return repair.outcome()
+    return outcome
 
 
 def run(context: Context) -> Conversation[Outcome]:
-    outcome = yield from repair(context, lambda cluster, judgement: None)
+    outcome = yield from repair(context, Plain())
     return with_inventory_lines(outcome)

@@ -234,10 +234,10 @@ class Session:
             self._locked = [place for place, journal in journals(cluster).items() if knows(journal, self.run_id)]
 
     def close(self, record: Record) -> Conversation[None]:
-        """Give the lock back. One that cannot be given back lapses."""
+        """Give the lock back, as the last round of a role's job. One that cannot be given back lapses."""
         if self._locked:
             request: ApplyRequest = {"run": self._run(), "release": True, "record": record}
-            yield from _send([_Writes("Release the lock", dict.fromkeys(self._locked, request))])
+            yield [Round("Release the lock", {place: dict(request) for place in self._locked}, True, is_last=True)]
             self._locked = []
 
 

@@ -8,7 +8,7 @@
 # A host includes only the rounds in which it has work, and then this file again. Ansible runs includes in the order in
 # which they reach it, so the first host, which includes all, must finish before the others begin.
 - name: Take another turn
-  throttle: "{{ 0 if _internal_engine_run.ended else 1 }}"
+  throttle: "{{ 0 if _internal_engine_run.ended or (_internal_engine_start.directory ~ '/second') is exists else 1 }}"
   block:
     - name: Give each node its rounds
       ansible.builtin.include_tasks: "{{ internal_engine_round.file }}"
