@@ -306,7 +306,9 @@ def parse(text: str) -> Tree:
     return Tree(text)
 
 
+@lru_cache(maxsize=32)
 def _root(text: str) -> Node:
+    """Cached too, or a file that does not parse would be tried for each value."""
     try:
         return next(iter(parse(text).documents), Node())
     except Unreadable:

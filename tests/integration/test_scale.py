@@ -39,15 +39,18 @@ def test_a_host_with_no_work_gets_one_task_in_a_turn_and_none_in_a_round(light):
     assert "loop variable" not in run.output
 
 
+@pytest.mark.long
 def test_ansible_searches_for_python_once(light):
     point_at(light, f"{light.lb_host}:{light.reserve_port()}", ["w1"])
     inventory = light.inventory()
-    del inventory["all"]["vars"]["ansible_python_interpreter"]
-    run = light.playbook("repair", inventory=inventory, args=["-vvv", "--limit", "cp1,w1"])
+    variables = inventory["all"]["vars"]
+    variables["ansible_interpreter_python_fallback"] = [variables.pop("ansible_python_interpreter")]
+    run = light.playbook("repair", inventory=inventory, args=["-vvv"])
     assert server_of(light, "w1") == f"https://{light.endpoint}", run.output
     assert len(re.findall(r"<w1> Attempting python interpreter discovery", run.output)) == 1
 
 
+@pytest.mark.long
 def test_a_host_whose_name_ends_like_a_port_adds_no_host_to_the_inventory(light, tmp_path):
     everything = light.inventory()["all"]
     groups = {name: everything["children"][name]["hosts"] for name in ("kube_control_plane", "kube_node")}
