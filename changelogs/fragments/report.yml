@@ -8,8 +8,6 @@ minor_changes:
   - >-
     all roles - the report is the last thing that a run prints before Ansible's recap, and each wave of a repair shows
     its number out of the total.
-  - all roles - a host with no work in a round gets no task for it, and the cost of a host does not grow with the report.
-  - repair, migrate and rollback roles - ``apiwire_batch_size`` also takes a percentage of the workers.
 bugfixes:
   - >-
     repair, migrate and rollback roles - check mode ends with ``PLANNED`` and not ``PASSED``, prints its diff before the
