@@ -25,7 +25,7 @@ from .._cluster.servers import absent_nodes, unchecked_nodes
 from .._repair.gates import first_gate
 from .._report.outcome import Outcome
 from .inventory_lines import left_by, left_endpoints, with_inventory_lines
-from .repair import Plain, repair
+from .repair import PlainRepair, repair
 
 # Behind each of these may be a client that would be left on the old endpoint.
 _BLIND_SPOTS = ("node-unreachable", "unknown-layout", "file-unreadable", "object-unreadable", "api-unreachable", SLOW)
@@ -122,7 +122,7 @@ def _refusal(cluster: Cluster, judgement: Judgement) -> str | None:
     return None
 
 
-class _Migration(Plain):
+class _Migration(PlainRepair):
     def refusal(self, cluster: Cluster, judgement: Judgement) -> str | None:
         return _refusal(cluster, judgement)
 

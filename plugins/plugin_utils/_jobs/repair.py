@@ -54,7 +54,7 @@ class _Repair:
         self.record: Record = {}
         self.errors: list[str] = []
 
-    def passes(self, job: Plain) -> Conversation[None]:
+    def passes(self, job: PlainRepair) -> Conversation[None]:
         tried: set[tuple[str, str, str | None]] = set()
         for number in range(_PASSES):
             repairable = to_repair(self.cluster, self.judgement)
@@ -107,7 +107,7 @@ class _Repair:
         return Outcome(self.cluster, self.judgement, changes, changed, error, run_id, planned, notes=notes)
 
 
-class Plain:
+class PlainRepair:
     """The points at which a job that runs this loop has its say."""
 
     def refusal(self, cluster: Cluster, judgement: Judgement) -> str | None:
@@ -124,7 +124,7 @@ class Plain:
         return outcome
 
 
-def repair(context: Context, job: Plain) -> Conversation[Outcome]:
+def repair(context: Context, job: PlainRepair) -> Conversation[Outcome]:
     cluster = yield from collect(context)
     judgement = judge(cluster)
     mixed = any(finding.rule == SEVERAL_CLUSTERS for finding in judgement.findings)
@@ -142,5 +142,5 @@ def repair(context: Context, job: Plain) -> Conversation[Outcome]:
 
 
 def run(context: Context) -> Conversation[Outcome]:
-    outcome = yield from repair(context, Plain())
+    outcome = yield from repair(context, PlainRepair())
     return with_inventory_lines(outcome)
