@@ -101,7 +101,7 @@ def test_a_move_to_node_local_proxies_and_back(full):
     run = full.playbook("migrate", {"apiwire_endpoint": "localhost:6443"})
     assert run.rc == 0, run.output
     assert [old["can_close"] for old in run.report["old_endpoints"]] == [True], run.output
-    assert "loadbalancer_apiserver_localhost: true" in run.output
+    assert run.report["inventory_lines"] == []
     full.close_port(full.lb_port)
     full.check_service()
 
