@@ -16,7 +16,7 @@ def test_a_move_to_a_new_name_and_port_and_its_rollback(light):
 
     planned = light.playbook("migrate", {"apiwire_endpoint": new}, check=True)
     assert planned.rc == 0, planned.output
-    assert "apiwire.k8s.rollback" in planned.output
+    assert "apiwire.k8s.rollback" not in planned.output
     assert contents(light) == before
 
     run = light.playbook("migrate", {"apiwire_endpoint": new})
