@@ -98,7 +98,10 @@ def forget(lab, host, name):
 
 
 def verified(lab, *expected, **options):
-    """The findings, once they are these. A client whose API server has just restarted needs a moment."""
+    """The findings, once they are these. A client whose API server has just restarted needs a moment.
+
+    A kubelet that has just booted is given a minute to register, so the wait is longer than that.
+    """
 
     def attempt():
         done = job(lab, "verify", **options)
@@ -106,7 +109,7 @@ def verified(lab, *expected, **options):
             raise LabError(done.output)
         return done
 
-    done = lab.wait_for(f"verify to find {expected}", attempt, 60, 5)
+    done = lab.wait_for(f"verify to find {expected}", attempt, 120, 5)
     print(done.output)
     return done
 
