@@ -51,7 +51,7 @@ def count_callers(table: str, own: Iterable[str]) -> Callers:
 
 def callers(spec: dict[str, Any], own: Iterable[str]) -> Callers:
     """Unlike the table of sockets, connection tracking still has the health checks of the last seconds."""
-    table = run_command("conntrack", "-L", "-f", spec["family"], "-p", "tcp", "--dport", str(spec["port"]))
+    table = run_command("conntrack", "-L", "-f", spec["family"], "-p", "tcp", "--dport", str(spec["port"]), seconds=30)
     return count_callers(table, own)
 
 
