@@ -20,7 +20,7 @@ from ..plugin_utils._cluster.context import Context
 from ..plugin_utils._engine.replay import advance
 from ..plugin_utils._engine.start import Play, start
 from ..plugin_utils._engine.store import RoundLabel, Store
-from ..plugin_utils._installers.model import cluster_hosts
+from ..plugin_utils._installers.model import CLUSTER_GROUP, cluster_hosts
 from ..plugin_utils._report.files import UNFINISHED, write_reports
 from ..plugin_utils._report.metrics import as_summary
 from ..plugin_utils._report.outcome import Outcome, as_report
@@ -128,7 +128,7 @@ def _end(store: Store, context: Context, outcome: Outcome) -> None:
 
 def _ungrouped(task_vars: Any) -> list[str]:
     groups = task_vars["groups"]
-    nodes = {host for name in _NODE_GROUPS for host in groups.get(name, ())}.difference(groups.get("k8s_cluster", ()))
+    nodes = {host for name in _NODE_GROUPS for host in groups.get(name, ())}.difference(groups.get(CLUSTER_GROUP, ()))
     hosts = [host for host in task_vars["ansible_play_batch"] if host in nodes]
     # add_host would take such a name for another host's, with its port.
     for host in filter(_WITH_PORT.fullmatch, hosts):
