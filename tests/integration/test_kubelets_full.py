@@ -97,11 +97,8 @@ def forget(lab, host, name):
     hosts.write_text("".join(line for line in hosts.read_text().splitlines(True) if name not in line.split()))
 
 
-def verified(lab, *expected, **options):
-    """The findings, once they are these. A client whose API server has just restarted needs a moment.
-
-    A kubelet that has just booted is given a minute to register, so the wait is longer than that.
-    """
+def verified(lab, *expected, seconds=60, **options):
+    """The findings, once they are these. A client whose API server has just restarted needs a moment."""
 
     def attempt():
         done = job(lab, "verify", **options)
@@ -109,7 +106,7 @@ def verified(lab, *expected, **options):
             raise LabError(done.output)
         return done
 
-    done = lab.wait_for(f"verify to find {expected}", attempt, 120, 5)
+    done = lab.wait_for(f"verify to find {expected}", attempt, seconds, 5)
     print(done.output)
     return done
 
@@ -255,7 +252,8 @@ def test_a_renamed_host_and_a_deleted_node(full):
     full.wait_for(
         "the kubelet to be refused", lambda: 'nodes \\"renamed\\" is forbidden' in full.journal("w1", "kubelet")
     )
-    done = verified(full, ("kubelet-identity", "w1"), ("kubelet-identity", "w2"))
+    # A kubelet that has just booted is given a minute to register.
+    done = verified(full, ("kubelet-identity", "w1"), ("kubelet-identity", "w2"), seconds=120)
 
     before = renewed("w1")
     follow(full, with_cause(done, "takes the name renamed"))
