@@ -68,8 +68,9 @@ def test_a_move_survives_a_killed_controller_a_cut_connection_and_a_full_disk(fu
 
     run = full.start_playbook("migrate", variables)
     wait_for("w2 to be edited", lambda: server_of(full, "w2") == moved, 300, 0.02)
-    for pid in full.pids("w2", "sshd"):
-        os.kill(pid, signal.SIGKILL)
+    for pid, name in full.machines.processes("w2").items():
+        if name == "sshd":
+            os.kill(pid, signal.SIGKILL)
     assert run.wait().rc == 2
     assert ("w2", "unknown") in [(change["host"], change["status"]) for change in run.report["changes"]], run.output
 

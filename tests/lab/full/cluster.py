@@ -25,7 +25,7 @@ from .fingerprint import fingerprint
 from .health import wait_until_healthy
 from .kubeadm import Kubeadm
 from .layout import BIND_PORT, LB_HOST, LB_PORT, OTHER_LB_HOST, SUDO_USER, Layout
-from .machines import Machines
+from .machines import Machines, parent_of
 from .requirements import why_unavailable
 
 BUILT = "built"  # the snapshot that every lab has
@@ -160,8 +160,10 @@ class FullLab(Lab):
         return self.run(host, "journalctl", "--quiet", "--output=cat", f"--unit={unit}")
 
     def pids(self, host: str, program: str) -> list[int]:
-        """A program's processes on a host, by this machine's numbers. They change when it restarts."""
-        return sorted(pid for pid, name in self.machines.processes(host).items() if name == program[:15])
+        """A program's main processes on a host, by this machine's numbers. They change only when it restarts."""
+        named = {pid for pid, name in self.machines.processes(host).items() if name == program[:15]}
+        # A child has its parent's name until it executes its command, as kube-proxy's do at each call of iptables.
+        return sorted(pid for pid in named if parent_of(pid) not in {None, *named})
 
     def check_service(self) -> None:
         """Raise LabError unless a new Service, backed by a new pod, answers from every node that is on."""

@@ -15,6 +15,14 @@ from .cgroups import Cgroups, hierarchies
 from .layout import GUEST, NODE_ENV, SHARED, Layout
 
 
+def parent_of(pid: int) -> int | None:
+    """None for a process that has ended."""
+    try:
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    except OSError:
+        return None
+
+
 class Machines:
     """The hosts run for as long as some process holds the power FIFO open, so a killed test run leaves none behind.
 
@@ -53,8 +61,7 @@ class Machines:
         """The host's first process, as this machine numbers it."""
         try:
             pid = int((self.live / f"{host}.pid").read_text())
-            parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1]
-            return pid if os.fsencode(self.live) in Path(f"/proc/{parent}/cmdline").read_bytes() else None
+            return pid if os.fsencode(self.live) in Path(f"/proc/{parent_of(pid)}/cmdline").read_bytes() else None
         except (OSError, ValueError):
             return None
 
