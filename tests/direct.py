@@ -7,6 +7,7 @@ import base64
 import io
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -123,6 +124,28 @@ def job(lab, name, variables=None, *, check=False, inventory=None, limit=None, b
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda place, key=label["key"]: visit(key, place), [*in_play, CONTROLLER]))
     return Result(context, state)
+
+
+class _Killed(BaseException):
+    pass
+
+
+def job_until(when, lab, name, variables=None, *, pid=None, **options):
+    """Kill a run before the first round whose title `when` picks. Returns None then, or the run if it ended first.
+
+    Its lock names a process that has ended, unless `pid` is given, so the next run can take the lock over.
+    """
+
+    def before_round(title):
+        if when(title):
+            raise _Killed
+
+    with subprocess.Popen(["true"]) as ended:
+        pass
+    try:
+        return job(lab, name, variables, before_round=before_round, pid=pid or ended.pid, **options)
+    except _Killed:
+        return None
 
 
 def judge_snapshots(directory, paths, variables=None):

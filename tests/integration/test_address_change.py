@@ -4,12 +4,11 @@ import contextlib
 import json
 import os
 import re
-import subprocess
 
 import manual
 import pytest
 import yaml
-from direct import job
+from direct import job, job_until
 from lab.base import CLUSTER_INFO, KUBE_PROXY, KUBEADM_CONFIG
 from lab.full import renumbering as reshape
 from lab.full.renumbering import etcd_members, join_control_plane, renumbering
@@ -127,30 +126,24 @@ def test_every_control_plane_node_boots_with_a_new_address(full, scene):
     cluster.check_join(full.endpoint)
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.long
 def test_a_move_of_every_node_survives_a_kill_at_every_step_and_one_rollback_undoes_it(full, scene):
     cluster, before, reached = scene(full), contents(full), []
     cluster.addresses.switch(*full.nodes)
     full.open_port(full.lb_port)
-    with subprocess.Popen(["true"]) as dead:
-        pass
 
-    def kill_at_a_new_step(title):
+    def at_a_new_step(title):
         """From the lock on, each run gets one round further than the last."""
         steps, _, hosts = title.partition(", on ")
         step = hosts if hosts in full.workers else steps.split(";")[0]
         if step not in reached and (hosts or title in ("Examine the nodes again", "Release the lock")):
             reached.append(step)
-            raise Killed
+            return True
+        return False
 
     run = None
     while not run:
-        with contextlib.suppress(Killed):
-            run = job(full, "repair", {**MOVE, **BRISK}, before_round=kill_at_a_new_step, pid=dead.pid)
+        run = job_until(at_a_new_step, full, "repair", {**MOVE, **BRISK})
     assert (run.rc, len(reached) > 7) == (0, True), (reached, run.output)
     cluster.check()
 

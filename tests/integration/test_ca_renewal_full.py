@@ -1,15 +1,13 @@
 """The renewal of CAs on the full cluster."""
 
-import contextlib
 import os
 import signal
-import subprocess
 from datetime import datetime, timezone
 
 import pki
 import pytest
 import renewal
-from direct import job
+from direct import job, job_until
 from lab.full.spray import KubesprayLab
 from lab.system import LabError
 from lab.traffic import traffic
@@ -56,24 +54,15 @@ def test_kubesprays_cas_are_renewed(full_lab):
     assert (again.rc, again.changed) == (0, 0), again.output
 
 
-class Killed(BaseException):
-    pass
-
-
 def one_wave(lab):
     """A run that is killed after its first wave of steps. Returns it if it had none left."""
     titles = []
 
-    def before_round(title):
-        if titles[-2:-1] == ["Take the lock"]:
-            raise Killed
+    def after_the_wave(title):
         titles.append(title)
+        return titles[-3:-2] == ["Take the lock"]
 
-    with subprocess.Popen(["true"]) as dead:
-        dead.wait()
-    with contextlib.suppress(Killed):
-        return job(lab, "repair", EXPIRING, before_round=before_round, pid=dead.pid)
-    return None
+    return job_until(after_the_wave, lab, "repair", EXPIRING)
 
 
 @pytest.mark.long

@@ -1,20 +1,15 @@
 """etcd on hosts of its own beside the light lab, judged by etcdctl."""
 
 import json
-import subprocess
 
 import pki
 import pytest
-from direct import job
+from direct import job, job_until
 from lab.etcd import EtcdHosts, can_add_a_member
 from lab.system import LabError, wait_for
 from support import failing
 
 BOTH = {"apiwire_also_repair": "etcd-member-dead,etcd-peer-url"}
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.fixture
@@ -33,15 +28,8 @@ def inventory(light, etcd, names):
 
 def repair_until(light, hosts, title):
     """Kill a repair before the round that has this in its title."""
-
-    def kill(now):
-        if title in now:
-            raise Killed
-
-    with subprocess.Popen(["true"]) as ended:
-        pass
-    with pytest.raises(Killed):
-        pytest.fail(job(light, "repair", BOTH, inventory=hosts, before_round=kill, pid=ended.pid).output)
+    run = job_until(lambda now: title in now, light, "repair", BOTH, inventory=hosts)
+    assert run is None, run.output
 
 
 def test_the_member_list_is_corrected_on_request_and_after_any_kill(light, etcd):

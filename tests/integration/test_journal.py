@@ -3,9 +3,8 @@
 import itertools
 import json
 import os
-import subprocess
 
-from direct import job
+from direct import job, job_until
 from lab import faults
 from lab.base import KUBE_PROXY, KUBEADM_CONFIG
 from support import contents, dial, server_of, shared
@@ -13,29 +12,12 @@ from support import contents, dial, server_of, shared
 KUBELET = "/etc/kubernetes/kubelet.conf"
 
 
-class Killed(BaseException):
-    pass
-
-
-def dead_pid():
-    with subprocess.Popen(["true"]) as process:
-        return process.pid
-
-
 def killed(lab, name, variables, when, pid=None):
     """Kill a run before the first round that `when(number, title)` picks. Returns whether it got that far."""
     numbers = itertools.count()
-
-    def before_round(title):
-        if when(next(numbers), title):
-            raise Killed
-
-    try:
-        run = job(lab, name, variables, before_round=before_round, pid=pid or dead_pid())
-    except Killed:
-        return True
-    assert run.rc == 0, run.output
-    return False
+    run = job_until(lambda title: when(next(numbers), title), lab, name, variables, pid=pid)
+    assert run is None or run.rc == 0, run.output
+    return run is None
 
 
 def after_lock(rounds):

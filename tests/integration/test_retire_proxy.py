@@ -1,12 +1,11 @@
 """Retiring a node-local proxy: one made by hand, and the one that kubespray installs."""
 
 import os
-import subprocess
 
 import manual
 import pytest
 import yaml
-from direct import job
+from direct import job, job_until
 from lab.bystanders import HAPROXY, proxy_config
 from lab.full.images import BASE_IMAGE
 from lab.full.spray import KubesprayLab
@@ -16,10 +15,6 @@ from support import contents
 
 ASKED = {"apiwire_also_repair": "local-proxy-unused"}
 MANIFEST = "/etc/kubernetes/manifests/api-proxy.yaml"
-
-
-class Killed(BaseException):
-    pass
 
 
 def start_proxy(lab, node):
@@ -75,15 +70,8 @@ def test_a_proxy_with_a_client_stays_and_a_killed_run_goes_on(full):
     assert contents(full) == before
     full.run("w1", "systemctl", "stop", "client")
 
-    def kill(title):
-        if title.endswith("on w2") and "Stop" in title:
-            raise Killed
-
-    # The next run takes over the lock of a process that has ended.
-    with subprocess.Popen(["true"]) as ended:
-        pass
-    with pytest.raises(Killed):
-        job(full, "repair", ASKED, before_round=kill, pid=ended.pid)
+    run = job_until(lambda title: title.endswith("on w2") and "Stop" in title, full, "repair", ASKED)
+    assert run is None, run.output
     assert [listens(full, node) for node in full.workers] == [False, True]
     assert job(full, "repair", ASKED).rc == 0
     assert [listens(full, node) for node in full.workers] == [False, False]

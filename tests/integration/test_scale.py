@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from ansible_collections.apiwire.k8s.plugins.plugin_utils._cluster.snapshot import load_snapshot
-from direct import job
+from direct import job, job_until
 from lab.bystanders import point_at
 from lab.light import LightLab
 from support import contents, server_of
@@ -108,21 +108,10 @@ def test_the_list_of_a_large_runs_places_is_sent_once_and_still_guards_its_rollb
         assert "is rolled back already" in job(lab, "rollback").output
 
 
-class Killed(BaseException):
-    pass
-
-
 def test_a_move_that_dies_before_its_workers_have_the_lock_resumes_as_one_run(light):
     before, new = contents(light), {"apiwire_endpoint": f"{light.other_lb_host}:{light.open_port()}"}
-
-    def die_at_the_gate(title):
-        if "verifies in full" in title:
-            raise Killed
-
-    with subprocess.Popen(["true"]) as ended:
-        pass
-    with pytest.raises(Killed):
-        job(light, "migrate", new, before_round=die_at_the_gate, pid=ended.pid)
+    run = job_until(lambda title: "verifies in full" in title, light, "migrate", new)
+    assert run is None, run.output
     assert not light.path("w1", "/var/lib/apiwire").exists()
     (begun,) = light.path("cp1", "/var/lib/apiwire/runs").iterdir()
 
