@@ -84,7 +84,7 @@ def _role_option(option: Option) -> Option:
     description = _meaning(option)
     if text := option.get("default_text"):
         description += f" Default: {text[0].lower()}{text[1:]}."
-    known: Option = {key: option[key] for key in ("type", "elements", "default") if key in option}
+    known: Option = {key: option[key] for key in ("type", "elements", "default", "version_added") if key in option}
     return {"description": _markup(description), **known}
 
 

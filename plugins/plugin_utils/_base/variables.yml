@@ -141,11 +141,13 @@ The run:
       read_as: list_or_all
       description: A list of the nodes that may be missing and the rules that may be `unknown`, or `all`.
     apiwire_fail_on_warnings:
+      version_added: 1.1.0
       type: bool
       default: false
       roles: [verify, repair, migrate, preflight, access]
       description: Fail the run on a warning too, unless `apiwire_ignore` accepts it.
     apiwire_expiry_warning_days:
+      version_added: 1.1.0
       type: int
       default_text: "`30`, or a third of the certificate's life if that is less"
       roles: [verify, repair, migrate]
@@ -156,6 +158,7 @@ The run:
       minimum: 1
       description: Seconds that a connection may take.
     apiwire_idle_seconds:
+      version_added: 1.1.0
       type: int
       default: 0
       roles: [verify]

@@ -80,6 +80,7 @@ argument_specs:
         description: Fail the run on a warning too, unless C(apiwire_ignore) accepts it.
         type: bool
         default: false
+        version_added: 1.1.0
       apiwire_timeout:
         description: Seconds that a connection may take.
         type: int

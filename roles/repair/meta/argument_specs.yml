@@ -89,10 +89,12 @@ argument_specs:
         description: Fail the run on a warning too, unless C(apiwire_ignore) accepts it.
         type: bool
         default: false
+        version_added: 1.1.0
       apiwire_expiry_warning_days:
         description: 'How many days before a certificate''s end it is a warning. It does not apply to a CA.
           Default: C(30), or a third of the certificate''s life if that is less.'
         type: int
+        version_added: 1.1.0
       apiwire_timeout:
         description: Seconds that a connection may take.
         type: int
