@@ -1,7 +1,7 @@
 ---
 namespace: apiwire
 name: k8s
-version: 1.0.0
+version: 1.1.0
 readme: README.md
 authors:
   - The apiwire.k8s contributors
