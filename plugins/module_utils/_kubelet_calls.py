@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import socket
 import time
 from functools import partial
 from typing import Any, Callable, Iterable, NamedTuple, TypedDict
@@ -19,7 +18,7 @@ from ._errors import ApiwireError
 from ._files import read_text
 from ._layout import Layout
 from ._parallel import run_all
-from ._probe import ProbeRequest, ProbeResult, run_probe
+from ._probe import ProbeRequest, ProbeResult, run_probe, source_address
 from ._scan import Tree, Unreadable
 from ._survey import read_certificate
 
@@ -268,13 +267,6 @@ def is_tunnelled(egress_config: str) -> bool:
     )
 
 
-def _source_for(address: str) -> str:
-    # Connecting a datagram socket picks the route and sends nothing.
-    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as unsent:
-        unsent.connect((address, 9))
-        return str(unsent.getsockname()[0])
-
-
 def _call_directly(layout: Layout, target: Target) -> Direct:
     flags = layout.api_server_flags[0]
     request: ProbeRequest = {"server": target.server, "path": PING}
@@ -282,7 +274,7 @@ def _call_directly(layout: Layout, target: Target) -> Direct:
         request["pair"] = [flags["kubelet-client-certificate"], flags["kubelet-client-key"]]
     direct: Direct = {"probe": run_probe(request, layout.seconds)}
     with contextlib.suppress(OSError, IndexError):
-        direct["source"] = _source_for(direct["probe"]["addresses"][0])
+        direct["source"] = source_address(direct["probe"]["addresses"][0], target.port)
     for process in layout.processes:
         if process.name == "apiserver":
             with contextlib.suppress(OSError, ApiwireError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import socket
 from functools import partial
 from pathlib import Path
 from typing import TypedDict
@@ -13,7 +12,7 @@ from ._firewall import Connection, Firewall, find_blocks
 from ._layout import Layout
 from ._pod_network import answers, probe_from, side_by_side
 from ._pods import Pod, in_network_of, running_pods
-from ._probe import ProbeResult, host_and_port
+from ._probe import ProbeResult, host_and_port, source_address
 
 
 class RouteRequest(TypedDict):
@@ -42,12 +41,8 @@ class Route(TypedDict, total=False):
 
 
 def _source(server: str) -> str | None:
-    host, port = host_and_port(server)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    # Connecting a UDP socket looks up the route, and sends nothing.
-    with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as unused:
-        unused.connect((host, port))
-        return str(unused.getsockname()[0])
+    with contextlib.suppress(OSError):
+        return source_address(*host_and_port(server))
     return None
 
 

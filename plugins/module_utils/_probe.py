@@ -118,6 +118,13 @@ def host_and_port(server: str) -> tuple[str, int]:
     raise InputError(f"{server!r} is not an address")
 
 
+def source_address(address: str, port: int) -> str:
+    """Where a connection to there would start from. Connecting a UDP socket looks up the route, and sends nothing."""
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as unsent:
+        unsent.connect((address, port))
+        return str(unsent.getsockname()[0])
+
+
 def resolve(host: str, seconds: float) -> list[str]:
     entries = within(seconds, lambda: socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
     return list(dict.fromkeys(str(entry[4][0]) for entry in entries))[:MOST_ADDRESSES]
