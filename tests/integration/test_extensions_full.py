@@ -110,7 +110,8 @@ def test_both_real_cases_are_named_from_either_side_and_repaired(full, tmp_path)
         alone = full.playbook("verify", **api_alone(full, least=True, cluster={"proxy_url": proxy.url()}))
         assert proxy.tunnels()
     assert "the API server's route" in str(alone.report["out_of_scope"])
-    for run in (alone, full.playbook("verify", PATIENT)):
+    # A port-forward proves the certificate, but not the API server's path to it.
+    for run, healthy in ((alone, "unchecked"), (full.playbook("verify", PATIENT), "ok")):
         found = {one["rule"]: one for one in run.findings() if one["severity"] != "warning"}
         assert [(rule, one["subject"]) for rule, one in sorted(found.items())] == [
             ("extension-selector", "Service/default/aso"),
@@ -119,7 +120,7 @@ def test_both_real_cases_are_named_from_either_side_and_repaired(full, tmp_path)
         ], run.output
         assert "Deployment capi-kubeadm, Deployment capz" in found["extension-selector"]["cause"]
         assert "v1.upload.cdi.test rejects" in found["front-proxy-allowed-names"]["cause"]
-        assert {path["status"] for path in run.report["paths"] if "capz" in path["server"]} == {"ok"}
+        assert {path["status"] for path in run.report["paths"] if "capz" in path["server"]} == {healthy}
 
     arguments = api_alone(full, apiwire_also_repair="extension-selector,extension-stale-certificate")
     run = full.playbook("repair", **arguments)
