@@ -42,4 +42,6 @@ def test_no_request_reaches_the_system_log(light, tmp_path):
     )
     run = light.playbook("repair", {"ansible_python_interpreter": python}, args=["--limit", "cp1,w1"])
     assert run.changed, run.output
-    assert set(log.read_text().splitlines()) == {"Invoked with request=NOT_LOGGING_PARAMETER"}
+    # Ansible's word for a hidden value depends on its release.
+    lines = log.read_text().replace("NOT_LOGGING_PARAMETER", "$REDACTED$").splitlines()
+    assert set(lines) == {"Invoked with request=$REDACTED$"}
