@@ -85,6 +85,8 @@ releases:
           quoted.
         - all roles - after a move of a large cluster, do not have every node send
           the list of all the others at each later run.
+        - all roles - do not take a child of kube-proxy or the kubelet, in the instant
+          before it executes its command, for a restart of its parent.
         - all roles - find kubespray's Python on Flatcar, and name ``ansible_python_interpreter``
           where Python is missing or too old.
         - all roles - make no key that FIPS mode forbids on the controller, and print

@@ -25,6 +25,7 @@ PROGRAMS = {
     "kube-vip": "kube-vip",
 }
 _SHORT_NAMES = {program[:15] for program in PROGRAMS}  # The kernel keeps 15 characters.
+_WITH_WORKERS = frozenset({"nginx", "haproxy", "keepalived"})
 _SUPERVISORS = {"k3s": "k3s", "k3s-server": "k3s", "k3s-agent": "k3s", "rke2": "RKE2", "k0s": "k0s"}
 _SUPERVISING = frozenset({"server", "agent", "controller", "worker"})
 ESTABLISHED, LISTENING = "01", "0A"
@@ -88,6 +89,9 @@ def find_processes(root: str, named: dict[int, str]) -> list[Process]:
             if not name or os.readlink(f"/proc/{pid}/ns/net") != own_network:
                 continue
             found.append(Process(pid, name, argv, *start_and_parent(pid)))
+    # Until a child executes its command, as kube-proxy's do iptables, it looks like a new process of its parent's.
+    argv_of = {process.pid: process.argv for process in found}
+    found = [one for one in found if one.name in _WITH_WORKERS or argv_of.get(one.parent) != one.argv]
     if root == "/":
         return found
     # nginx's workers have no arguments of their own.
