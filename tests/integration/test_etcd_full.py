@@ -89,7 +89,7 @@ def test_the_manual_and_the_steps_correct_the_member_list(full, tmp_path):
     # The old connections would go on working. A member that has moved has none.
     restart(full, "cp2", "etcd")
     wait_for("the API server", lambda: is_ready(full, "cp2"), 120)
-    # A leader that could not renew its lease meanwhile has exited.
+    # Either may have exited while its API server had no etcd.
     wait_for(
         "the leaders", lambda: full.pids("cp2", "kube-controller-manager") and full.pids("cp2", "kube-scheduler"), 120
     )
